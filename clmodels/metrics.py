@@ -1,0 +1,59 @@
+"""Measures of a run, as pure functions of its accuracies. All are in percentage points.
+
+In an accuracy matrix, row `i` lists tasks 0 to `i`, scored after learning task `i`.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+Matrix = Sequence[Sequence[float]]
+
+
+def final_accuracy(accuracy: Matrix) -> float:
+    """Mean accuracy over all tasks at the end of the sequence."""
+    return fmean(_checked(accuracy)[-1])
+
+
+def forgetting(accuracy: Matrix) -> float | None:
+    """Mean drop from just after learning a task to the end, over all tasks but the last."""
+    *earlier, last = _checked(accuracy)
+    return fmean(row[task] - last[task] for task, row in enumerate(earlier)) if earlier else None
+
+
+def peak_forgetting(accuracy: Matrix) -> float | None:
+    """Chaudhry's forgetting: the drop from a task's best earlier accuracy to the end."""
+    *earlier, last = _checked(accuracy)
+    drops = [max(row[task] for row in earlier[task:]) - last[task] for task in range(len(earlier))]
+    return fmean(drops) if drops else None
+
+
+def backward_transfer(accuracy: Matrix) -> float | None:
+    """What later tasks added to earlier ones: forgetting with the other sign."""
+    drop = forgetting(accuracy)
+    return None if drop is None else 0.0 - drop
+
+
+def intransigence(accuracy: Matrix, reference: Sequence[float]) -> float:
+    """Mean shortfall from the reference's accuracy on each task, just after learning it."""
+    return fmean(best - row[-1] for best, row in zip(reference, _checked(accuracy), strict=True))
+
+
+def figures(
+    accuracy: Matrix, single_head: Sequence[float], reference: Sequence[float] | None = None
+) -> dict[str, float | None]:
+    """Every measure by name. `single_head` holds each task's accuracy at the end."""
+    return {
+        "forgetting": forgetting(accuracy),
+        "intransigence": None if reference is None else intransigence(accuracy, reference),
+        "final_accuracy": final_accuracy(accuracy),
+        "single_head_accuracy": fmean(single_head),
+        "confusion": final_accuracy(accuracy) - fmean(single_head),
+        "peak_forgetting": peak_forgetting(accuracy),
+        "backward_transfer": backward_transfer(accuracy),
+    }
+
+
+def _checked(accuracy: Matrix) -> Matrix:
+    if len(accuracy) == 0 or any(len(row) != index + 1 for index, row in enumerate(accuracy)):
+        raise ValueError("Row i of an accuracy matrix must list tasks 0 to i.")
+    return accuracy

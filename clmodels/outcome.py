@@ -1,0 +1,72 @@
+"""What a run measured, as plain data that JSON can hold. Accuracies are in percent."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Interim:
+    """Accuracies on tasks 0 to `task` after `step` steps of that task."""
+
+    task: int
+    step: int
+    accuracy: list[float]
+    single_head: list[float]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A run's accuracies on one split."""
+
+    #: Row `i` lists tasks 0 to `i` after learning task `i`. A reference has one row, of all tasks.
+    accuracy: list[list[float]]
+    #: Like `accuracy`, without the task's identity. A row that was not scored is empty; the last
+    #: never is.
+    single_head: list[list[float]]
+    #: How many images scored each task.
+    images: list[int]
+    #: Scores during tasks, where that probe was on.
+    during: list[Interim] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far the core moved (thesis section 4.2)."""
+
+    #: KL divergence at a fixed random head, from after task `i` to after task `i + 1`.
+    one_step: list[float]
+    #: The same, from after task `i` to after task `i + 2`.
+    two_step: list[float]
+    first_to_last: float
+    #: Eq. 4.5 at each task's own head and images, from just after learning it to the end.
+    per_task: list[float]
+    #: Distance and angle (degrees) between the core's parameters after task `i` and `i + 1`.
+    distance: list[float]
+    angle: list[float]
+
+
+@dataclass(frozen=True)
+class Units:
+    """One dense layer's units after one task (thesis Figs. 3.1 and 3.17)."""
+
+    task: int
+    layer: str
+    #: Mean activation: a row a class of the task, a column a unit.
+    class_means: list[list[float]]
+    #: Importance of each unit by each estimate: "activations-average" and "class-separation".
+    importance: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Everything that one run measured."""
+
+    #: By split: "validation", "test" or both.
+    scores: dict[str, Scores]
+    seconds: float
+    #: What the method and the norm statistics keep between tasks, at the end, beyond the network.
+    stored_bytes: int = 0
+    drift: Drift | None = None
+    #: Percent of live units left free after each task: layer -> cut-off ("0.1", "0.01") -> tasks.
+    #: Only methods with unit importances have it.
+    free_capacity: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    units: list[Units] = field(default_factory=list)
