@@ -1,0 +1,64 @@
+"""`--help`, written from the options' own declarations."""
+
+import inspect
+import shutil
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from clmodels.options import Option, options_of
+from clmodels.protocol import PROTOCOLS, Protocol
+from sweep.cli.values import spell
+
+
+def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
+    """List a command's keys, or the options of the methods named in `topics`."""
+    if topics:
+        _print_methods(topics)
+        return
+    print(doc.strip())
+    options = options_of(settings)
+    _print_options("Keys (key=value, or config=FILE for the same keys in YAML)", options)
+    if "protocol" not in options:
+        return
+    quick = PROTOCOLS["quick"]
+    fields = {
+        f"protocol.{name}": Option(**vars(spec) | {"by_protocol": {"quick": getattr(quick, name)}})
+        for name, spec in options_of(Protocol).items()
+    }
+    _print_options("Protocol fields", fields)
+    print("\nA method's options are <method>.<option>. `--help ewc` lists those of ewc.")
+
+
+def _print_methods(names: Sequence[str]) -> None:
+    from clmodels.methods import find_parts  # loads PyTorch, which plain --help must not
+
+    for part in find_parts("+".join(names)):
+        print(f"{part.name}: {inspect.getdoc(part)}")
+        options = {f"{part.name}.{name}": spec for name, spec in options_of(part).items()}
+        _print_options("Options" if options else "It has no options", options)
+
+
+def _print_options(title: str, options: Mapping[str, Option]) -> None:
+    print(f"\n{title}{':' if options else '.'}")
+    width = min(shutil.get_terminal_size().columns, 100)
+    for key, spec in options.items():
+        others = [
+            f"{_value(spec, value)} under {protocol}"
+            for protocol, value in spec.by_protocol.items()
+            if value != spec.default
+        ]
+        head = f"  {key}={_value(spec, spec.default)}"
+        text = spec.doc
+        if spec.choices or spec.kind in (int, float):
+            text += f" ({spec.allowed})"
+        if others:
+            text += f". Default {', '.join(others)}"
+        indent = " " * 32
+        lead = head.ljust(32) if len(head) < 31 else indent
+        if len(head) >= 31:
+            print(head)
+        print(textwrap.fill(f"{text}.", width, initial_indent=lead, subsequent_indent=indent))
+
+
+def _value(spec: Option, value: object) -> str:
+    return spec.none_means if value is None else spell(value)

@@ -1,0 +1,108 @@
+"""A sweep's folder: a header, and one JSON file a record."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from clmodels.errors import InputError, match_name
+from sweep.store.files import write_atomically
+from sweep.store.records import FORMAT, KINDS, Header, Record
+
+HEADER = "sweep.json"
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    """Reads and writes `<out>/<name>/`. Any number of readers may follow its one writer."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._seen: set[tuple[str, str]] = set()
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def scratch(self) -> Path:
+        """For checkpoints, logs and locks, which are no part of the results."""
+        return self.folder.parent / ".scratch" / self.name
+
+    def exists(self) -> bool:
+        return (self.folder / HEADER).is_file()
+
+    def header(self) -> Header:
+        path = self.folder / HEADER
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] <= FORMAT:
+                return Header.model_validate(content)
+        except FileNotFoundError:
+            raise InputError(f"{self.folder} holds no sweep: it has no {HEADER}.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+        raise InputError(
+            f"{self.folder} has store format {content['format']}, and this version reads up to "
+            f"{FORMAT}. Upgrade the package to open it."
+        )
+
+    def create(self, header: Header) -> None:
+        if not self.exists():
+            write_atomically(self.folder / HEADER, header.model_dump_json(indent=2).encode())
+
+    def write(self, record: Record) -> None:
+        """Add a record. One that is there already stays as it is, unless it was cut short."""
+        path = self.folder / record.folder / f"{record.id}.json"
+        if _parse(type(record), path) is None:
+            write_atomically(path, record.model_dump_json().encode())
+        self._seen.add((record.folder, path.name))
+
+    def read_new(self) -> Iterator[Record]:
+        """The records that this object has neither read nor written, each after those it names."""
+        # Listed backwards, so that a concurrent writer can't show a record without its parents.
+        listings = {kind: _list(self.folder / kind.folder) for kind in reversed(KINDS)}
+        for kind in KINDS:
+            for name in listings[kind]:
+                if (kind.folder, name) in self._seen:
+                    continue
+                self._seen.add((kind.folder, name))
+                path = self.folder / kind.folder / name
+                if record := _parse(kind, path):
+                    yield record
+                else:
+                    log.warning("%s is cut short or damaged, so it is left out.", path)
+
+
+def find_store(out: Path, name: str | None) -> Store:
+    """The sweep of this name under `out`. Without a name, the only one there."""
+    names = sweep_names(out)
+    if not names:
+        raise InputError(f"There is no sweep in {out}. Give the folder that holds it as out=.")
+    if name is None and len(names) > 1:
+        raise InputError(f"{out} holds several sweeps. Give one as name=: {', '.join(names)}.")
+    name = name or names[0]
+    return Store(out / (name if name in names else match_name(name, names, "sweep")))
+
+
+def sweep_names(out: Path) -> list[str]:
+    return sorted(path.parent.name for path in out.glob(f"*/{HEADER}"))
+
+
+def _list(folder: Path) -> list[str]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 (thousands of names, read again and again)
+    except FileNotFoundError:
+        return []
+    return sorted(name for name in names if name.endswith(".json") and not name.startswith("."))
+
+
+def _parse(kind: type[Record], path: Path) -> Record | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None

@@ -1,0 +1,81 @@
+"""Whether two sets of results are alike, and their union if so."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from clmodels.errors import InputError
+from sweep.store.folder import Store
+from sweep.store.records import Header, Record, SequenceRecord, StudyRecord
+
+
+def merge(source: Store, target: Store) -> int:
+    """Copy into `target` what only `source` has, and return how many records that was."""
+    header, records = source.header(), list(Store(source.folder).read_new())
+    present: list[Record] = []
+    if target.exists():
+        present = list(Store(target.folder).read_new())
+        refuse_unlike(target.name, target.header(), present, header, records)
+    target.create(header)
+    known = {(record.folder, record.id) for record in present}
+    missing = [record for record in records if (record.folder, record.id) not in known]
+    for record in missing:
+        target.write(record)
+    return len(missing)
+
+
+def refuse_unlike(
+    name: str, header: Header, stored: Iterable[Record], new_header: Header, new: Iterable[Record]
+) -> None:
+    """Raise `InputError`, naming what differs, if `new` can't stand beside `stored`."""
+    stored = list(stored)
+    sequences = {item.name: item for item in stored if isinstance(item, SequenceRecord)}
+    studies = {(s.label, s.generation): s for s in stored if isinstance(s, StudyRecord)}
+    whole = _differences(_keys(header), _keys(new_header))
+    by_method: dict[str, list[str]] = {}
+    for record in new:
+        if isinstance(record, SequenceRecord) and (old := sequences.get(record.name)):
+            parts = _unequal_keys(old.fingerprint, record.fingerprint)
+            whole += [f"the data of {record.name} differ ({', '.join(parts)})"] if parts else []
+        elif isinstance(record, StudyRecord):
+            study = studies.get((record.label, record.generation))
+            if study and study.id != record.id:
+                by_method[record.label] = _study_differences(study, record)
+    if whole or by_method:
+        causes = whole + [f"{label}: {', '.join(found)}" for label, found in by_method.items()]
+        redo = "" if whole else f", or redo={','.join(by_method)} to start that method afresh"
+        raise InputError(
+            f"The sweep {name!r} holds results of another kind: {'; '.join(causes)}. "
+            f"Give another name={redo}."
+        )
+
+
+def _study_differences(old: StudyRecord, new: StudyRecord) -> list[str]:
+    found = _differences({"method": old.method, **old.pins}, {"method": new.method, **new.pins})
+    return found or [f"{part} has changed" for part in _unequal_keys(old.code, new.code)]
+
+
+def _keys(header: Header) -> dict[str, Any]:
+    fields = dataclasses.asdict(header.protocol)
+    return {
+        "seq": header.sequence,
+        "protocol": fields.pop("name"),
+        **{f"protocol.{name}": value for name, value in fields.items()},
+        "objectives": ",".join(header.objectives),
+        "seeds": header.seeds,
+        "tune_tasks": header.tune_tasks,
+    }
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    keys = _unequal_keys(old, new)
+    if "protocol" in keys:  # its fields would bury the cause
+        keys = [key for key in keys if not key.startswith("protocol.")]
+    return [
+        f"{key} was {old.get(key, 'not pinned')} and is now {new.get(key, 'not pinned')}"
+        for key in keys
+    ]
+
+
+def _unequal_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**old, **new} if old.get(key, ...) != new.get(key, ...)]

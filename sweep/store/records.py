@@ -1,0 +1,205 @@
+"""The records of a sweep's folder: what was asked, and what came back. None is ever changed."""
+
+import hashlib
+import json
+import time
+import uuid
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from clmodels.outcome import Outcome
+from clmodels.protocol import Protocol
+
+FORMAT = 1
+
+Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...] | None
+#: Values by the keys that users type: `ewc.strength`, `norm_stats`, `learning_rate`.
+Setting = dict[str, Value]
+Phase = Literal["search", "confirm"]
+Origin = Literal["ladder", "random", "model"]
+Verdict = Literal["complete", "diverged", "out-of-memory", "failed"]
+
+
+def digest(*parts: object) -> str:
+    """A short name for plain data, the same on every machine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _unique() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+
+
+class Header(Model):
+    """What every result in the folder has in common."""
+
+    format: int = FORMAT
+    sequence: str
+    protocol: Protocol
+    objectives: tuple[str, str]
+    #: Runs a search trial, on the seeds 0 to `seeds - 1`.
+    seeds: int
+    #: The search trains only this many first tasks. The confirmation always trains all.
+    tune_tasks: int | None = None
+
+
+class Record(Model):
+    """One file, named `<folder>/<id>.json`."""
+
+    folder: ClassVar[str]
+    created: float = Field(default_factory=time.time)
+
+    @property
+    def id(self) -> str:
+        raise NotImplementedError
+
+
+class SequenceRecord(Record):
+    """A sequence that the sweep searches or confirms on."""
+
+    folder = "sequences"
+    name: str
+    tasks: tuple[str, ...]
+    protocol: Protocol
+    fingerprint: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return digest(self.name, self.fingerprint)
+
+
+class StudyRecord(Record):
+    """One method, or one labelled variant of it. `redo` starts a later generation."""
+
+    folder = "studies"
+    label: str
+    method: str
+    generation: int = 0
+    pins: Setting
+    #: What the trials depend on beyond the sequence: our revisions, hashes of the user's own
+    #: files, and fingerprints of unlabelled images.
+    code: dict[str, str]
+    strength_key: str | None = None
+    thesis_strength: float | None = None
+
+    @property
+    def id(self) -> str:
+        return digest(self.label, self.method, self.generation, self.pins, self.code)
+
+
+class Range(Model):
+    """The values that the search may give one option: `choices`, or `low` to `high`."""
+
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    integer: bool = False
+    choices: tuple[Value, ...] = ()
+    #: The option is searched only where each of these others has one of the listed values.
+    when: dict[str, tuple[Value, ...]] = {}
+
+
+class Budget(Model):
+    """What one launch asks of one study."""
+
+    #: Every option's value where it is not searched, pins included.
+    defaults: Setting
+    space: dict[str, Range]
+    trials: int
+    ladder: int
+    #: Fresh seeds for each confirmed point, and how many points of the front get them.
+    confirm: int
+    confirm_points: int
+
+
+class LaunchRecord(Record):
+    """One start of the sweep."""
+
+    folder = "launches"
+    token: str = Field(default_factory=_unique)
+    #: The arguments of `sweep.launch` that repeat it, with the protocol pinned.
+    arguments: tuple[str, ...]
+    #: What the user gave as `seq` for each sequence, by name, and as `data`.
+    sequences: dict[str, str]
+    data: str | None = None
+    #: The sequences that the confirmation trains on.
+    confirm_on: tuple[str, ...]
+    sampler: str
+    #: By study id.
+    budgets: dict[str, Budget]
+
+    @property
+    def id(self) -> str:
+        return self.token
+
+
+class TrialRecord(Record):
+    """One method at one setting, as it was asked for."""
+
+    folder = "trials"
+    study: str
+    number: int
+    phase: Phase
+    origin: Origin
+    sequence: str
+    setting: Setting
+    #: For a confirmation, the id of the search trial that it repeats.
+    source: str | None = None
+
+    @property
+    def id(self) -> str:
+        if self.source:
+            return digest(self.source, self.sequence)
+        return digest(self.study, self.number, self.setting)
+
+
+class RunSpec(Model):
+    """One run to train. Without a study it is the reference. Equal specs give equal results."""
+
+    study: str | None
+    method: str | None
+    setting: Setting
+    sequence: str
+    tasks: int | None
+    seed: int
+    phase: Phase
+
+    @property
+    def key(self) -> str:
+        return digest(self.study, self.setting, self.sequence, self.tasks, self.seed, self.phase)
+
+    @property
+    def reference(self) -> "RunSpec":
+        return self.model_copy(update={"study": None, "method": None, "setting": {}})
+
+
+class RunRecord(Record):
+    """What came back from one run."""
+
+    folder = "runs"
+    token: str = Field(default_factory=_unique)
+    spec: RunSpec
+    verdict: Verdict
+    outcome: Outcome | None = None
+    #: Why it is not complete: a line, or a traceback.
+    error: str | None = None
+    #: With the trial's own overrides.
+    protocol: Protocol
+    fingerprint: dict[str, str]
+    code: dict[str, str]
+    #: Library versions, device and threads.
+    environment: dict[str, Any] = {}
+    #: How many tasks a checkpoint supplied.
+    resumed_tasks: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.spec.key}-{self.token}"
+
+
+#: In an order in which a record refers only to earlier kinds.
+KINDS: tuple[type[Record], ...] = (SequenceRecord, StudyRecord, LaunchRecord, TrialRecord, RunRecord)
