@@ -21,7 +21,9 @@ def match_name(given: str, known: Iterable[str], kind: str) -> str:
     if close:
         hint = f"Did you mean {' or '.join(repr(by_spelling[name]) for name in close)}?"
     else:
-        hint = f"Choose from: {', '.join(by_spelling.values())}." if by_spelling else "There are none."
+        hint = (
+            f"Choose from: {', '.join(by_spelling.values())}." if by_spelling else "There are none."
+        )
     raise InputError(f"Unknown {kind} {given!r}. {hint}")
 
 

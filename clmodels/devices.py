@@ -1,0 +1,61 @@
+"""Choosing a device, and the process settings that make the CPU fast."""
+
+import ctypes
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from clmodels.errors import InputError, match_name
+
+__all__ = ["keep_freed_memory", "pick_device"]
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def pick_device(requested: str = "auto") -> str:
+    """Resolve auto, cpu, cuda or mps. Auto takes CUDA only if a convolution runs on it."""
+    device = match_name(requested, ("auto", "cpu", "cuda", "mps"), "device")
+    if device == "auto":
+        return "cpu" if _fault("cuda") else "cuda"
+    if device != "cpu" and (fault := _fault(device)):
+        raise InputError(f"device={device} can't be used: {fault}. Use device=cpu.")
+    return device
+
+
+@cache
+def _fault(device: str) -> str | None:
+    if not getattr(torch, device).is_available():
+        return f"PyTorch {torch.__version__} finds no such device"
+    try:  # a driver or a card that this build of PyTorch does not support fails only when used
+        ones = torch.ones(1, 1, 3, 3, device=device)
+        torch.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+@cache
+def keep_freed_memory() -> bool:
+    """Have glibc reuse freed memory, where it would unmap and fault in large tensors each step.
+
+    Returns whether it took effect. With any other C library it does nothing.
+    """
+    if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    return bool(mallopt(_M_MMAP_MAX, 0) and mallopt(_M_TRIM_THRESHOLD, 2**31 - 1))
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Treat denormal numbers as zero. Adam's moments decay into them, and they are very slow."""
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

@@ -1,0 +1,65 @@
+"""Finding the layers of units in any core, and watching their outputs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+Watcher = Callable[[nn.Module, tuple[Tensor, ...], Tensor], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution or a dense layer, with the batch norm that takes its output, if any."""
+
+    name: str
+    module: nn.Conv2d | nn.Linear
+    norm: nn.Module | None = None
+
+    @property
+    def dense(self) -> bool:
+        return isinstance(self.module, nn.Linear)
+
+    @property
+    def units(self) -> int:
+        return len(self.module.weight)
+
+    @property
+    def last(self) -> nn.Module:
+        """The module whose output goes to the activation."""
+        return self.module if self.norm is None else self.norm
+
+    def parameters(self) -> list[nn.Parameter]:
+        """Incoming weights, bias and batch-norm pair. The first axis of each is the unit."""
+        norm = [] if self.norm is None else self.norm.parameters()
+        return [*self.module.parameters(), *norm]
+
+
+@contextmanager
+def watching(modules: Iterable[nn.Module], watcher: Watcher) -> Iterator[None]:
+    """Call `watcher(module, inputs, output)` after each of the modules runs."""
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_hook(watcher))
+        yield
+
+
+def find_layers(core: nn.Module, images: Tensor) -> list[Layer]:
+    """The core's layers, in the order in which `images` pass through them."""
+    names = {module: name.removesuffix(".conv") for name, module in core.named_modules()}
+    layers: dict[nn.Module, Layer] = {}
+    outputs: dict[nn.Module, Tensor] = {}
+
+    def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(module, nn.Conv2d) or (isinstance(module, nn.Linear) and output.ndim == 2):
+            layers[module], outputs[module] = Layer(names[module], module), output
+        elif isinstance(module, NORMS):
+            for source, layer in layers.items():
+                if inputs and outputs[source] is inputs[0]:
+                    layers[source] = Layer(layer.name, layer.module, module)
+
+    with watching(names, note):
+        core(images)
+    return list(layers.values())

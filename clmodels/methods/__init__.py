@@ -1,0 +1,131 @@
+"""Finding methods by name. Listing the names does not load PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clmodels.errors import InputError, match_name
+from clmodels.imports import load_object
+from clmodels.options import options_of
+from clmodels.protocol import Protocol
+
+if TYPE_CHECKING:
+    from clmodels.methods.base import Method
+
+__all__ = ["default_options", "find_parts", "make_method", "method_names", "thesis_strength"]
+
+_FROM_THESIS = {
+    "vanilla": "vanilla:Vanilla",
+    "l2": "l2:L2",
+    "ewc": "ewc:EWC",
+    "rwalk": "rwalk:RWalk",
+    "activations-average": "activations_average:ActivationsAverage",
+    "class-separation": "class_separation:ClassSeparation",
+    "lwf": "lwf:LwF",
+    "replay": "replay:Replay",
+    "aux-us": "aux_us:AuxUs",
+    "aux-s": "aux_s:AuxS",
+    "pre-us": "pre_us:PreUs",
+    "pre-s-v1": "pre_s:PreSV1",
+    "pre-s-v2": "pre_s:PreSV2",
+    "open-set": "open_set:OpenSet",
+}
+_OURS = _FROM_THESIS | {"si": "si:SI", "mas": "mas:MAS", "der": "der:DER"}
+
+
+def method_names() -> list[str]:
+    """The names of the shipped methods."""
+    return list(_OURS)
+
+
+def find_parts(name: str) -> tuple[type[Method], ...]:
+    """The classes that a name stands for: `ewc`, `lwf+replay`, `my_file.py:MyMethod+replay`."""
+    from clmodels.methods.base import check_parts
+
+    parts = tuple(_find(piece, name) for piece in _pieces(name))
+    check_parts(parts)
+    return parts
+
+
+def default_options(name: str, protocol: Protocol) -> dict[str, object]:
+    """Every option of the method, by a key such as "ewc.strength", at the protocol's default."""
+    return {
+        f"{part.name}.{option.name}": option.default_for(protocol.name)
+        for part in find_parts(name)
+        for option in options_of(part).values()
+    }
+
+
+def make_method(name: str, options: Mapping[str, object], protocol: Protocol) -> Method:
+    """The named method. Options that are left out take the protocol's defaults."""
+    from clmodels.methods.base import Combination
+
+    values: dict[str, Any] = default_options(name, protocol)
+    given: set[str] = set()
+    for spelling, value in options.items():
+        key = match_name(spelling, values, f"option of {name}:")
+        if key in given:
+            raise InputError(f"{key} is given twice. Keep one.")
+        given.add(key)
+        values[key] = value
+    parts = [
+        part(**{option: values[f"{part.name}.{option}"] for option in options_of(part)})
+        for part in find_parts(name)
+    ]
+    return parts[0] if len(parts) == 1 else Combination(*parts)
+
+
+def thesis_strength(cls: type[Method], protocol: Protocol) -> float | None:
+    """The strength that the thesis used, where it has this method and the method has one."""
+    strength = options_of(cls).get("strength")
+    if strength is None or cls.name not in _FROM_THESIS or cls is not _ours(cls.name):
+        return None
+    value: float = strength.default_for("thesis" if protocol.name == "quick" else protocol.name)
+    return value
+
+
+def _ours(name: str) -> Any:
+    module, _, cls = _OURS[name].partition(":")
+    return getattr(import_module(f"{__name__}.{module}"), cls)
+
+
+def _pieces(name: str) -> list[str]:
+    """Split at each plus that is not within the path of a file."""
+    pieces = name.split("+")
+    for start in range(len(pieces)):
+        for end in range(start + 2, len(pieces) + 1):
+            joined = "+".join(pieces[start:end])
+            source = joined.rpartition(":")[0].strip()
+            if ":" in pieces[end - 1] and "+" in source and _is_file(source):
+                pieces[start:end] = [joined]
+                break
+    return [piece.strip() for piece in pieces]
+
+
+def _is_file(source: str) -> bool:
+    try:
+        return Path(source).expanduser().is_file()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _find(piece: str, name: str) -> type[Method]:
+    from clmodels.methods.base import Method
+
+    if not piece:
+        raise InputError(f"The method {name!r} lacks a name. Write one such as ewc or lwf+replay.")
+    if ":" not in piece and not piece.endswith(".py"):
+        found = _ours(match_name(piece, _OURS, "method"))
+    else:
+        found = load_object(piece)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"{piece} is no method. Make it a subclass of clmodels.Method.")
+    if found.name in _OURS and found is not _ours(found.name):
+        raise InputError(
+            f"{piece} has the name of the shipped method {found.name}. "
+            'Give the class another, such as name = "mine".'
+        )
+    return found

@@ -1,0 +1,20 @@
+"""Activations average (Jung et al., 2020; thesis Eq. 3.8)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from clmodels.layers import Layer
+from clmodels.lesson import Lesson
+from clmodels.methods.anchored import strength_option
+from clmodels.methods.unit_penalty import UnitPenalty
+
+
+@dataclass
+class ActivationsAverage(UnitPenalty):
+    """Weights each unit by its mean activation."""
+
+    strength: float = strength_option(10.0, {"quick": 1.0})
+
+    def unit_importance(self, lesson: Lesson, layer: Layer, activations: Tensor) -> Tensor:
+        return activations.mean(0)

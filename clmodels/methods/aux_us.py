@@ -1,0 +1,33 @@
+"""Unsupervised auxiliary task (thesis section 4.1.1)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from clmodels.lesson import Batch, Lesson
+from clmodels.methods.base import Method, kept
+from clmodels.methods.decoder import Decoder
+from clmodels.network import Network
+from clmodels.options import option
+from clmodels.protocol import Protocol
+
+
+@dataclass
+class AuxUs(Method):
+    """Has the features also reconstruct the image, so that they outlast the task."""
+
+    strength: float = option(
+        1e3, "λ, the weight of the reconstruction loss", at_least=0, by_protocol={"quick": 1e2}
+    )
+
+    decoder: Decoder = kept()
+
+    def start(self, network: Network, protocol: Protocol) -> None:
+        self.decoder = Decoder(network, protocol)
+
+    def parameters(self) -> Iterable[Tensor]:
+        return self.decoder.parameters()
+
+    def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor:
+        return self.strength * self.decoder.loss(batch.features, batch.images)

@@ -1,0 +1,47 @@
+"""Dark experience replay, with its ++ term (Buzzega et al., 2020)."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from clmodels.images import to_images
+from clmodels.lesson import ABSENT, Batch, Lesson
+from clmodels.methods.base import kept
+from clmodels.methods.memory import Memory
+from clmodels.options import option
+
+
+@dataclass
+class DER(Memory):
+    """Holds the logits of a few earlier images where they were when their task ended."""
+
+    strength: float = option(0.5, "α, the weight of the memory's loss", at_least=0)
+    label_weight: float = option(1.0, "β/α: the ++ term, on the labels; 0 is plain DER", at_least=0)
+
+    #: A row for each remembered image, as long as its head.
+    logits: list[Tensor] = kept(list)
+
+    def remember(self, lesson: Lesson, chosen: Tensor) -> None:
+        super().remember(lesson, chosen)
+        self.logits.extend(lesson.head(lesson.features(lesson.pixels[chosen])).detach())
+
+    def before_task(self, lesson: Lesson) -> None:
+        if lesson.task > 0:
+            self._batches = self.draw(lesson, lesson.protocol.steps)
+            self._logits = pad_sequence(self.logits, batch_first=True, padding_value=ABSENT)
+
+    def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
+        idle = lesson.task == 0 or self.strength == 0
+        return None if idle else to_images(self.pixels[self._batches[step]])
+
+    def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
+        if batch.extra_features is None:
+            return None
+        index = self._batches[batch.step]
+        now, then = self.own_logits(lesson, batch.extra_features, index), self._logits[index]
+        dark = (now - then).square().sum() / torch.count_nonzero(then != ABSENT)
+        labelled = F.cross_entropy(now, self.targets[index])
+        return self.strength * (dark + self.label_weight * labelled)

@@ -1,0 +1,37 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017), with Huszár's (2018) single anchor."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from clmodels.lesson import Lesson
+from clmodels.methods.anchored import AnchoredPenalty, strength_option
+from clmodels.options import option
+from clmodels.sensitivity import sensitivity
+
+
+@dataclass
+class EWC(AnchoredPenalty):
+    """Weights each parameter by its Fisher information, summed over tasks."""
+
+    strength: float = strength_option(1e7, {"quick": 1e3})
+    fisher: Literal["empirical", "exact"] = option(
+        "empirical", "At the true labels, or in expectation over the network's own"
+    )
+
+    def estimate_importance(self, lesson: Lesson) -> Tensor:
+        terms = _true_label if self.fisher == "empirical" else _every_label
+        return self.accumulated(sensitivity(lesson, terms, torch.square))
+
+
+def _true_label(logits: Tensor, targets: Tensor) -> Tensor:
+    """F = mean of (∂ log p(y|x) / ∂θ)²."""
+    return logits.log_softmax(1).gather(1, targets[:, None])
+
+
+def _every_label(logits: Tensor, _targets: Tensor) -> Tensor:
+    """F = mean of Σ over classes c of p(c|x) (∂ log p(c|x) / ∂θ)²."""
+    log_p = logits.log_softmax(1)
+    return log_p.detach().exp().sqrt() * log_p

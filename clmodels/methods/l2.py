@@ -1,0 +1,18 @@
+"""L2: every parameter is equally important (Eq. 3.5)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from clmodels.lesson import Lesson
+from clmodels.methods.anchored import AnchoredPenalty, strength_option
+
+
+@dataclass
+class L2(AnchoredPenalty):
+    """Pulls all of the core equally toward where the last task left it."""
+
+    strength: float = strength_option(1e3, {"quick": 1.0, "thesis-relu": 1e4})
+
+    def estimate_importance(self, lesson: Lesson) -> Tensor:
+        return lesson.weights.new_ones(())

@@ -1,0 +1,37 @@
+"""Learning without forgetting (Li and Hoiem, 2018; thesis Eqs. 5.1 to 5.5)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from clmodels.lesson import Batch, Lesson
+from clmodels.methods.base import Method
+from clmodels.options import option
+
+
+@dataclass
+class LwF(Method):
+    """Keeps the old heads' answers on the new task's images as they were."""
+
+    name = "lwf"
+
+    strength: float = option(1.0, "λ, the weight of the distillation loss", at_least=0)
+    temperature: float = option(2.0, "Softens both distributions", at_least=0.01, at_most=1000)
+    softmax: Literal["per-head", "joint"] = option(
+        "per-head", "One softmax for each old head, or one over all old classes"
+    )
+
+    def before_task(self, lesson: Lesson) -> None:
+        if lesson.task > 0:
+            self._targets = self._softened(lesson, lesson.features()).softmax(-1)
+
+    def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
+        if lesson.task == 0:
+            return None
+        log_p = self._softened(lesson, batch.features).log_softmax(-1)
+        return (self._targets[batch.index] * log_p).sum() * (-self.strength / len(log_p))
+
+    def _softened(self, lesson: Lesson, features: Tensor) -> Tensor:
+        logits = lesson.old_logits(features) / self.temperature
+        return logits.flatten(1) if self.softmax == "joint" else logits

@@ -1,0 +1,62 @@
+"""Binary losses with unlabelled negatives (thesis section 5.2.2)."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from clmodels.images import to_images
+from clmodels.lesson import Batch, Lesson
+from clmodels.methods.base import Method
+from clmodels.options import option
+from clmodels.streams import draw_batches
+
+
+@dataclass
+class OpenSet(Method):
+    """Teaches each class's unit to reject all else, so that heads can be compared."""
+
+    neutral = {"strength": 0, "binary": False}  # noqa: RUF012
+
+    strength: float = option(1.0, "Weight of an unlabelled image; 0 uses none", at_least=0)
+    binary: bool = option(True, "One binary loss a class, in place of the softmax")
+    positive_weight: float = option(10.0, "Weight of a class's own images", above=0)
+    unlabelled_share: float = option(
+        0.5,
+        "Share of a batch that is unlabelled, added to the task's images",
+        above=0,
+        at_most=0.95,
+    )
+    source: str = option("stl10", "The data set or folder that gives the unlabelled images")
+
+    @property
+    def unlabelled_source(self) -> str | None:
+        return self.source if self.strength > 0 else None
+
+    def before_task(self, lesson: Lesson) -> None:
+        if self.unlabelled_source and lesson.unlabelled is not None:
+            labelled = min(lesson.protocol.batch_size, len(lesson.pixels))
+            size = max(1, round(labelled * self.unlabelled_share / (1 - self.unlabelled_share)))
+            batches = draw_batches(len(lesson.unlabelled), size, lesson.protocol.steps)
+            self._batches = batches.to(lesson.device)
+
+    def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
+        if not self.unlabelled_source or lesson.unlabelled is None:
+            return None
+        return to_images(lesson.unlabelled[self._batches[step]])
+
+    def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
+        """Eqs. 5.8 and 5.9: for each unit the mean over the batch, summed over the units."""
+        if not self.binary and batch.extra_features is None:
+            return None
+        logits, count = batch.logits, len(batch.logits)
+        if self.binary:
+            own = F.one_hot(batch.targets, lesson.classes)
+            as_positive, as_negative = F.softplus(-logits), F.softplus(logits)  # −log p, −log(1−p)
+            total = (self.positive_weight * own * as_positive + (1 - own) * as_negative).sum()
+        else:
+            total = F.cross_entropy(logits, batch.targets, reduction="sum")
+        if batch.extra_features is not None:
+            total = total + self.strength * F.softplus(lesson.head(batch.extra_features)).sum()
+            count += len(batch.extra_features)
+        return total / count

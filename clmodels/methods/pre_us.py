@@ -1,0 +1,23 @@
+"""Unsupervised pre-training (thesis section 4.1.2)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from clmodels.lesson import Lesson
+from clmodels.methods.decoder import Decoder
+from clmodels.methods.pretraining import Pretraining
+
+
+@dataclass
+class PreUs(Pretraining):
+    """Starts from a core that has learned to reconstruct the first task's images."""
+
+    def pretrain(self, lesson: Lesson) -> None:
+        decoder = Decoder(lesson.network, lesson.protocol)
+
+        def loss(_epoch: int, index: Tensor) -> Tensor:
+            images = lesson.images(index)
+            return decoder.loss(lesson.network.features(images), images)
+
+        lesson.pretrain(loss, decoder.parameters(), self.strength)

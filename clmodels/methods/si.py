@@ -1,0 +1,30 @@
+"""Synaptic intelligence (Zenke et al., 2017)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from clmodels.lesson import Lesson
+from clmodels.methods.anchored import AnchoredPenalty, strength_option
+from clmodels.options import option
+
+
+@dataclass
+class SI(AnchoredPenalty):
+    """Weights each parameter by its share in lowering the loss, along the path of training."""
+
+    strength: float = strength_option(1.0)
+    damping: float = option(1e-3, "ξ, added to the squared distance moved", above=0)
+
+    def before_task(self, lesson: Lesson) -> None:
+        self._credit = torch.zeros_like(lesson.weights)
+        self._moved = torch.zeros_like(lesson.weights)
+
+    def after_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
+        self._credit.addcmul_(gradient, change, value=-1)
+        self._moved += change
+
+    def estimate_importance(self, lesson: Lesson) -> Tensor:
+        """Ω grows by ω / (Δ² + ξ), with ω = −Σ over steps of gradient × change."""
+        return self.accumulated(self._credit.relu() / (self._moved.square() + self.damping))

@@ -1,0 +1,10 @@
+"""Vanilla: nothing counters forgetting."""
+
+from dataclasses import dataclass
+
+from clmodels.methods.base import Method
+
+
+@dataclass
+class Vanilla(Method):
+    """Plain fine-tuning on each task in turn."""

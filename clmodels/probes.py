@@ -1,0 +1,19 @@
+"""Which optional measurements a run takes. They cost nothing when off and change no result."""
+
+from dataclasses import dataclass
+
+from clmodels.errors import InputError
+
+
+@dataclass(frozen=True)
+class Probes:
+    #: Score all tasks so far after every this many steps.
+    every: int | None = None
+    #: How far the core moves from task to task.
+    drift: bool = False
+    #: The dense units' activations and importances, and the free capacity.
+    units: bool = False
+
+    def __post_init__(self) -> None:
+        if self.every is not None and self.every < 1:
+            raise InputError(f"every={self.every} is not allowed: it must be at least 1.")

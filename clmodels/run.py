@@ -1,0 +1,157 @@
+"""A run: one method at one setting, trained through a sequence on one seed."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from itertools import count
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from clmodels.data import Task
+from clmodels.drift import DriftProbe
+from clmodels.errors import InputError, match_name
+from clmodels.evaluation import Scorer
+from clmodels.images import to_pixels
+from clmodels.lesson import Lesson
+from clmodels.loop import train_steps
+from clmodels.methods.base import Method
+from clmodels.network import Network
+from clmodels.outcome import Interim, Outcome, Scores
+from clmodels.probes import Probes
+from clmodels.protocol import NormStats, Protocol
+from clmodels.state import count_bytes, snapshot
+from clmodels.streams import draw_batches, seeded, stream
+from clmodels.training import Training
+from clmodels.unit_probe import UnitProbe
+
+
+def check_run(method: Method, protocol: Protocol) -> None:
+    """Raise `InputError` if the network can't be built, or the method can't work with it."""
+    network = Network(protocol, seed=0)
+    with seeded(network.device, "check"):
+        for part in method.fresh().parts:
+            part.start(network, protocol)
+
+
+class Run(Training):
+    """Trains a fresh copy of `method`, and scores every split that the tasks carry."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        method: Method,
+        protocol: Protocol,
+        *,
+        seed: int,
+        norm_stats: NormStats = "shared",
+        device: str = "cpu",
+        probes: Probes = Probes(),  # noqa: B008
+        unlabelled: NDArray[np.uint8] | None = None,
+    ) -> None:
+        super().__init__(tasks, protocol, seed, device)
+        self.method = method.fresh()
+        self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
+        self._unlabelled = None
+        if source := method.unlabelled_source:
+            if unlabelled is None or not len(unlabelled):
+                raise InputError(f"{method.name} needs unlabelled images from {source}: pass some.")
+            self._unlabelled = to_pixels(unlabelled, self.device)
+        self._call_parts("start", lambda part: part.start(self.network, protocol))
+
+        numbers = count()
+        columns = [[next(numbers) for _ in task.labels] for task in tasks]
+        labels = [label for task in tasks for label in task.labels]
+        self._scorers = {
+            split: Scorer(tasks, split, columns, labels, self.device) for split in tasks[0].splits
+        }
+        self._scores = {name: Scores([], [], each.images) for name, each in self._scorers.items()}
+        self._every = probes.every
+        self._drift = DriftProbe(tasks, self.network) if probes.drift else None
+        self._units = UnitProbe(len(tasks)) if probes.units else None
+
+    def _learn(self, task: int) -> None:
+        network, protocol, train = self.network, self.protocol, self.tasks[task].train
+        head = network.add_head(len(self.tasks[task].classes))
+        pixels = to_pixels(train.pixels, self.device)
+        targets = torch.tensor(train.targets).to(self.device)
+        lesson = Lesson(task, pixels, targets, network, head, protocol, self._unlabelled)
+        order = stream(self.seed, "batches", task)
+        batches = draw_batches(len(pixels), protocol.batch_size, protocol.steps, order)
+
+        network.train()
+        self._call_parts("before task", lambda part: part.before_task(lesson))
+        for step in train_steps(
+            lesson, self.method.parts, batches, protocol.warmup_steps, self._optimizer_state
+        ):
+            if self._every and step % self._every == 0 and step < protocol.steps:
+                self._score_during(task, step)
+        self._call_parts("after task", lambda part: part.after_task(lesson))
+
+        if protocol.keep_optimizer:
+            self._optimizer_state = lesson.optimizer.state[:1]  # the core's: each head is new
+        self._score_after(task)
+        if self.norm_stats == "per-task":
+            network.task_statistics.append(snapshot(network.statistics(), self.device))
+        network.statistics_frozen = self.norm_stats == "frozen"
+        if self._drift:
+            self._drift.after_task(lesson)
+        if self._units:
+            self._units.after_task(lesson, self.method.parts)
+
+    def _call_parts(self, moment: str, call: Callable[[Method], None]) -> None:
+        """Each method draws from a stream of its own, which leaves the loop's as vanilla's."""
+        for part in self.method.parts:
+            with seeded(self.device, self.seed, part.name, moment, self.done):
+                call(part)
+
+    def _score_during(self, task: int, step: int) -> None:
+        with seeded(self.device, self.seed, "score", task, step):
+            for split, scorer in self._scorers.items():
+                scores = scorer.score(self.network, task + 1)
+                self._scores[split].during.append(Interim(task, step, *scores))
+
+    def _score_after(self, task: int) -> None:
+        steps = self.protocol.steps
+        also_interim = self._every is not None and steps % self._every == 0
+        wanted = also_interim or task == len(self.tasks) - 1
+        for split, scorer in self._scorers.items():
+            multi, single = scorer.score(self.network, task + 1, single_head=wanted)
+            self._scores[split].accuracy.append(multi)
+            self._scores[split].single_head.append(single)
+            if also_interim:
+                self._scores[split].during.append(Interim(task, steps, multi, single))
+
+    def outcome(self) -> Outcome:
+        kept = [part.kept_state() for part in self.method.parts]
+        return Outcome(
+            deepcopy(self._scores),
+            self._seconds,
+            stored_bytes=count_bytes([kept, self.network.task_statistics]),
+            drift=self._drift.result() if self._drift else None,
+            free_capacity=deepcopy(self._units.free_capacity) if self._units else {},
+            units=list(self._units.units) if self._units else [],
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "method": [snapshot(part.kept_state()) for part in self.method.parts],
+            "scores": {split: asdict(scores) for split, scores in self._scores.items()},
+            "drift": self._drift.state_dict() if self._drift else None,
+            "units": self._units.state_dict() if self._units else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for part, kept in zip(self.method.parts, state["method"], strict=True):
+            part.load_kept_state(snapshot(kept, self.device))
+        for split in self._scores:
+            scores = deepcopy(state["scores"][split])
+            scores["during"] = [Interim(**interim) for interim in scores["during"]]
+            self._scores[split] = Scores(**scores)
+        if self._drift:
+            self._drift.load_state_dict(state["drift"])
+        if self._units:
+            self._units.load_state_dict(state["units"])

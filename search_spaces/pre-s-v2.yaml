@@ -1,0 +1,2 @@
+# Epochs of pre-training.
+strength: {low: 4, high: 400, scale: log}
