@@ -1,0 +1,82 @@
+"""Decodes the images that were asked for, each once, into one array."""
+
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from clmodels.data.cache import cached
+from clmodels.data.limits import check_fits
+from clmodels.data.pixels import Pixels, Stored, decode
+from clmodels.data.pool import Pool, digest
+from clmodels.data.sampling import Indices
+from clmodels.errors import InputError
+
+_BATCH = 32
+_THREADS = min(4, os.cpu_count() or 1)
+# Smaller images spend their time in Python, where threads only get in each other's way.
+_BYTES_WORTH_THREADS = 30_000
+
+
+class Bank:
+    """Call `reserve` for all that is needed, then `fill`."""
+
+    def __init__(self, size: int, channels: int) -> None:
+        self._size, self._channels = size, channels
+        self._positions: dict[Pool, Indices] = {}
+        self._parts: list[tuple[Pool, Indices]] = []
+        self._count = 0
+
+    def reserve(self, pool: Pool, rows: Indices) -> None:
+        """Make room for rows. Each call is an entry in the cache, so group what recurs together."""
+        positions = self._positions.setdefault(pool, np.full(len(pool), -1, dtype=np.int64))
+        new = np.unique(rows[positions[rows] < 0])
+        if len(new):
+            positions[new] = self._count + np.arange(len(new))
+            self._parts.append((pool, new))
+            self._count += len(new)
+
+    def positions(self, pool: Pool, rows: Indices) -> Indices:
+        """Where reserved rows lie in the array."""
+        return self._positions[pool][rows]
+
+    def check_fits(self) -> None:
+        check_fits(
+            self._count * self._size**2 * self._channels,
+            f"{self._count:,} images of {self._size}x{self._size}x{self._channels}",
+            "Lower protocol.image_size, protocol.train_images or protocol.test_images.",
+        )
+
+    def fill(self) -> Pixels:
+        self.check_fits()
+        pixels = np.empty((self._count, self._size, self._size, self._channels), dtype=np.uint8)
+        for pool, rows in self._parts:
+            start = self._positions[pool][rows[0]]
+            part = pixels[start : start + len(rows)]
+            key = ("pixels", self._size, self._channels, pool.digests(rows))
+            decoded = cached(key, partial(self._decode_into, part, pool, rows))
+            if decoded is not part:
+                part[:] = decoded
+        return pixels
+
+    def _decode_into(self, part: Pixels, pool: Pool, rows: Indices) -> Pixels:
+        digests = pool.digests(rows)
+
+        def decode_one(item: tuple[int, Stored]) -> None:
+            at, stored = item
+            name = pool.describe(rows[at])
+            # Else the cache would keep the new pixels under the old content's key.
+            if digest(stored) != digests[at]:
+                raise InputError(f"{name} changed while it was being read. Start again.")
+            part[at] = decode(stored, self._size, self._channels, name)
+
+        images = enumerate(pool.read(rows))
+        with warnings.catch_warnings(), ThreadPoolExecutor(_THREADS) as threads:
+            warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and its own size limit
+            while batch := list(islice(images, _BATCH)):
+                large = memoryview(batch[0][1]).nbytes > _BYTES_WORTH_THREADS
+                list(threads.map(decode_one, batch) if large else map(decode_one, batch))
+        return part

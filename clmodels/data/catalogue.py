@@ -1,0 +1,74 @@
+"""The built-in sets and the named sequences."""
+
+from clmodels.data.outline import Entry
+
+_DIGITS = tuple("0123456789")
+
+_CIFAR100 = """
+apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly
+camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup
+dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower
+leopard lion lizard lobster man maple_tree motorcycle mountain mouse mushroom oak_tree orange orchid
+otter palm_tree pear pickup_truck pine_tree plain plate poppy porcupine possum rabbit raccoon ray
+road rocket rose sea seal shark shrew skunk skyscraper snail snake spider squirrel streetcar
+sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip turtle
+wardrobe whale willow_tree wolf woman worm
+"""
+_CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
+_FASHION = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+_KMNIST = "o ki su tsu na ha ma ya re wo"
+_STL10 = "airplane bird car cat deer dog horse monkey ship truck"
+
+# Each set's classes, in the order of its official labels.
+SETS = {
+    "cifar10": tuple(_CIFAR10.split()),
+    "cifar100": tuple(_CIFAR100.split()),
+    "digits": _DIGITS,
+    "fashion_mnist": tuple(_FASHION.split(",")),
+    "kmnist": tuple(_KMNIST.split()),
+    "mnist": _DIGITS,
+    "stl10": tuple(_STL10.split()),
+    "svhn": _DIGITS,
+}
+
+
+def _in_turn(*sets: str, classes_per_task: int | None = None) -> tuple[Entry, ...]:
+    return tuple(Entry(name, classes_per_task=classes_per_task) for name in sets)
+
+
+def _alternating_pairs(*sets: str) -> tuple[Entry, ...]:
+    return tuple(Entry(name, SETS[name][at : at + 2]) for at in range(0, 10, 2) for name in sets)
+
+
+SEQUENCES = {
+    "digits-2": _in_turn("digits", classes_per_task=2),
+    "mnist-2": _in_turn("mnist", classes_per_task=2),
+    "k-2": _in_turn("kmnist", classes_per_task=2),
+    "c10-2": _in_turn("cifar10", classes_per_task=2),
+    "c10-k-2": _alternating_pairs("cifar10", "kmnist"),
+    "k-c10-2": _alternating_pairs("kmnist", "cifar10"),
+    "diverse-2": _in_turn(
+        "cifar10", "kmnist", "mnist", "fashion_mnist", "stl10", classes_per_task=2
+    ),
+    "c10-k": _in_turn("cifar10", "kmnist"),
+    "sv-m": _in_turn("svhn", "mnist"),
+    "k-m-f": _in_turn("kmnist", "mnist", "fashion_mnist"),
+    "stl-c10": _in_turn("stl10", "cifar10"),
+    **{f"c100-{n}": _in_turn("cifar100", classes_per_task=n) for n in (2, 5, 10, 20, 50, 100)},
+    "c100-4x8": (Entry("cifar100", classes_per_task=4, class_order="seed", task_count=8),),
+}
+
+
+def sequence_names() -> list[str]:
+    """The names of the built-in sequences."""
+    return list(SEQUENCES)
+
+
+def find_set(given: str) -> str | None:
+    """The built-in set that `given` spells, as `CIFAR-10` and `FashionMNIST` do."""
+    by_spelling = {_bare(name): name for name in SETS} | {"fmnist": "fashion_mnist"}
+    return by_spelling.get(_bare(given))
+
+
+def _bare(name: str) -> str:
+    return "".join(letter for letter in name.casefold() if letter not in "-_ ")

@@ -1,0 +1,79 @@
+"""What is checked of a sequence's images before training."""
+
+from itertools import count
+
+import numpy as np
+
+from clmodels.data.pixels import Pixels
+from clmodels.data.pool import digest
+from clmodels.data.sampling import Indices, fifth
+from clmodels.data.source import Source
+from clmodels.errors import InputError
+
+
+def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None) -> None:
+    """Refuse the smallest class, if it is too small: the mend for it then serves for all."""
+    pairs = [(source, index) for source, indices in classes.items() for index in indices]
+    source, index = min(pairs, key=lambda pair: len(pair[0].partition(pair[1]).train))
+    wanted, usable = train_images or 1, len(source.partition(index).train)
+    if usable < wanted:
+        has = np.count_nonzero(source.train.labels.values == index)
+        needs = _before_setting_aside(wanted)
+        kind, aside = "training images", "20% are set aside for validation"
+        if source.test is None:
+            needs = _before_setting_aside(needs)
+            kind, aside = "images", "20% are set aside for testing, then 20% for validation"
+        mend = f"set protocol.train_images={usable} or all" if usable else "leave the class out"
+        raise InputError(
+            f"The class {source.classes[index]!r} of {source.name} has {has:,} {kind} and needs "
+            f"{needs:,} to train on {wanted:,}, since {aside}. Add images, or {mend}."
+        )
+    for source, index in pairs:
+        if not len(source.partition(index).test):
+            raise InputError(
+                f"The class {source.classes[index]!r} of {source.name} has 0 test images and "
+                "needs 1. Add some, or leave the class out."
+            )
+
+
+def _before_setting_aside(wanted: int) -> int:
+    return next(n for n in count(max(1, wanted * 5 // 4 - 2)) if n - fifth(n) >= wanted)
+
+
+def rows_of(source: Source, classes: list[int], *splits: str) -> Indices:
+    """All rows of these classes in these splits, which must share a pool."""
+    partitions = [source.partition(index) for index in classes]
+    return np.concatenate([getattr(rows, split) for rows in partitions for split in splits])
+
+
+def copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
+    """A warning for each source with test images that are stored among the training images too."""
+    known: dict[int, tuple[Source, int]] = {}
+    for source, indices in classes.items():
+        rows = rows_of(source, indices, "train", "validation")
+        places = ((source, row) for row in rows.tolist())
+        known.update(zip(source.train.digests(rows).tolist(), places, strict=True))
+    notes = []
+    for source, indices in classes.items():
+        pool, rows = source.pool("test"), np.sort(rows_of(source, indices, "test"))
+        digests = pool.digests(rows).tolist()
+        if copies := [at for at, value in enumerate(digests) if value in known]:
+            original, row = known[digests[copies[0]]]
+            notes.append(
+                f"{source.name}: identical images in train and test ({len(copies):,} of its test "
+                f"images), such as {pool.describe(rows[copies[0]])} and "
+                f"{original.train.describe(row)}. Test accuracy will be too high."
+            )
+    return notes
+
+
+def decoded_copies_in_test(pixels: Pixels, train: Indices, test: Indices) -> list[str]:
+    """The same for copies that were saved anew, which show only once both are decoded."""
+    known = {digest(pixels[at]) for at in np.unique(train)}
+    copies = sum(digest(pixels[at]) in known for at in np.unique(test))
+    if not copies:
+        return []
+    return [
+        f"Identical images in train and test, once decoded ({copies:,} of the test images). "
+        "Test accuracy will be too high."
+    ]

@@ -1,0 +1,130 @@
+"""From an image as it is stored to bytes of one size."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from clmodels.data.limits import MOST_PIXELS
+from clmodels.errors import InputError
+
+Pixels = NDArray[np.uint8]
+# An image file's content, or height, width, channels.
+Stored = bytes | Pixels
+
+# Named, because Pillow would hand some other formats, such as EPS, to a program.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def decode(stored: Stored, size: int, channels: int, name: str) -> Pixels:
+    """The image, upright and squeezed to `size` squared. Grey keeps one channel, to broadcast."""
+    try:
+        if isinstance(stored, bytes):
+            image: Image.Image = Image.open(io.BytesIO(stored), formats=_FORMATS)
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            # A large JPEG is decoded at a fraction of its size, which is several times faster.
+            image.draft(None, (8 * size, 8 * size))
+            ImageOps.exif_transpose(image, in_place=True)
+        else:
+            image = Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored)
+        image = flatten(image, name)
+        image = image.convert("L") if channels == 1 else image
+        image = image.resize((size, size), Image.Resampling.BILINEAR)
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        message = f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Shrink it."
+        raise InputError(message) from None
+    except Exception as error:  # Pillow's parsers raise all kinds on damaged files
+        known = not isinstance(error, UnidentifiedImageError)
+        cause = error if known else f"it is none of {', '.join(_FORMATS)}"
+        raise InputError(f"{name} is a broken image ({cause}). Replace or remove it.") from None
+    return np.asarray(image).reshape(size, size, -1)
+
+
+def flatten(image: Image.Image, name: str) -> Image.Image:
+    """An image of any mode as 8-bit grey or RGB. What is transparent becomes white."""
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep images at 255, which leaves them white.
+        values = np.asarray(image)
+        return Image.fromarray(ValueRange.of([values], name).to_bytes(values))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode in ("L", "RGB"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def channels_last(batch: NDArray[Any], name: str) -> NDArray[Any]:
+    """A batch of images in either channel order, or with none, as N, height, width, channels."""
+    shape = batch.shape[1:]
+    if len(shape) == 2 and all(shape):
+        return batch[..., None]
+    if len(shape) == 3 and all(shape):
+        first, last = shape[0] in _CHANNEL_COUNTS, shape[2] in _CHANNEL_COUNTS
+        if first != last:
+            return batch if last else batch.transpose(0, 2, 3, 1)
+    raise InputError(
+        f"Can't tell the channels of {name}, where an image has the shape {shape}. Use (height, "
+        "width), or add 1, 3 or 4 channels before or after, with sides of at least 5."
+    )
+
+
+@dataclass(frozen=True)
+class ValueRange:
+    """The values that stand for black and for white."""
+
+    black: float
+    white: float
+    stretched: bool = False
+
+    @classmethod
+    def of(cls, arrays: list[NDArray[Any]], name: str) -> Self:
+        """The usual range that holds all the arrays' values, else just their own."""
+        if all(array.dtype == np.uint8 for array in arrays):
+            return cls(0, 255)
+        if any(array.dtype.kind not in "biuf" for array in arrays):
+            raise InputError(f"{name} holds images that are not numbers. Store bytes or floats.")
+        extremes = np.array([(a.min(), a.max()) for a in arrays if a.size] or [(0, 0)], dtype=float)
+        if not np.isfinite(extremes).all():
+            raise InputError(f"{name} holds pixels that are NaN or infinite. Replace them.")
+        low, high = float(extremes.min()), float(extremes.max())
+        whole = all(array.dtype.kind != "f" for array in arrays)
+        slack = 1e-3  # for rounding
+        if low >= -slack and high <= 1 + slack:
+            return cls(0, 1)
+        if low >= -slack and (whole or high >= 8) and high <= 255 + slack:
+            return cls(0, 255)
+        if low >= 0 and whole and high <= 65535:
+            return cls(0, 65535)
+        if low >= -1 - slack and high <= 1 + slack:
+            return cls(-1, 1)
+        return cls(low, high if high > low else low + 1, stretched=True)
+
+    def to_bytes(self, values: NDArray[Any]) -> Pixels:
+        """`values` from 0 to 255."""
+        if values.dtype == np.uint8 and (self.black, self.white) == (0, 255):
+            return values
+        if self.white == 65535 and not self.stretched:
+            return (values >> 8).astype(np.uint8)  # as Pillow reads 16-bit colour
+        scaled = (values.astype(np.float32) - self.black) * (255 / (self.white - self.black))
+        result: Pixels = scaled.round().clip(0, 255).astype(np.uint8)
+        return result
+
+    def notes(self, name: str) -> list[str]:
+        """A warning, where the range was a guess."""
+        if not self.stretched:
+            return []
+        return [
+            f"{name} has pixels from {self.black:.4g} to {self.white:.4g}, which were taken as "
+            "black and white. To be exact, give them from 0 to 1, not normalised."
+        ]

@@ -1,0 +1,37 @@
+"""Every random choice that is made about the data."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+class Stream(IntEnum):
+    """Separate streams, so that one choice never moves another. The numbers are for ever."""
+
+    HOLD_OUT = 1
+    VALIDATION = 2
+    TEST = 3
+    TRAINING = 4
+    CLASS_ORDER = 5
+    UNLABELLED = 6
+
+
+def shuffled(items: Indices, stream: Stream, seed: int = 0) -> Indices:
+    """`items` in an order that depends on their number, the stream and the seed alone."""
+    # NumPy keeps a bit generator's output across versions, but not `Generator.permutation`'s.
+    keys = np.random.PCG64([int(stream), seed]).random_raw(len(items))
+    return items[np.argsort(keys, kind="stable")]
+
+
+def fifth(count: int) -> int:
+    """How many of `count` images are set aside: 20%, and at least one."""
+    return min(count, max(1, round(count / 5)))
+
+
+def set_aside(rows: Indices, stream: Stream) -> tuple[Indices, Indices]:
+    """The rows that remain, in order, and the fifth that is set aside, shuffled."""
+    order = shuffled(rows, stream)
+    return np.sort(order[fifth(len(rows)) :]), order[: fifth(len(rows))]

@@ -1,0 +1,133 @@
+"""A source: classes, and for each of them the training, validation and test images."""
+
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from clmodels.data.names import composed, folded, some
+from clmodels.data.pool import NO_LABEL, Labels, Pool
+from clmodels.data.sampling import Indices, Stream, set_aside, shuffled
+from clmodels.errors import InputError
+
+
+class Found(NamedTuple):
+    """What a reader found, by split. A source without splits has `train` alone."""
+
+    pools: dict[str, Pool]
+    notes: list[str]
+
+
+class Partition(NamedTuple):
+    """A class's rows. Validation and test are shuffled, so that a cap can take the first ones."""
+
+    train: Indices
+    validation: Indices
+    test: Indices
+
+
+@dataclass(eq=False)
+class Source:
+    """Without a `test` pool, a fixed fifth of each class is held out of `train`."""
+
+    name: str
+    train: Pool
+    test: Pool | None = None
+    notes: list[str] = field(default_factory=list)
+    built_in: bool = False
+    files: tuple[Path, ...] = ()  # of a built-in set, under `data`
+    _partitions: dict[int, Partition] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, name: str, found: Found) -> Self:
+        """Settle which split tests, and give both splits the same classes."""
+        pools, notes = found.pools, list(found.notes)
+        if "train" not in pools:
+            raise InputError(
+                f"{name} has no training images, only these: {some(pools) or 'none'}. "
+                "Name a source that has a train split, or no splits."
+            )
+        train, test = pools["train"], None
+        for split in ("test", "validation"):
+            if split not in pools:
+                continue
+            if not (pools[split].labels.values != NO_LABEL).any():
+                notes.append(f"{name}: its {split} images have no classes, and are left out.")
+            elif test is None:
+                test = pools[split]
+                if split == "validation":
+                    notes.append(f"{name}: its validation images serve as the test split.")
+            else:
+                notes.append(
+                    f"{name}: its validation images are left out. "
+                    "Validation takes 20% of the training images."
+                )
+        if test is not None:
+            _share_classes(train, test)
+        return cls(name, train, test, notes)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train.labels.classes
+
+    def pool(self, split: str) -> Pool:
+        """The pool that a split's rows refer to."""
+        return self.test if split == "test" and self.test is not None else self.train
+
+    def partition(self, index: int) -> Partition:
+        """The rows of one class. No seed, protocol or other class has a say in them."""
+        if index not in self._partitions:
+            rows = np.flatnonzero(self.train.labels.values == index)
+            if self.test is None:
+                rows, test = set_aside(rows, Stream.HOLD_OUT)
+            else:
+                test = shuffled(np.flatnonzero(self.test.labels.values == index), Stream.TEST)
+            self._partitions[index] = Partition(*set_aside(rows, Stream.VALIDATION), test)
+        return self._partitions[index]
+
+    def all_classes(self) -> list[int]:
+        """The classes that a sequence gets unless it lists some."""
+        labels = self.train.labels
+        if labels.listed and not self.built_in:
+            return [int(index) for index in np.unique(labels.values) if index != NO_LABEL]
+        return list(range(len(self.classes)))
+
+    def find_class(self, given: str) -> int:
+        """The class of this name or, unless some names are numbers, of this index."""
+        if (index := _find_name(given, self.classes)) is not None:
+            return index
+        numbered = any(name.isdecimal() for name in self.classes)
+        if given.isdecimal() and len(given) < 10 and not numbered:
+            if int(given) < len(self.classes):
+                return int(given)
+            hint = f"Its indices go from 0 to {len(self.classes) - 1}."
+        elif not given.isdecimal() and (close := get_close_matches(given, self.classes)):
+            hint = f"Did you mean {' or '.join(map(repr, close))}?"
+        else:
+            hint = f"Its classes are named {some(self.classes, 20)}."
+        raise InputError(f"{self.name} has no class {given!r}. {hint}")
+
+
+def _find_name(given: str, names: tuple[str, ...]) -> int | None:
+    if composed(given) in names:
+        return names.index(composed(given))
+    alike = [index for index, name in enumerate(names) if folded(name) == folded(given)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _share_classes(train: Pool, test: Pool) -> None:
+    """Renumber the test labels as the training labels. Classes that only test has come last."""
+    classes = list(train.labels.classes)
+    renumbered = []
+    for name in test.labels.classes:
+        index = _find_name(name, train.labels.classes)
+        # `a` is not `A` where the test split has both.
+        if index is None or (classes[index] != name and classes[index] in test.labels.classes):
+            index = len(classes)
+            classes.append(name)
+        renumbered.append(index)
+    values = np.array([*renumbered, NO_LABEL], dtype=np.int64)[test.labels.values]
+    train.labels = Labels(train.labels.values, tuple(classes), train.labels.listed)
+    test.labels = Labels(values, tuple(classes), train.labels.listed)

@@ -1,0 +1,98 @@
+"""Torch datasets, or anything else that yields images and labels."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from clmodels.data.limits import check_fits
+from clmodels.data.pixels import ValueRange, channels_last, flatten
+from clmodels.data.pool import ArrayPool, Pool
+from clmodels.data.source import Found
+from clmodels.data.sources.npz import labels_from
+from clmodels.errors import InputError
+
+_SAMPLES_BETWEEN_MEMORY_CHECKS = 256
+
+
+def holds_datasets(given: Any) -> bool:
+    """Whether this is a list of datasets. A list of samples is one dataset."""
+    if not isinstance(given, list | tuple) or not given or isinstance(given[0], Mapping):
+        return False
+    first = given[0]
+    return not isinstance(first, list | tuple) or (
+        bool(first) and isinstance(first[0], list | tuple | Mapping)
+    )
+
+
+def read_datasets(name: str, train: Any, test: Any, classes: tuple[str, ...]) -> Found:
+    """Every sample is read once and kept, so a random transform gives one fixed draw."""
+    given = {"train": train} if test is None else {"train": train, "test": test}
+    read = {split: _read(dataset, f"{name} ({split})") for split, dataset in given.items()}
+    value_range = ValueRange.of([image for images, _ in read.values() for image in images], name)
+    classes = classes or _class_names(train)
+    pools: dict[str, Pool] = {}
+    for split, (images, labels) in read.items():
+        where = f"{name} ({split})"
+        for at, image in enumerate(images):
+            images[at] = np.ascontiguousarray(value_range.to_bytes(image))
+        pools[split] = ArrayPool(images, labels_from(labels, len(images), classes, where), where)
+    return Found(pools, value_range.notes(name))
+
+
+def _class_names(dataset: Any) -> tuple[str, ...]:
+    if getattr(dataset, "target_transform", None):
+        return ()  # its labels no longer index its `classes`
+    if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
+        return _class_names(dataset.dataset)
+    return tuple(map(str, getattr(dataset, "classes", ())))
+
+
+def _read(dataset: Any, where: str) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+    images: list[NDArray[Any]] = []
+    labels = []
+    size = 0
+    for sample in _samples(dataset, where):
+        image, label = _image_and_label(sample, f"sample {len(images)} of {where}")
+        images.append(image)
+        labels.append(label)
+        size += image.nbytes
+        if len(images) % _SAMPLES_BETWEEN_MEMORY_CHECKS == 0:
+            expected = len(dataset) if hasattr(dataset, "__len__") else len(images)
+            mend = "Give the dataset a Resize transform, or pass a Subset."
+            check_fits(size * expected // len(images), f"The images of {where}", mend)
+    if not images or len({label.shape for label in labels}) > 1:
+        raise InputError(f"{where} must have samples, each with one label.")
+    return images, np.array(labels)
+
+
+def _samples(dataset: Any, where: str) -> Iterator[Any]:
+    # An IterableDataset inherits a `__getitem__` that raises, so iteration goes first.
+    if isinstance(dataset, Iterable) and not isinstance(dataset, str | Mapping):
+        return iter(dataset)
+    if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
+        return (dataset[at] for at in range(len(dataset)))
+    raise InputError(f"{where} is a {type(dataset).__name__}, not a dataset. Pass a torch Dataset.")
+
+
+def _image_and_label(sample: Any, where: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    image = label = None
+    if isinstance(sample, Mapping):
+        image = sample.get("image", sample.get("img"))
+        label = sample.get("label", sample.get("fine_label"))
+    elif isinstance(sample, list | tuple) and len(sample) >= 2:
+        image, label = sample[:2]
+    if image is None or label is None:
+        raise InputError(f"{where} must be (image, label), or a mapping with `image` and `label`.")
+    pixels = _array(flatten(image, where) if isinstance(image, Image.Image) else image)
+    return channels_last(pixels[None], where)[0], _array(label)
+
+
+def _array(value: Any) -> NDArray[Any]:
+    """A copy, because a dataset may fill one buffer again and again."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if value.is_floating_point() else value).numpy()
+    return np.array(value)

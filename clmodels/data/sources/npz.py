@@ -1,0 +1,148 @@
+"""NumPy archives of images and labels. Nothing in them is unpickled."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clmodels.data.cache import written_whole
+from clmodels.data.limits import check_fits
+from clmodels.data.names import composed, some, split_of, words
+from clmodels.data.pixels import Pixels, ValueRange, channels_last
+from clmodels.data.pool import ArrayPool, Labels, Pool
+from clmodels.data.sampling import Indices
+from clmodels.data.source import Found
+from clmodels.errors import InputError
+
+_WORDS = {
+    "images": {"x", "image", "images", "img", "imgs", "data"},
+    "labels": {"y", "label", "labels", "target", "targets"},
+}
+_NAME_KEYS = ("class_names", "classes", "label_names", "target_names")
+_UNNAMED = {"arr_0": "images", "arr_1": "labels"}
+_IMAGES_CONVERTED_AT_ONCE = 256
+
+
+def read_npz(path: Path) -> Found:
+    """A pool for each split that the keys name (`x_train`, `test_labels`), or one for the whole."""
+    arrays, classes = _load(path)
+    images = {split: _batch(roles["images"], path) for split, roles in arrays.items()}
+    # One range for all splits, so that a value is the same grey in each.
+    value_range = ValueRange.of(list(images.values()), str(path))
+    pools: dict[str, Pool] = {}
+    for split, batch in images.items():
+        where = f"{path} ({split})" if len(images) > 1 else str(path)
+        labels = labels_from(arrays[split].get("labels"), len(batch), classes, where)
+        pools[split] = ArrayPool(_to_bytes(batch, value_range), labels, where)
+    return Found(pools, value_range.notes(str(path)))
+
+
+def write_npz(pool: Pool, rows: Indices, path: Path) -> None:
+    """Write rows of a pool of arrays, so that `read_npz` gives them back."""
+    with written_whole(path) as file:
+        np.savez(
+            file,
+            images=np.array(list(pool.read(rows))),
+            labels=pool.labels.values[rows],
+            class_names=np.array(pool.labels.classes, dtype=str),
+        )
+
+
+def labels_from(
+    values: NDArray[Any] | None, count: int, classes: tuple[str, ...], where: str
+) -> Labels:
+    """From numbers, names or one-hot rows."""
+    if values is None:
+        return Labels.from_names([None] * count)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.shape != (count,):
+        raise InputError(
+            f"{where} has {count:,} images, and labels of the shape {values.shape}. "
+            "Give one label an image."
+        )
+    if values.dtype.kind in "SU":
+        return Labels.from_names([_name(value) or None for value in values.tolist()])
+    if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values // 1 == values)).all():
+        raise InputError(f"The labels of {where} must be whole numbers or names.")
+    return Labels.from_numbers(values.astype(np.int64), classes, where)
+
+
+def _name(value: object) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return composed(text).strip()
+
+
+def _load(path: Path) -> tuple[dict[str, dict[str, NDArray[Any]]], tuple[str, ...]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {Path(item.filename).stem: item for item in archive.infolist()}
+            names = next((key for key in _NAME_KEYS if key in members), None)
+            keys = _sort_keys([key for key in members if key not in _NAME_KEYS], path)
+            wanted = [key for roles in keys.values() for key in roles.values()]
+            wanted += [names] if names else []
+            size = sum(members[key].file_size for key in wanted)
+            check_fits(size, f"The arrays in {path}", "Store fewer or smaller images, as uint8.")
+            loaded = {key: _array(archive, members[key], path) for key in wanted}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is no sound .npz ({error}). Save it with np.savez.") from None
+    arrays = {
+        split: {role: loaded[key] for role, key in roles.items()} for split, roles in keys.items()
+    }
+    return arrays, tuple(map(_name, loaded[names].ravel().tolist())) if names else ()
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> NDArray[Any]:
+    with archive.open(member) as file:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(file)
+        if dtype.hasobject:
+            raise InputError(
+                f"{member.filename} in {path} holds Python objects, which are never unpickled. "
+                "Save numbers or strings (`astype(str)`), and images of one size."
+            )
+        if math.prod(shape) * dtype.itemsize > member.file_size:
+            raise ValueError(f"{member.filename} is cut short")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _sort_keys(keys: list[str], path: Path) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    for key in keys:
+        named = [role for role, known in _WORDS.items() if known & set(words(key))]
+        if role := _UNNAMED.get(key) or (named[-1] if named else None):
+            roles = found.setdefault(split_of(key) or "train", {})
+            if roles.setdefault(role, key) != key:
+                raise InputError(f"{path} has {role} in both {roles[role]} and {key}. Keep one.")
+    if not found or not all("images" in roles for roles in found.values()):
+        raise InputError(
+            f"{path} has the arrays {some(keys) or 'none'}. Name them `images` and `labels`, "
+            "or `x_train`, `y_train`, `x_test` and `y_test`."
+        )
+    return found
+
+
+def _batch(images: NDArray[Any], path: Path) -> NDArray[Any]:
+    if images.ndim == 2 and (side := math.isqrt(images.shape[1])) ** 2 == images.shape[1]:
+        images = images.reshape(len(images), side, side)  # flattened, as MNIST often is
+    return channels_last(images, str(path))
+
+
+def _to_bytes(images: NDArray[Any], value_range: ValueRange) -> Pixels:
+    if images.dtype == np.uint8 and images.flags.c_contiguous:
+        return value_range.to_bytes(images)
+    result = np.empty(images.shape, dtype=np.uint8)
+    for start in range(0, len(images), _IMAGES_CONVERTED_AT_ONCE):
+        part = slice(start, start + _IMAGES_CONVERTED_AT_ONCE)
+        result[part] = value_range.to_bytes(images[part])
+    return result

@@ -1,0 +1,180 @@
+"""Parquet files in the Hugging Face layout."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clmodels.data.cache import stamp, written_whole
+from clmodels.data.limits import check_fits
+from clmodels.data.names import composed, is_litter, natural_key, some, split_of
+from clmodels.data.pixels import Stored
+from clmodels.data.pool import NO_LABEL, Labels, Pool
+from clmodels.data.sampling import Indices
+from clmodels.data.source import Found
+from clmodels.errors import InputError
+
+_IMAGE_COLUMNS = ("image", "img")
+_LABEL_COLUMNS = ("label", "fine_label", "labels")
+_BATCH = 256
+
+
+def find_shards(folder: Path) -> dict[str, list[Path]]:
+    """The Parquet files of images in `folder`, or one folder down, by split."""
+    for pattern in ("*.[pP][aA][rR][qQ][uU][eE][tT]", "*/*.parquet"):
+        files = [
+            file
+            for file in folder.glob(pattern)
+            if not any(map(is_litter, file.relative_to(folder).parts))
+        ]
+        shards: dict[str, list[Path]] = {}
+        for file in sorted(files, key=lambda file: natural_key(str(file))):
+            inner = file.parent.name if file.parent != folder else ""
+            if file.stem.casefold() != "metadata":  # an image folder's, with no images in it
+                shards.setdefault(split_of(file.stem) or split_of(inner) or "", []).append(file)
+        if shards:
+            return _checked(shards, folder)
+    return {}
+
+
+def _checked(shards: dict[str, list[Path]], folder: Path) -> dict[str, list[Path]]:
+    for files in shards.values():
+        if len(parents := sorted({file.parent.name for file in files})) > 1:
+            raise InputError(f"{folder} holds several sets ({some(parents)}). Name one of them.")
+    if list(shards) == [""]:
+        return {"train": shards[""]}
+    return shards
+
+
+def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -> Found:
+    """A pool a split. `classes` names whole-number labels in place of the files' own names."""
+    opened = {split: [_Shard(file) for file in files] for split, files in shards.items() if split}
+    named = [shard for split in opened.values() for shard in split if shard.classes]
+    for shard in named:
+        if shard.classes != named[0].classes:
+            raise InputError(
+                f"{shard.path} and {named[0].path} name different classes. Keep one set a folder."
+            )
+        if classes and len(shard.classes) != len(classes):
+            raise InputError(
+                f"{shard.path} names {len(shard.classes)} classes, where this set has "
+                f"{len(classes)}. Check that it is the right file."
+            )
+    classes = classes or (named[0].classes if named else ())
+    notes = [f"{file} is left out: its name says no split." for file in shards.get("", [])]
+    return Found({split: _ParquetPool(files, classes) for split, files in opened.items()}, notes)
+
+
+def write_parquet(pool: Pool, rows: Indices, path: Path) -> None:
+    """Write rows of a pool of image files, so that `read_parquet` gives them back."""
+    features = {"label": {"_type": "ClassLabel", "names": pool.labels.classes}}
+    schema = pa.schema(
+        {"image": pa.large_binary(), "label": pa.int64()},
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    images = pool.read(rows)
+    with written_whole(path) as file, pq.ParquetWriter(file, schema, compression="none") as writer:
+        for start in range(0, len(rows), _BATCH):
+            labels = pool.labels.values[rows[start : start + _BATCH]]
+            writer.write_table(pa.table([list(islice(images, len(labels))), labels], schema=schema))
+
+
+class _Shard:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as file:
+            schema = file.schema_arrow
+            columns = {name.casefold(): name for name in schema.names}
+            self._images = next((columns[n] for n in _IMAGE_COLUMNS if n in columns), "")
+            self._labels = next((columns[n] for n in _LABEL_COLUMNS if n in columns), "")
+            if not self._images:
+                raise InputError(
+                    f"{path} has no column `image` or `img`, only {some(schema.names)}. Rename it."
+                )
+            groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+            self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
+            self.length = int(self._starts[-1])
+            largest = max((group.total_byte_size for group in groups), default=0)
+            check_fits(
+                max(largest, 64 * self.length), f"Reading {path}", "Write it in smaller row groups."
+            )
+            self.classes = self._class_names(schema.metadata or {})
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            with pq.ParquetFile(self.path) as file:
+                yield file
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"{self.path} can't be read as Parquet ({error}). Copy or download it again."
+            ) from None
+
+    def _class_names(self, metadata: dict[bytes, bytes]) -> tuple[str, ...]:
+        try:
+            names = json.loads(metadata[b"huggingface"])["info"]["features"][self._labels]["names"]
+            return tuple(composed(str(name)).strip() for name in names)
+        except (KeyError, TypeError, ValueError):
+            return ()
+
+    def labels(self) -> list[Any]:
+        if not self._labels:
+            return [None] * self.length
+        with self._opened() as file:
+            values: list[Any] = file.read([self._labels]).column(0).to_pylist()
+        return values
+
+    def read(self, rows: Indices) -> Iterator[bytes]:
+        with self._opened() as file:
+            for group in np.unique(np.searchsorted(self._starts, rows, side="right") - 1):
+                start = self._starts[group]
+                for batch in file.iter_batches(_BATCH, [group], [self._images], use_threads=False):
+                    low, high = np.searchsorted(rows, [start, start + len(batch)])
+                    column = batch.column(0)
+                    for row in rows[low:high]:
+                        yield self._content(column[row - start].as_py(), row)
+                    start += len(batch)
+
+    def _content(self, value: Any, row: int) -> bytes:
+        content = value.get("bytes") if isinstance(value, dict) else value
+        if not isinstance(content, bytes):
+            raise InputError(
+                f"Row {row} of {self.path} holds no image file's bytes. "
+                "Embed the images, or list their paths in a CSV."
+            )
+        return content
+
+
+class _ParquetPool(Pool):
+    def __init__(self, shards: list[_Shard], classes: tuple[str, ...]) -> None:
+        self._shards = shards
+        self._starts = np.cumsum([0, *(shard.length for shard in shards)])
+        values = [value for shard in shards for value in shard.labels()]
+        super().__init__(_labels(values, classes, some(shard.path for shard in shards)))
+
+    def read(self, rows: Indices) -> Iterator[Stored]:
+        for shard, start in zip(self._shards, self._starts, strict=False):
+            yield from shard.read(rows[(rows >= start) & (rows < start + shard.length)] - start)
+
+    def describe(self, row: int) -> str:
+        at = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return f"row {row - self._starts[at]} of {self._shards[at].path}"
+
+    def stamp(self, rows: Indices) -> str | None:
+        return stamp(shard.path for shard in self._shards)
+
+
+def _labels(values: list[Any], classes: tuple[str, ...], where: str) -> Labels:
+    given = [value for value in values if value is not None]
+    if given and all(isinstance(value, str) for value in given):
+        return Labels.from_names([composed(value or "").strip() or None for value in values])
+    if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**63 for v in given):
+        raise InputError(f"The labels of {where} must be whole numbers or names, one an image.")
+    numbers = np.array([NO_LABEL if value is None else value for value in values], dtype=np.int64)
+    return Labels.from_numbers(numbers, classes if given else (), where)

@@ -1,0 +1,60 @@
+"""Images without labels, which methods such as open-set take as negatives."""
+
+import numpy as np
+
+from clmodels.data.cache import checksum
+from clmodels.data.checks import rows_of
+from clmodels.data.names import folded, some
+from clmodels.data.plan import PlannedTask
+from clmodels.data.pool import NO_LABEL
+from clmodels.data.sampling import Indices, Stream, shuffled
+from clmodels.data.source import Source
+from clmodels.errors import InputError
+
+MOST_IMAGES = 5000
+
+
+class Unlabelled:
+    """A source's training images with the labels dropped."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.notes = list(source.notes)
+        self._labels = source.train.labels.values
+        rows = [np.flatnonzero(self._labels == NO_LABEL)]
+        if source.classes:
+            rows.append(rows_of(source, list(range(len(source.classes))), "train", "validation"))
+        self._rows = np.sort(np.concatenate(rows))
+        self._digests = source.train.digests(self._rows)
+
+    def fingerprint(self) -> str:
+        return checksum(self._digests, self._labels[self._rows], self.source.classes)
+
+    def draw(self, tasks: list[PlannedTask], seed: int) -> Indices:
+        """This seed's rows: none of its tasks' images, and no class that is named as theirs."""
+        own_images = [
+            task.source.pool(split).digests(rows_of(task.source, list(task.classes), split))
+            for task in tasks
+            for split in ("train", "validation", "test")
+        ]
+        foreign = ~np.isin(self._digests, np.concatenate(own_images))
+        own_names = {folded(task.source.classes[at]) for task in tasks for at in task.classes}
+        # A number names nothing: class 3 of one source is seldom class 3 of another.
+        namesakes = [
+            index
+            for index, name in enumerate(self.source.classes)
+            if folded(name) in own_names and not name.isdecimal()
+        ]
+        namesake = np.isin(self._labels[self._rows], namesakes)
+        rows = self._rows[foreign & ~namesake]
+        if not len(rows):
+            raise InputError(
+                f"{self.source.name} has no images outside the sequence's own classes, so it "
+                "can't give unlabelled images. Name another source."
+            )
+        if (foreign & namesake).any():
+            self.notes.append(
+                f"{self.source.name}: {some(self.source.classes[at] for at in namesakes)} are the "
+                "sequence's classes too, and are left out of the unlabelled images."
+            )
+        return np.sort(shuffled(rows, Stream.UNLABELLED, seed)[:MOST_IMAGES])
