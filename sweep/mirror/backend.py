@@ -1,0 +1,102 @@
+"""Where the mirror goes: `<out>/mlflow.db`, or the store that MLFLOW_TRACKING_URI names."""
+
+import logging
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from sweep.report.text import file_name
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+#: MLflow reads these when it is imported. They keep it from calling home.
+SILENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+}
+_DEFAULTS = {
+    # The next pass tries again. MLflow's own retries last minutes, and can create a run twice.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # A pooled connection would go on writing to a database that was deleted or replaced.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+#: Served from `Backend.artifacts`, so that no absolute path is stored and `out` can move.
+_SCHEME = "mlflow-artifacts:/"
+
+
+class Backend:
+    def __init__(self, out: Path) -> None:
+        self.out = out.absolute()
+        self.database = self.out / "mlflow.db"
+        self.artifacts = self.out / "mlartifacts"
+        named = os.environ.get("MLFLOW_TRACKING_URI", "")
+        path = named.removeprefix("sqlite:///")
+        #: Whether it is this folder's own database, where no one else's sweeps are.
+        self.is_own = not named or Path(path).resolve() == self.database.resolve()
+        self.uri = _sqlite_uri(self.database) if self.is_own else named
+        self.is_server = self.uri.startswith(("http://", "https://", "databricks"))
+
+    def __str__(self) -> str:
+        return str(self.database) if self.is_own else without_passwords(self.uri)
+
+    def connect(self) -> "MlflowClient":
+        os.environ.update(_DEFAULTS | dict(os.environ) | SILENT)
+        from mlflow import MlflowClient
+
+        for name in ("mlflow", "alembic"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # errors are raised as well
+        if self.is_own and not self._exists():
+            self._create()
+        return MlflowClient(self.uri)
+
+    def artifact_location(self, experiment: str) -> str | None:
+        if self.is_server:
+            return None
+        name = file_name(experiment)
+        return _SCHEME + name if self.is_own else (self.artifacts / name).as_uri()
+
+    def artifact_folder(self, artifact_uri: str) -> Path | None:
+        """Where to put a run's files when there is no server to take them."""
+        if self.is_server or not artifact_uri.startswith(_SCHEME):
+            return None
+        return self.artifacts / artifact_uri.removeprefix(_SCHEME)
+
+    def _exists(self) -> bool:
+        return self.database.is_file() and self.database.stat().st_size > 0
+
+    def _create(self) -> None:
+        """Build the database aside: a half-built one is unusable, and two builders collide."""
+        from mlflow import MlflowClient
+
+        scratch = self.out / ".scratch"
+        scratch.mkdir(parents=True, exist_ok=True)
+        with FileLock(scratch / ".mlflow.lock"):
+            if self._exists():
+                return
+            for abandoned in scratch.glob(".mlflow-*"):
+                shutil.rmtree(abandoned)
+            with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=scratch) as folder:
+                draft = Path(folder) / self.database.name
+                MlflowClient(_sqlite_uri(draft)).search_experiments()
+                # SQLite would replay a deleted database's journal into the new one.
+                Path(f"{self.database}-journal").unlink(missing_ok=True)
+                draft.replace(self.database)
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
+def _sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"

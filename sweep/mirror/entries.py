@@ -1,0 +1,137 @@
+"""What MLflow should hold for a trial and for a method, as plain data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from sweep.cli.values import spell
+from sweep.describe import searched, train_command
+from sweep.report.findings import (
+    Findings,
+    Method,
+    estimate_of,
+    ladder_of,
+    mishap,
+    outcomes_of,
+    split_of,
+    strength_of,
+)
+from sweep.report.text import counted
+from sweep.results import Results, Trial
+from sweep.store.records import digest
+
+#: A metric's name, value and step.
+Point = tuple[str, float, int]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One MLflow run. Times come from the store, so that writing it again adds nothing."""
+
+    name: str
+    status: str
+    started: float
+    ended: float
+    params: dict[str, str]
+    tags: dict[str, str]
+    points: list[Point]
+
+
+def trial_version(trial: Trial) -> str:
+    """Changes when a finished trial does: with more seeds, or a failed run that now succeeded."""
+    return digest(trial.number, sorted(run.id for run in trial.runs.values()))
+
+
+def trial_entry(results: Results, trial: Trial) -> Entry:
+    record, split = trial.record, split_of(trial)
+    name = f"{trial.name} {searched(results, trial)}".strip()
+    if record.phase == "confirm":
+        name += f" (confirmed on {record.sequence})"
+    tags = {
+        "method": trial.study.label,
+        "trial": str(trial.number),
+        "phase": record.phase,
+        "split": split,
+        "state": trial.state,
+        "origin": record.origin,
+        "sequence": record.sequence,
+        "mlflow.note.content": _note(results, trial),
+    }
+    params = _params(results, {"method": trial.study.method, **record.setting})
+    complete = trial.state == "complete"
+    points = _trial_points(trial) if complete else []
+    status = "FINISHED" if complete else "FAILED"
+    return Entry(name, status, record.created, _ended(trial), params, tags, points)
+
+
+def ladder_version(findings: Findings, method: Method) -> str | None:
+    """Names the curve's rungs, once all are asked for. A wider range renumbers them."""
+    asked = findings.results.trials(method.study, "search")
+    rungs = ladder_of(asked)
+    known = len(asked) >= min(method.budget.ladder, method.budget.trials)
+    return digest([rung.record.id for rung in rungs]) if rungs and known else None
+
+
+def method_entry(findings: Findings, method: Method) -> Entry:
+    """Its figures are those of its recommended trial, at a step that counts finished trials."""
+    results, done = findings.results, len(method.search)
+    tags = {"method": method.label, "progress": f"{done} of {method.budget.trials} trials"}
+    points: list[Point] = []
+    if pick := method.pick:
+        points += _figures(pick.means["validation"], step=done)
+        tags["recommended"] = pick.name
+        tags["mlflow.note.content"] = (
+            f"The figures are those of the best trial so far. {_note(results, pick)}"
+        )
+    if ladder_version(findings, method):
+        for step, rung in enumerate(ladder_of(results.trials(method.study, "search"))):
+            if means := rung.means.get("validation"):
+                names = dict.fromkeys(["forgetting", "intransigence", *findings.objectives])
+                values = {"strength": strength_of(rung), **{name: means[name] for name in names}}
+                points += _figures(values, "curve/", step)
+    # Never RUNNING, which would stay behind if the sweep were killed.
+    status = "FINISHED" if done >= method.budget.trials else "SCHEDULED"
+    ended = max(map(_ended, method.search), default=method.study.created)
+    params = _params(results, {"method": method.study.method, **method.study.pins})
+    return Entry(method.label, status, method.study.created, ended, params, tags, points)
+
+
+def _trial_points(trial: Trial) -> list[Point]:
+    split = split_of(trial)
+    points = _figures(trial.means[split])
+    if trial.record.phase == "confirm":
+        points += _figures(trial.means["validation"], "validation/")
+        found = {name: estimate_of(trial, name) for name in trial.means[split]}
+        points += _figures({n: value.margin for n, value in found.items() if value}, "margin95/")
+    matrices = [outcome.scores[split].accuracy for outcome in outcomes_of(trial)]
+    digits = len(str(len(matrices[0]) - 1))
+    for step, rows in enumerate(zip(*matrices, strict=True)):
+        row = [fmean(values) for values in zip(*rows, strict=True)]
+        points.append(("accuracy/average", fmean(row), step))
+        points += [(f"accuracy/task_{j:0{digits}}", value, step) for j, value in enumerate(row)]
+    return points
+
+
+def _figures(figures: Mapping[str, float | None], prefix: str = "", step: int = 0) -> list[Point]:
+    return [(prefix + name, value, step) for name, value in figures.items() if value is not None]
+
+
+def _params(results: Results, values: Mapping[str, object]) -> dict[str, str]:
+    values = {"protocol": results.header.protocol.name, **values}
+    return {re.sub(r"[^\w.\- ]", "_", key)[:250]: spell(values[key])[:6000] for key in values}
+
+
+def _note(results: Results, trial: Trial) -> str:
+    said = mishap(trial) or f"Means over {counted(len(trial.seeds), 'seed')}"
+    errors = [run.error[-3000:] for run in trial.runs.values() if run.error][:1]
+    blocks = map(_code, [train_command(results, trial), *errors])
+    return "\n\n".join([f"{said}, on the {split_of(trial)} split.", *blocks])[:8000]
+
+
+def _code(text: str) -> str:
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def _ended(trial: Trial) -> float:
+    return max(trial.record.created, *(run.created for run in trial.runs.values()))

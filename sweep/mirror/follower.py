@@ -1,0 +1,198 @@
+"""Comparing a store with its experiment, and writing the difference."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from sweep.errors import SweepError
+from sweep.mirror import entries
+from sweep.mirror.backend import Backend, without_passwords
+from sweep.mirror.gate import Gate
+from sweep.report import notes
+from sweep.report.findings import Findings, Method
+from sweep.report.folder import published
+from sweep.report.text import markdown
+from sweep.results import Results, Trial
+from sweep.store.files import write_atomically
+from sweep.store.folder import Store
+from sweep.store.records import digest
+
+if TYPE_CHECKING:
+    from sweep.mirror.experiment import Experiment, Mirrored
+
+_PARENT = "mlflow.parentRunId"
+_VERSION, _LADDER, _FIGURE, _REPORT = (
+    f"sweep.{n}" for n in ("version", "ladder", "figure", "report")
+)
+#: While a sweep runs, a method's figure is drawn at most this often.
+_REDRAW_SECONDS = 120
+_LOCK_SECONDS = 100
+
+
+class Follower:
+    """Keeps one sweep's experiment up to date. Several may take turns at it."""
+
+    def __init__(self, store: Store, gate: Gate | None = None) -> None:
+        self._store, self._gate = store, gate or Gate()
+        self._backend = Backend(store.folder.parent)
+        self._results: Results | None = None
+        #: What MLflow held after our last pass, which stands while `_seen` does.
+        self._runs: dict[str, Mirrored] = {}
+        self._seen: object = None
+        self._report: dict[str, str] = {}
+        self._behind = True
+        self._drawn: dict[str, float] = {}
+        self.experiment_id: str | None = None
+
+    def follow(self) -> None:
+        """Write what is new in the store, as cheaply as can be."""
+        with self._explaining():
+            if self._refresh() or self._behind:
+                self._pass(thorough=False)
+
+    def catch_up(self) -> None:
+        """Check every run against the store, and put nothing off."""
+        with self._explaining():
+            self._pass(thorough=True)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # MLflow passes on whatever its drivers and transports raise
+            self._seen, self._behind = None, True
+            cause = without_passwords(str(error).strip().partition("\n")[0])[:300].rstrip(".")
+            mend = "Check that it is up, or unset MLFLOW_TRACKING_URI."
+            if self._backend.is_own:
+                mend = "Close what holds it; or, if it is damaged, delete it to have it rebuilt."
+            raise SweepError(
+                f"Can't write to MLflow at {self._backend}: {cause}. {mend}"
+            ) from error
+
+    def _refresh(self) -> bool:
+        if self._results is None and self._store.exists():
+            self._results = Results.load(self._store)
+        report, self._report = self._report, published(self._store.folder / "report")
+        return bool(self._results and self._results.refresh()) or report != self._report
+
+    def _pass(self, thorough: bool) -> None:
+        client = self._backend.connect()
+        from sweep.mirror.experiment import Experiment  # after `connect` has silenced MLflow
+
+        self._store.scratch.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._store.scratch / "mirror.lock", timeout=_LOCK_SECONDS):
+            self._refresh()
+            if self._results is None or not self._results.launches:
+                return
+            experiment = Experiment(self._backend, client, self._store.name, self._gate)
+            self.experiment_id = experiment.id
+            # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
+            turn = self._store.scratch / "mirror.turn"
+            last = turn.read_text() if turn.exists() else None
+            turn.write_text(mark := uuid.uuid4().hex)
+            if thorough or self._seen != (last, experiment.identity):
+                tokens = {launch.token for launch in self._results.launches}
+                self._runs = experiment.read(tokens.__contains__)
+            self._behind = False
+            self._write(experiment, Findings(self._results), thorough)
+            self._seen = (mark, experiment.identity)
+
+    def _write(self, experiment: "Experiment", findings: Findings, thorough: bool) -> None:
+        experiment.set_tags({"mlflow.note.content": _description(findings)})
+        wanted = set()
+        for method in findings.methods:
+            parent = self._write_method(experiment, findings, method)
+            trials = [*method.search, *method.confirmations]
+            for trial in trials:
+                self._write_trial(experiment, findings, trial, parent)
+            wanted |= {method.study.id, *(trial.record.id for trial in trials)}
+        current = {method.study.id for method in findings.methods}
+        known = {study for launch in findings.results.launches for study in launch.budgets}
+        for key in self._runs.keys() - wanted:
+            # On a shared server, another copy of this store may be ahead of ours.
+            if self._backend.is_own or self._runs[key].tags.get("sweep.study") in known - current:
+                experiment.delete(self._runs.pop(key))
+        for method in findings.methods:
+            self._write_figure(experiment, findings, method, thorough)
+            self._write_report(experiment, self._runs[method.study.id])
+
+    def _write_method(
+        self, experiment: "Experiment", findings: Findings, method: Method
+    ) -> "Mirrored":
+        key, entry = method.study.id, entries.method_entry(findings, method)
+        run, ladder = self._runs.get(key), entries.ladder_version(findings, method)
+        if run and ladder and run.tags.get(_LADDER, ladder) != ladder:
+            experiment.delete(run)  # a metric series can't be rewritten
+            run = None
+        version = digest(entry.status, entry.tags, entry.points)
+        if not (run and run.whole and run.tags.get(_VERSION) == version):
+            tags = _identity(findings, key, key) | ({_LADDER: ladder} if ladder else {})
+            if run and ladder:
+                experiment.tag(run, _LADDER, ladder)
+            run = self._runs[key] = experiment.write(run, entry, tags)
+            experiment.tag(run, _VERSION, version)
+        return run
+
+    def _write_trial(
+        self, experiment: "Experiment", findings: Findings, trial: Trial, parent: "Mirrored"
+    ) -> None:
+        key, version = trial.record.id, entries.trial_version(trial)
+        run = self._runs.get(key)
+        if run and run.tags.get(_VERSION) != version:
+            experiment.delete(run)
+            run = None
+        if not (run and run.whole):
+            tags = _identity(findings, key, trial.study.id) | {
+                _VERSION: version,
+                _PARENT: parent.id,
+            }
+            entry = entries.trial_entry(findings.results, trial)
+            run = self._runs[key] = experiment.write(run, entry, tags)
+        experiment.tag(run, _PARENT, parent.id)
+
+    def _write_figure(
+        self, experiment: "Experiment", findings: Findings, method: Method, thorough: bool
+    ) -> None:
+        run = self._runs[method.study.id]
+        version = digest([entries.trial_version(t) for t in method.search + method.confirmations])
+        current = run.tags.get(_FIGURE) == version and not experiment.lacks_file(run, "curve.png")
+        if current or not method.complete:
+            return
+        if not thorough and time.monotonic() < self._drawn.get(run.id, 0) + _REDRAW_SECONDS:
+            self._behind = True
+            return
+        from sweep.report.figures.canvas import render
+        from sweep.report.figures.tradeoff import pareto
+
+        path = self._store.scratch / "curve.png"
+        write_atomically(path, render(pareto(findings, method), ["png"]).images["png"])
+        experiment.upload(run, path, path.name)
+        experiment.tag(run, _FIGURE, version)
+        self._drawn[run.id] = time.monotonic()
+
+    def _write_report(self, experiment: "Experiment", run: "Mirrored") -> None:
+        folder, version = self._store.folder / "report", digest(self._report)
+        shown = [name for name in self._report if "/" not in name or name.endswith(".png")]
+        for name in shown:
+            stale = run.tags.get(_REPORT) != version or experiment.lacks_file(run, f"report/{name}")
+            if stale and (folder / name).is_file():
+                experiment.upload(run, folder / name, f"report/{name}")
+        if shown:
+            experiment.tag(run, _REPORT, version)
+
+
+def _identity(findings: Findings, key: str, study: str) -> dict[str, str]:
+    launch = findings.results.launches[0].token
+    return {"sweep.key": key, "sweep.study": study, "sweep.launch": launch}
+
+
+def _description(findings: Findings) -> str:
+    return markdown(
+        f"{findings.header.sequence} under the {notes.protocol(findings)} protocol. "
+        "A method's run shows its best trial on validation, holds its trials as children, and has "
+        "the report among its artifacts."
+    )

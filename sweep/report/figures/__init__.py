@@ -1,0 +1,1 @@
+"""The figures. Each is drawn from the very numbers that its CSV holds."""

@@ -1,0 +1,124 @@
+"""One style for every figure, at the size at which a paper prints it."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from sweep.report.figures.looks import Look
+
+FORMATS = ("png", "pdf", "svg")
+#: Inches: one column of a two-column paper, and its whole page.
+COLUMN, PAGE = 3.4, 7.0
+GREY = "#666666"
+
+_STYLE: dict[str, Any] = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "xtick.labelsize": 6.5,
+    "ytick.labelsize": 6.5,
+    "legend.fontsize": 6.5,
+    "figure.labelsize": 7,
+    "figure.titlesize": 7,
+    "axes.titlepad": 3,
+    "axes.titley": 1.0,  # a fixed place spares measuring every panel at every draw
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "xtick.major.pad": 2,
+    "ytick.major.pad": 2,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 3,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.4,
+    "legend.handlelength": 1.8,
+    "legend.labelspacing": 0.3,
+    "legend.borderaxespad": 0.2,
+    "savefig.dpi": 300,
+    "text.parse_math": False,  # a $ in a name is a dollar sign
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "sweep",
+}
+#: Without dates, equal results give equal files.
+_METADATA: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    caption: str
+    numbers: pd.DataFrame
+    draw: Callable[[Figure], None]
+
+
+@dataclass(frozen=True)
+class Picture(Chart):
+    #: By format.
+    images: dict[str, bytes]
+
+
+def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:
+    images = {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(layout="constrained")
+        chart.draw(figure)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)  # laid out once, for all formats
+        for ending in formats:
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=ending, metadata=_METADATA[ending])
+            images[ending] = buffer.getvalue()
+    return Picture(**vars(chart), images=images)
+
+
+def panels(figure: Figure, count: int, across: int, height: float, **shared: Any) -> list[Axes]:
+    """`count` panels, `across` to a column's width and each `height` inches tall."""
+    across = min(across, count)
+    rows = math.ceil(count / across)
+    figure.set_size_inches(COLUMN, rows * height + 0.4)
+    grid = list(figure.subplots(rows, across, squeeze=False, **shared).flat)
+    for index in range(count, len(grid)):
+        grid[index].remove()
+        grid[index - across].xaxis.set_tick_params(labelbottom=True)
+    return grid[:count]
+
+
+def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist] = {}) -> None:
+    """Put the methods above the panels and other keys below them, in room added for that."""
+    lines = {
+        label: Line2D([], [], color=look.colour, marker=look.marker, ls=look.line, ms=3.5)
+        for label, look in looks.items()
+    }
+    width, height = figure.get_size_inches()
+    for entries, place in ((lines, "outside upper center"), (keys, "outside lower center")):
+        if not entries:
+            continue
+        labels = [shortened(label, 48) for label in entries]
+        inches = [0.3 + 0.052 * len(label) for label in labels]
+        across = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
+        rows = math.ceil(len(labels) / across)
+        figure.legend(entries.values(), labels, loc=place, ncols=math.ceil(len(labels) / rows))
+        height += 0.125 * rows + 0.05
+    figure.set_size_inches(width, height)
+
+
+def shortened(name: str, most: int) -> str:
+    """Cut from the middle, since variants of a method tend to differ at the end."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

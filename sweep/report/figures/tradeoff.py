@@ -1,0 +1,168 @@
+"""The headline figure: curves, fronts and confirmed points in the plane of the two objectives."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from sweep.report import notes
+from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
+from sweep.report.figures.looks import Look, looks_of
+from sweep.report.findings import Findings, Method, estimate_of, split_of, strength_of
+from sweep.report.text import titled
+from sweep.results import Trial
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Points that were measured on the same tasks under the same protocol."""
+
+    title: str
+    objectives: tuple[str, str]
+    points: pd.DataFrame
+
+
+def pareto(findings: Findings, only: Method | None = None) -> Chart:
+    looks = looks_of(method.study for method in findings.methods)
+    caption = (
+        "Each method's curve (its ladder of strengths) and front, from the search. "
+        f"{notes.search_scoring(findings)}"
+    )
+    if findings.confirmed_on:
+        caption += f" Bars are the confirmed points' intervals. {notes.scoring(findings)}"
+    found = panels_of(findings, [only] if only else findings.methods)
+    return chart_of(found, looks, caption)
+
+
+def panels_of(findings: Findings, methods: Sequence[Method]) -> list[Panel]:
+    """The search's panel, and one for each confirmation that trained other tasks."""
+    searched = notes.searched_on(findings)
+    rows: dict[str, list[dict[str, object]]] = {searched: []}
+    for method in methods:
+        rows[searched] += _rows(findings, method, method.complete)
+        for trial in method.confirmations:
+            if trial.state == "complete":
+                rows.setdefault(trial.record.sequence, []).extend(_rows(findings, method, [trial]))
+    ends = [name + end for name in findings.objectives for end in ("", "_low", "_high")]
+    columns = ["method", "trial", "phase", "split", "seeds", "strength", *ends]
+    columns += ["on_curve", "on_front", "thesis_default"]
+    return [
+        Panel(
+            f"{where[:1].upper() + where[1:] if where not in findings.results.sequences else where}"
+            f", {notes.protocol(findings)} protocol",
+            findings.objectives,
+            pd.DataFrame(points, columns=columns).astype(dict.fromkeys(ends, float)),
+        )
+        for where, points in rows.items()
+    ]
+
+
+def chart_of(panels: Sequence[Panel], looks: Mapping[str, Look], caption: str) -> Chart:
+    numbers = pd.concat([panel.points.assign(panel=panel.title) for panel in panels])
+
+    def draw(figure: Figure) -> None:
+        across = min(len(panels), 2)
+        rows = math.ceil(len(panels) / across)
+        figure.set_size_inches(COLUMN * across, 2.8 * rows)
+        for index, panel in enumerate(panels):
+            _draw_panel(figure.add_subplot(rows, across, index + 1), panel, looks)
+        present = set(numbers["method"])
+        legend(figure, {label: looks[label] for label in looks if label in present}, _keys(numbers))
+
+    return Chart("pareto", "Trade-off", caption, numbers, draw)
+
+
+def _rows(findings: Findings, method: Method, trials: list[Trial]) -> list[dict[str, object]]:
+    curve, front = ({id(trial) for trial in group} for group in (method.curve, method.front))
+    thesis_default = method.thesis_default
+    rows = []
+    for trial in trials:
+        row: dict[str, object] = {
+            "method": method.label,
+            "trial": trial.number,
+            "phase": trial.record.phase,
+            "split": split_of(trial),
+            "seeds": len(trial.seeds),
+            "strength": strength_of(trial),
+            "on_curve": id(trial) in curve,
+            "on_front": id(trial) in front,
+            "thesis_default": trial is thesis_default,
+        }
+        for name in findings.objectives:
+            if value := estimate_of(trial, name):
+                row |= {name: value.mean, f"{name}_low": value.low, f"{name}_high": value.high}
+        rows.append(row)
+    return rows
+
+
+def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look]) -> None:
+    x, y = panel.objectives
+    splits = set(panel.points["split"])
+    for (label, phase), points in panel.points.groupby(["method", "phase"], sort=False):
+        if phase == "search":
+            _draw_search(axes, points, x, y, looks[label], faint="test" in splits)
+        else:
+            _draw_confirmed(axes, points, x, y, looks[label])
+    split = f"{'test' if 'test' in splits else 'validation'} split"
+    split += "; faint: validation" if len(splits) == 2 else ""
+    axes.set(xlabel=f"{titled(x)}\n{split}", ylabel=f"{titled(y)}\n{split}")
+    axes.set_title("\n".join(textwrap.fill(line, 54) for line in panel.title.splitlines()))
+    axes.grid(color="#ececec", linewidth=0.5)
+    axes.set_axisbelow(True)
+    if not splits:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No trial is complete", ha="center", transform=axes.transAxes)
+
+
+def _draw_search(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look, faint: bool) -> None:
+    alpha = 0.4 if faint else 1.0
+    curve = points[points["on_curve"]].sort_values("strength")
+    front = points[points["on_front"]].sort_values(x)
+    rest, thesis = points[~points["on_front"]], points[points["thesis_default"]]
+    marks = {"color": look.colour, "marker": look.marker, "mew": 0}
+    crowd = min(1.0, 10 / math.sqrt(len(points)))
+    axes.plot(
+        rest[x], rest[y], ls="", ms=2.8, alpha=alpha * 0.6 * crowd, rasterized=crowd < 1, **marks
+    )
+    axes.plot(curve[x], curve[y], ls=":", lw=0.8, color=look.colour, alpha=alpha)
+    size = 3.8 if len(points) > 1 else 6
+    axes.plot(front[x], front[y], ls=look.line, ms=size, alpha=alpha, zorder=3, **marks)
+    axes.plot(thesis[x], thesis[y], "o", ms=7.5, mfc="none", mec=look.colour, mew=0.6, zorder=3)
+
+
+def _draw_confirmed(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look) -> None:
+    axes.errorbar(
+        points[x],
+        points[y],
+        xerr=(points[f"{x}_high"] - points[x]).fillna(0),
+        yerr=(points[f"{y}_high"] - points[y]).fillna(0),
+        ls="",
+        elinewidth=0.8,
+        color=look.colour,
+        marker=look.marker,
+        ms=5.5,
+        mec="white",
+        mew=0.5,
+        zorder=4,
+    )
+
+
+def _keys(numbers: pd.DataFrame) -> dict[str, Artist]:
+    keys: dict[str, Artist] = {}
+    if (numbers["phase"] == "confirm").any():
+        keys["confirmed, 95% interval"] = Line2D([], [], color=GREY, marker="+", ms=7, ls="")
+    if numbers["on_front"].any():
+        keys["front"] = Line2D([], [], color=GREY)
+    if numbers["on_curve"].any():
+        keys["strength curve"] = Line2D([], [], color=GREY, ls=":", lw=0.8)
+    if numbers["thesis_default"].any():
+        keys["thesis's strength"] = Line2D(
+            [], [], color=GREY, marker="o", ms=6.5, mfc="none", mew=0.6, ls=""
+        )
+    return keys

@@ -1,0 +1,144 @@
+"""A snapshot of a sweep, arranged by method. Every part of the report starts from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from clmodels.outcome import Outcome, Scores
+from sweep import fronts
+from sweep.report.stats import Estimate, estimate
+from sweep.results import Results, Trial
+from sweep.store.records import Budget, StudyRecord
+
+
+@dataclass(frozen=True)
+class Method:
+    """One study's finished trials, and what is chosen among them on validation."""
+
+    study: StudyRecord
+    budget: Budget
+    search: list[Trial]
+    confirmations: list[Trial]
+    front: list[Trial]
+    #: The recommended trial, if any is complete and within the constraint.
+    pick: Trial | None
+
+    @property
+    def label(self) -> str:
+        return self.study.label
+
+    @property
+    def complete(self) -> list[Trial]:
+        return [trial for trial in self.search if trial.state == "complete"]
+
+    @property
+    def curve(self) -> list[Trial]:
+        """The ladder's complete trials, in order of strength."""
+        return ladder_of(self.complete)
+
+    @property
+    def thesis_default(self) -> Trial | None:
+        """The trial at the thesis's strength with all else at its default, if it was run."""
+        wanted = self.study.thesis_strength
+        return next((trial for trial in self.curve if strength_of(trial) == wanted), None)
+
+    def confirmation(self, trial: Trial | None, sequence: str) -> Trial | None:
+        wanted = (trial.record.id if trial else None, sequence)
+        found = (t for t in self.confirmations if (t.record.source, t.record.sequence) == wanted)
+        return next(found, None)
+
+
+class Findings:
+    def __init__(self, results: Results, max_forgetting: float | None = None) -> None:
+        self.results = results
+        self.name = results.store.name
+        self.header = results.header
+        self.objectives = results.header.objectives
+        self.max_forgetting = max_forgetting
+        self.methods = [self._method(study) for study in results.studies]
+
+    @property
+    def measures(self) -> list[str]:
+        """What the tables give for each setting."""
+        return list(dict.fromkeys(["final_accuracy", *self.objectives]))
+
+    @cached_property
+    def confirmed_on(self) -> list[str]:
+        """The sequences with a finished confirmation, the searched one first."""
+        names = {t.record.sequence for method in self.methods for t in method.confirmations}
+        return sorted(names, key=lambda name: (name != self.header.sequence, name))
+
+    def repeats_search(self, sequence: str) -> bool:
+        """Whether a confirmation on this sequence trains the very tasks that the search did."""
+        first = self.header.tune_tasks
+        if sequence != self.header.sequence:
+            return False
+        return first is None or first >= len(self.results.sequences[sequence].tasks)
+
+    def references(self, trial: Trial, split: str) -> dict[int, Scores]:
+        """The reference's scores on each seed that the trial has figures for."""
+        keys = {seed: trial.runs[seed].spec.reference.key for seed in trial.samples[split]}
+        outcomes = {seed: self.results.runs[key].outcome for seed, key in keys.items()}
+        return {seed: outcome.scores[split] for seed, outcome in outcomes.items() if outcome}
+
+    def _method(self, study: StudyRecord) -> Method:
+        search = _finished(self.results.trials(study, "search"))
+        return Method(
+            study,
+            self.results.budget(study),
+            search,
+            _finished(self.results.trials(study, "confirm")),
+            fronts.front(search, self.objectives),
+            fronts.recommended(filter(self._allowed, search)),
+        )
+
+    def _allowed(self, trial: Trial) -> bool:
+        forgetting = trial.means.get("validation", {}).get("forgetting")
+        limit = self.max_forgetting
+        return limit is None or forgetting is None or forgetting <= limit
+
+
+def strength_of(trial: Trial) -> float | None:
+    value = trial.record.setting.get(trial.study.strength_key or "")
+    return float(value) if isinstance(value, int | float) else None
+
+
+def ladder_of(trials: Iterable[Trial]) -> list[Trial]:
+    rungs = [t for t in trials if t.record.origin == "ladder" and strength_of(t) is not None]
+    return sorted(rungs, key=lambda trial: strength_of(trial) or 0.0)
+
+
+def split_of(trial: Trial) -> str:
+    """The split whose figures stand for a trial."""
+    return "test" if trial.record.phase == "confirm" else "validation"
+
+
+def outcomes_of(trial: Trial) -> list[Outcome]:
+    return [run.outcome for run in trial.runs.values() if run.outcome]
+
+
+def values_of(trial: Trial, measure: str, split: str = "test") -> dict[int, float]:
+    """A measure by seed. Empty unless every seed has it, so survivors are never averaged."""
+    if trial.means.get(split, {}).get(measure) is None:
+        return {}
+    return {seed: figures[measure] or 0.0 for seed, figures in trial.samples[split].items()}
+
+
+def estimate_of(trial: Trial, measure: str) -> Estimate | None:
+    """A search trial gets no interval: it was picked for those very seeds."""
+    values = list(values_of(trial, measure, split_of(trial)).values())
+    if not values:
+        return None
+    found = estimate(values)
+    return found if trial.record.phase == "confirm" else Estimate(found.mean)
+
+
+def mishap(trial: Trial) -> str:
+    """Why a trial has no figures: "2 of 5 diverged". Empty for a complete one."""
+    failed = sum(run.verdict not in ("complete", "diverged") for run in trial.runs.values())
+    counts = {"diverged": trial.diverged, "failed": failed}
+    return ", ".join(f"{k} of {len(trial.seeds)} {word}" for word, k in counts.items() if k)
+
+
+def _finished(trials: Iterable[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.state != "pending"]

@@ -1,0 +1,58 @@
+"""How much of the objectives' plane a method's search trials dominate."""
+
+from statistics import fmean
+
+import moocore
+
+from sweep.measures import losses
+from sweep.report.findings import Findings, Method, values_of
+
+#: One objective must be among these, or a model that learns nothing would dominate the plane.
+_LEARNING = {"intransigence", "final_accuracy", "single_head_accuracy"}
+
+
+def worst_point(findings: Findings) -> dict[str, float] | None:
+    """The point that every method's volume is measured from, if there can be one.
+
+    A model that guesses lies on its edge, so it dominates nothing however little it forgets.
+    """
+    trials = [trial for method in findings.methods for trial in method.complete]
+    if not trials or not _LEARNING.intersection(findings.objectives):
+        return None
+    header = findings.header
+    classes = findings.results.sequences[header.sequence].classes[: header.tune_tasks]
+    if not classes:
+        return None
+    chance, single_head_chance = fmean(100 / count for count in classes), 100 / sum(classes)
+    references = findings.references(trials[0], "validation").values()
+    best = fmean(fmean(scores.accuracy[-1]) for scores in references)
+    point = {
+        "intransigence": best - chance,
+        "final_accuracy": chance,
+        "single_head_accuracy": single_head_chance,
+        # These four: a model that learns as much as the reference, and then loses it all.
+        "forgetting": best - chance,
+        "peak_forgetting": best - chance,
+        "backward_transfer": chance - best,
+        "confusion": best - single_head_chance,
+    }
+    for name in set(findings.objectives) - set(point):  # costs, which have no natural bound
+        seen = [value for t in trials for value in values_of(t, name, "validation").values()]
+        point[name] = 1.1 * max(seen) or 1.0
+    return {name: point[name] for name in findings.objectives}
+
+
+def volumes(method: Method, point: dict[str, float]) -> list[float]:
+    """The hypervolume after each of the method's search trials, in the order of their numbers."""
+    objectives = list(point)
+    corner = losses(point, objectives)
+    front: list[list[float]] = []
+    history, volume = [], 0.0
+    for trial in method.search:
+        if trial.state == "complete":
+            x, y = losses(trial.means["validation"], objectives)
+            if not any(a <= x and b <= y for a, b in front):
+                front = [[a, b] for a, b in front if a < x or b < y] + [[x, y]]
+                volume = float(moocore.hypervolume(front, ref=corner))
+        history.append(volume)
+    return history

@@ -1,0 +1,190 @@
+"""What the report says in words, shared by the terminal, the page and the captions."""
+
+from collections import Counter
+
+from sweep import fronts
+from sweep.cli.values import command, spell
+from sweep.describe import changed_fields, train_command
+from sweep.measures import MEASURES
+from sweep.report.findings import Findings, Method, outcomes_of, split_of
+from sweep.report.ranking import Ranking, rankings
+from sweep.report.stats import FEWEST_SEEDS
+from sweep.report.text import counted, listed, show
+from sweep.results import Trial
+
+IDENTITY = (
+    "Every setting is told the task to choose a head; one that needs the task's identity also "
+    "keeps batch-norm statistics for each task."
+)
+
+
+def protocol(findings: Findings) -> str:
+    """`quick`, or `quick (steps=50)`."""
+    header = findings.header
+    fields = changed_fields(header.protocol, header.sequence)
+    changes = ", ".join(f"{name}={spell(value)}" for name, value in fields.items())
+    return f"{header.protocol.name} ({changes})" if changes else header.protocol.name
+
+
+def searched_on(findings: Findings) -> str:
+    """`c10-k-2`, or `the first 3 tasks of c10-k-2`."""
+    name, first = findings.header.sequence, findings.header.tune_tasks
+    return name if findings.repeats_search(name) else f"the first {first} tasks of {name}"
+
+
+def caveats(findings: Findings) -> list[str]:
+    """What a reader must know before quoting a figure."""
+    found = []
+    if findings.header.protocol.name == "quick":
+        found.append(
+            "This report is exploratory: the quick protocol trains a small network briefly, and "
+            "the best strengths move with the protocol."
+        )
+    done = sum(min(len(method.search), method.budget.trials) for method in findings.methods)
+    if done < (asked := sum(method.budget.trials for method in findings.methods)):
+        found.append(f"The search is unfinished: {done:,} of {asked:,} trials are done.")
+    if len({method.budget.trials for method in findings.methods if method.budget.space}) > 1:
+        found.append("The methods had unequal numbers of trials, which favours those with more.")
+    launches = findings.results.launches
+    planned = launches[-1].confirm_on if launches else ()
+    for sequence in findings.confirmed_on or planned or [findings.header.sequence]:
+        if findings.repeats_search(sequence):
+            found.append(
+                f"Settings were tuned on all of {sequence}, which is hindsight: a real learner "
+                "can't try its future tasks. tune_tasks= and confirm_on= avoid that."
+            )
+        else:
+            found.append(f"Settings for {sequence} were tuned on {searched_on(findings)} alone.")
+    return found
+
+
+def choice(findings: Findings) -> str:
+    limit = findings.max_forgetting
+    among = "" if limit is None else f", among trials that forget at most {limit:g} points there"
+    return f"Each method's setting is the one with its best final accuracy on validation{among}."
+
+
+def scoring(findings: Findings) -> str:
+    """How the confirmed figures were measured."""
+    confirmed = [t for m in findings.methods for t in m.confirmations if t.state == "complete"]
+    if not confirmed:
+        return f"Nothing is confirmed. {search_scoring(findings)}"
+    by_sequence = {trial.record.sequence: trial for trial in confirmed}
+    images = listed(f"{_images(trial)} of {name}" for name, trial in by_sequence.items())
+    fewest, most = (pick(len(trial.seeds) for trial in confirmed) for pick in (min, max))
+    seeds = counted(most, "fresh seed") if fewest == most else f"{fewest} to {most} fresh seeds"
+    interval = "± is a 95% t interval over seeds only, not over images"
+    ending = interval if most > 1 else "one seed gives no interval"
+    return f"Confirmed figures are means over {seeds} on {images}; {ending}. {_UNITS}"
+
+
+def search_scoring(findings: Findings) -> str:
+    trial = next((trial for method in findings.methods for trial in method.front), None)
+    if trial is None:
+        return "No trial is complete."
+    return (
+        f"Search figures come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
+        f"on {searched_on(findings)}. Being the best of noisy trials, they flatter."
+    )
+
+
+def volume(point: dict[str, float]) -> str:
+    where = listed(f"{MEASURES[n].title.lower()} {show(value, n)}" for n, value in point.items())
+    return (
+        f"The area that each method's search trials dominate on validation, up to {where}. "
+        "A model that guesses gains nothing from that point. Higher is better."
+    )
+
+
+def headline(ranking: Ranking) -> str:
+    """The answer in a sentence."""
+    if not ranking.ranked:
+        return f"No recommended setting is confirmed on {ranking.sequence}, so none is ranked."
+    first = ranking.ranked[0]
+    label, accuracy = first.method.label, show(first.figures["final_accuracy"])
+    figure = f"{accuracy}% final accuracy on the test split of {ranking.sequence}"
+    if len(ranking.ranked) == 1:
+        return f"{label}, the only confirmed method, reaches {figure}."
+    return f"{label} ranks first, with {figure}. It is {_against_rest(ranking, label)}."
+
+
+def verdicts(ranking: Ranking) -> list[str]:
+    """Each ranked method against those below it, on final accuracy."""
+    labels = [standing.method.label for standing in ranking.ranked]
+    return [f"{label} is {_against_rest(ranking, label)}." for label in labels[:-1]]
+
+
+def troubles(method: Method) -> list[str]:
+    """What diverged or failed in a method's search, and where its best trial is at an edge."""
+    states = Counter(trial.state for trial in method.search)
+    found = [
+        f"{method.label}: {states[state]} of {counted(len(method.search), 'trial')} {state}."
+        for state in ("diverged", "failed")
+        if states[state]
+    ]
+    if best := method.pick:
+        for key, end in fronts.edges(best, method.budget.space).items():
+            bounds = method.budget.space[key]
+            found.append(
+                f"{best.name} is recommended, and its {key} lies at the {end} edge of the range "
+                f"({spell(bounds.low)} to {spell(bounds.high)}). A wider space= may do better."
+            )
+    return found
+
+
+def commands(findings: Findings) -> list[tuple[str, str]]:
+    """Each recommended setting's name and the command that trains it, best method first."""
+    return [
+        (
+            f"{trial.name}{'' if standing.rank else f' ({standing.status})'}",
+            train_command(findings.results, trial),
+        )
+        for standing in rankings(findings)[0].standings
+        if (trial := standing.trial)
+    ]
+
+
+def launch_command(findings: Findings, **changes: str) -> str:
+    """The command that repeats or resumes the sweep."""
+    launches = findings.results.launches
+    words = launches[-1].arguments if launches else ()
+    kept = [word for word in words if word.partition("=")[0] not in changes]
+    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
+
+
+def confirm_command(findings: Findings) -> str | None:
+    """The command that confirms the recommended settings that are not confirmed yet."""
+    waiting = {
+        standing.trial.name: standing.method
+        for each in rankings(findings)
+        for standing in each.standings
+        if standing.trial and standing.status == "unconfirmed"
+    }
+    if not waiting:
+        return None
+    skipped = any(method.budget.confirm == 0 for method in waiting.values())
+    seeds = {"confirm": str(FEWEST_SEEDS)} if skipped else {}
+    return launch_command(findings, **seeds, confirm_trials=",".join(waiting))
+
+
+_UNITS = "Accuracies are in percent, and their differences in percentage points."
+
+
+def _images(trial: Trial) -> str:
+    split = split_of(trial)
+    return counted(sum(outcomes_of(trial)[0].scores[split].images), f"{split} image")
+
+
+def _against_rest(ranking: Ranking, label: str) -> str:
+    groups: dict[str, list[str]] = {}
+    for item in ranking.differences:
+        if (item.first, item.measure) != (label, "final_accuracy"):
+            continue
+        if item.p_holm is None:
+            phrase = f"given no verdict (fewer than {FEWEST_SEEDS} seeds) against"
+        elif item.winner:
+            phrase = "better than" if item.winner == label else "worse than"
+        else:
+            phrase = "not distinguishable from"
+        groups.setdefault(phrase, []).append(item.second)
+    return ", and ".join(f"{phrase} {listed(names)}" for phrase, names in groups.items())

@@ -1,0 +1,86 @@
+"""A table for people, as Markdown and LaTeX, and its unrounded numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sweep.measures import MEASURES
+from sweep.report import text
+from sweep.report.stats import Estimate
+
+Cell = str | bool | int | float | Estimate | None
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    #: How its figures are rounded: a measure's name, "p", or "" for the row's own "measure".
+    measure: str = ""
+    #: Only the CSV has it.
+    hidden: bool = False
+
+    @classmethod
+    def of(cls, measure: str) -> Self:
+        return cls(measure, MEASURES[measure].title, measure)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    caption: str
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Cell]]
+
+    @property
+    def shown(self) -> list[Column]:
+        return [column for column in self.columns if not column.hidden]
+
+    def hiding(self, *keys: str) -> Self:
+        columns = [replace(c, hidden=True) if c.key in keys else c for c in self.columns]
+        return replace(self, columns=columns)
+
+    def is_numeric(self, column: Column) -> bool:
+        return not any(isinstance(row.get(column.key), str | bool) for row in self.rows)
+
+    def cells(self) -> list[list[str]]:
+        return [[_cell(row, column) for column in self.shown] for row in self.rows]
+
+    def numbers(self) -> list[dict[str, object]]:
+        """The rows, with an interval spread over `key`, `key_low` and `key_high`."""
+        spread = {key for row in self.rows for key in row if isinstance(row[key], Estimate)}
+        flat: list[dict[str, object]] = [{} for _ in self.rows]
+        for row, target in zip(self.rows, flat, strict=True):
+            for key in (column.key for column in self.columns):
+                value = row.get(key)
+                target[key] = value.mean if isinstance(value, Estimate) else value
+                for end in ("low", "high") if key in spread else ():
+                    target[f"{key}_{end}"] = getattr(value, end, None)
+        return flat
+
+    def markdown(self) -> str:
+        rule = ["---:" if self.is_numeric(column) else "---" for column in self.shown]
+        head, *body = (map(text.markdown, row) for row in self._with_head())
+        lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
+        return "\n".join([*lines, "", text.markdown(self.caption), ""])
+
+    def latex(self) -> str:
+        """A bare `tabular`, to `\\input` inside the paper's own float. It needs booktabs."""
+        sides = "".join("r" if self.is_numeric(column) else "l" for column in self.shown)
+        head, *body = (" & ".join(map(text.latex, row)) + r" \\" for row in self._with_head())
+        lines = [rf"% \caption{{{text.latex(self.caption)}}}", rf"\begin{{tabular}}{{{sides}}}"]
+        lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+        return "\n".join(lines)
+
+    def _with_head(self) -> list[list[str]]:
+        return [[column.title for column in self.shown], *self.cells()]
+
+
+def _cell(row: Mapping[str, Cell], column: Column) -> str:
+    value = row.get(column.key)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str | int):
+        return str(value)
+    return text.show(value, column.measure or str(row.get("measure", "")))

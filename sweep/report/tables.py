@@ -1,0 +1,196 @@
+"""What the report's tables hold."""
+
+from sweep.describe import searched
+from sweep.measures import MEASURES
+from sweep.report import notes
+from sweep.report.findings import Findings, estimate_of, mishap, split_of, values_of
+from sweep.report.hypervolume import volumes, worst_point
+from sweep.report.ranking import Standing, rankings
+from sweep.report.stats import estimate
+from sweep.report.table import Cell, Column, Table
+from sweep.results import Trial
+
+_METHOD, _TRIAL = Column("method", "Method"), Column("trial", "Trial")
+_SEEDS, _SETTING = Column("seeds", "Seeds"), Column("setting", "Setting")
+_MEASURE = [Column("measure", "", hidden=True), Column("title", "Measure")]
+
+
+def all_tables(findings: Findings) -> list[Table]:
+    makers = (ranking, differences, confirmed, optimism, hypervolume, fronts)
+    return [table for make in makers if (table := make(findings)).rows]
+
+
+def ranking(findings: Findings) -> Table:
+    rows = [
+        {"sequence": each.sequence, **_standing_row(standing)}
+        for each in rankings(findings)
+        for standing in each.standings
+    ]
+    columns = [
+        _sequence(findings),
+        Column("rank", "Rank"),
+        _METHOD,
+        _TRIAL,
+        Column("split", "Split"),
+        _SEEDS,
+        *map(Column.of, dict.fromkeys([*findings.measures, "stored_bytes"])),
+        Column("needs_task_identity", "Needs task identity"),
+        Column("status", "Status"),
+    ]
+    caption = f"{notes.choice(findings)} {notes.scoring(findings)} {notes.IDENTITY}"
+    table = Table("ranking", "Ranking", caption, columns, rows)
+    if all(row["status"] == "confirmed" for row in rows):
+        return table.hiding("split", "status")
+    return table if findings.confirmed_on else table.hiding("rank")
+
+
+def differences(findings: Findings) -> Table:
+    rows: list[dict[str, Cell]] = [
+        {
+            "sequence": each.sequence,
+            **_measure(item.measure),
+            "first": item.first,
+            "second": item.second,
+            "seeds": item.seeds,
+            "difference": item.estimate,
+            "p": item.p,
+            "p_holm": item.p_holm,
+            "verdict": item.verdict,
+        }
+        for each in rankings(findings)
+        for item in each.differences
+    ]
+    columns = [
+        _sequence(findings),
+        *_MEASURE,
+        Column("first", "First"),
+        Column("second", "Second"),
+        _SEEDS,
+        Column("difference", "First − second"),
+        Column("p", "p", "p", hidden=True),
+        Column("p_holm", "p (Holm)", "p"),
+        Column("verdict", "Verdict"),
+    ]
+    caption = (
+        "Recommended settings on the test split, paired by seed, with uncorrected 95% t intervals. "
+        "Verdicts are paired t tests at 5%, with Holm's correction over all pairs of one measure "
+        "and sequence."
+    )
+    return Table("differences", "Paired differences", caption, columns, rows)
+
+
+def confirmed(findings: Findings) -> Table:
+    rows: list[dict[str, Cell]] = [
+        {
+            **_trial_row(findings, trial),
+            "seeds": len(trial.seeds),
+            "status": mishap(trial) or "confirmed",
+        }
+        for sequence in findings.confirmed_on
+        for method in findings.methods
+        for trial in method.confirmations
+        if trial.record.sequence == sequence
+    ]
+    figures = map(Column.of, findings.measures)
+    columns = [_sequence(findings), _METHOD, _TRIAL, _SEEDS, *figures, _SETTING]
+    columns.append(Column("status", "Status", hidden=all(r["status"] == "confirmed" for r in rows)))
+    return Table("confirmed", "Confirmed points", notes.scoring(findings), columns, rows)
+
+
+def optimism(findings: Findings) -> Table:
+    rows: list[dict[str, Cell]] = []
+    for method in findings.methods:
+        sources = {trial.record.id: trial for trial in method.search}
+        for trial in method.confirmations:
+            source = sources.get(trial.record.source or "")
+            alike = findings.repeats_search(trial.record.sequence)
+            for name in findings.measures:
+                if figures := _optimism(source if alike else None, trial, name):
+                    rows.append({**_trial_row(findings, trial), **_measure(name), **figures})
+    columns = [
+        _sequence(findings),
+        _METHOD,
+        _TRIAL,
+        *_MEASURE,
+        Column("search", "Search"),
+        Column("validation", "Fresh, validation"),
+        Column("test", "Fresh, test"),
+        Column("optimism", "Optimism"),
+        Column("split_gap", "Split gap"),
+    ]
+    caption = (
+        "Optimism is how much better a setting looked in the search than on fresh seeds and the "
+        "same validation images; it is left out where the search trained other tasks. The split "
+        "gap is how much better the fresh runs score on validation than on test, paired by seed. "
+        "Positive values flatter. ± is a 95% t interval over the fresh seeds."
+    )
+    return Table("optimism", "Optimism of the search", caption, columns, rows)
+
+
+def hypervolume(findings: Findings) -> Table:
+    point = worst_point(findings)
+    found = [(m, volumes(m, point)[-1]) for m in findings.methods if point and m.search]
+    rows: list[dict[str, Cell]] = [
+        {"method": method.label, "trials": len(method.search), "hypervolume": volume}
+        | {f"worst_{name}": value for name, value in (point or {}).items()}
+        for method, volume in sorted(found, key=lambda pair: -pair[1])
+    ]
+    columns = [_METHOD, Column("trials", "Trials"), Column("hypervolume", "Hypervolume")]
+    columns += [Column(f"worst_{name}", "", hidden=True) for name in findings.objectives]
+    return Table("hypervolume", "Hypervolume", notes.volume(point) if point else "", columns, rows)
+
+
+def fronts(findings: Findings) -> Table:
+    rows = [_trial_row(findings, trial) for method in findings.methods for trial in method.front]
+    measures = dict.fromkeys([*findings.objectives, "final_accuracy"])
+    columns = [_METHOD, _TRIAL, *map(Column.of, measures), _SETTING]
+    return Table("fronts", "Fronts of the search", notes.search_scoring(findings), columns, rows)
+
+
+def _standing_row(standing: Standing) -> dict[str, Cell]:
+    row: dict[str, Cell] = {"method": standing.method.label, "status": standing.status}
+    if trial := standing.trial:
+        row |= {
+            "rank": standing.rank,
+            "trial": trial.number,
+            "split": split_of(trial),
+            "seeds": standing.seeds,
+            **standing.figures,
+            "stored_bytes": trial.means.get(split_of(trial), {}).get("stored_bytes"),
+            "needs_task_identity": trial.record.setting.get("norm_stats") == "per-task",
+        }
+    return row
+
+
+def _optimism(source: Trial | None, trial: Trial, measure: str) -> dict[str, Cell]:
+    validation, test = values_of(trial, measure, "validation"), values_of(trial, measure, "test")
+    if not test:
+        return {}
+    sign = 1 if MEASURES[measure].higher_is_better else -1
+    row: dict[str, Cell] = {
+        "validation": estimate(list(validation.values())),
+        "test": estimate(list(test.values())),
+        "split_gap": estimate([sign * (validation[seed] - test[seed]) for seed in test]),
+    }
+    if source and (seen := estimate_of(source, measure)):
+        row["search"] = seen.mean
+        row["optimism"] = estimate([sign * (seen.mean - value) for value in validation.values()])
+    return row
+
+
+def _trial_row(findings: Findings, trial: Trial) -> dict[str, Cell]:
+    return {
+        "sequence": trial.record.sequence,
+        "method": trial.study.label,
+        "trial": trial.number,
+        "setting": searched(findings.results, trial),
+        **{name: estimate_of(trial, name) for name in findings.measures},
+    }
+
+
+def _measure(name: str) -> dict[str, Cell]:
+    return {"measure": name, "title": MEASURES[name].title}
+
+
+def _sequence(findings: Findings) -> Column:
+    return Column("sequence", "Sequence", hidden=len(findings.confirmed_on) < 2)

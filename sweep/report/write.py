@@ -1,0 +1,42 @@
+"""The files of `<out>/<name>/report/`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from sweep.report import frames
+from sweep.report.figures.canvas import FORMATS, Picture, render
+from sweep.report.figures.tradeoff import pareto
+from sweep.report.findings import Findings
+from sweep.report.folder import publish
+from sweep.report.table import Table
+from sweep.report.tables import all_tables
+
+
+def write_findings(findings: Findings) -> list[Path]:
+    return publish(findings.results.store.folder / "report", _files(findings))
+
+
+def picture_files(picture: Picture, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    for ending in FORMATS:
+        yield f"{prefix}{picture.name}.{ending}", picture.images[ending]
+    yield f"{prefix}{picture.name}.csv", frames.as_csv(picture.numbers)
+
+
+def table_files(table: Table, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    yield f"{prefix}{table.name}.md", table.markdown().encode()
+    yield f"{prefix}{table.name}.csv", frames.as_csv(pd.DataFrame(table.numbers(), dtype=object))
+    yield f"{prefix}{table.name}.tex", table.latex().encode()
+
+
+def _files(findings: Findings) -> Iterator[tuple[str, bytes]]:
+    headline = render(pareto(findings))
+    yield from picture_files(headline)
+    trials = frames.trials_frame(findings)
+    yield "trials.parquet", trials.to_parquet(index=False)
+    yield "trials.csv", frames.as_csv(trials)
+    yield "runs.parquet", frames.runs_frame(findings).to_parquet(index=False)
+    tables = all_tables(findings)
+    for table in tables:
+        yield from table_files(table, "tables/")
