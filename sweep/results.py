@@ -22,7 +22,10 @@ from sweep.store.records import (
 
 #: Far from the search's seeds, which count from 0.
 FIRST_CONFIRM_SEED = 1000
-SPLITS: dict[Phase, tuple[str, ...]] = {"search": ("validation",), "confirm": ("validation", "test")}
+SPLITS: dict[Phase, tuple[str, ...]] = {
+    "search": ("validation",),
+    "confirm": ("validation", "test"),
+}
 
 State = Literal["pending", "complete", "diverged", "failed"]
 

@@ -1,8 +1,10 @@
 """The keys of the commands. `--help` is written from these classes."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from clmodels.errors import InputError
 from clmodels.options import option
 from clmodels.protocol import NormStats
 
@@ -127,3 +129,13 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
 @dataclass(frozen=True)
 class StopSettings(Location):
     down: bool = option(False, "Then copy the cluster's results, verify them, and tear it down")
+
+
+def seconds(duration: str, key: str) -> float:
+    """A duration such as 90s, 45m or 1h30m. A bare number is in seconds."""
+    text = duration.casefold().replace(" ", "")
+    part = r"(\d+(?:\.\d+)?)(d|h|min|m|s|$)"
+    if len(text) > 40 or not re.fullmatch(f"(?:{part})+", text):
+        raise InputError(f"{key}={duration} is not allowed: it must be like 90s, 45m or 1h30m.")
+    units = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "": 1}
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, text))

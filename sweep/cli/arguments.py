@@ -28,13 +28,19 @@ _PATH_ENDINGS = {
 
 def read_arguments(argv: Sequence[str]) -> dict[str, Any]:
     """The keys of the command line, over those of its config file."""
-    given: dict[str, Any] = {}
+    given = split_arguments(argv)
+    config = _read_config(Path(given.pop("config")).expanduser()) if "config" in given else {}
+    return config | {key: _locate(key, value, Path()) for key, value in given.items()}
+
+
+def split_arguments(argv: Sequence[str]) -> dict[str, str]:
+    """The keys of the command line alone, as they were typed."""
+    given: dict[str, str] = {}
     for key, value in _pairs(argv):
         if key in given:
             raise InputError(f"{key} is given twice ({given[key]} and {value}). Keep one.")
         given[key] = value
-    config = _read_config(Path(given.pop("config")).expanduser()) if "config" in given else {}
-    return config | {key: _locate(key, value, Path()) for key, value in given.items()}
+    return given
 
 
 def read_settings(cls: type[T], argv: Sequence[str]) -> T:

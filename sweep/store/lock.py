@@ -1,28 +1,28 @@
 """One driver a sweep. The operating system frees the lock when its holder dies."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
 from clmodels.errors import InputError
+from sweep.errors import SweepError
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 
 
 @contextmanager
 def driving(store: Store) -> Iterator[None]:
-    write_atomically(store.scratch / "writable", b"")
+    store.scratch.mkdir(parents=True, exist_ok=True)
     lock = FileLock(store.scratch / "driver.lock")
     try:
         lock.acquire(timeout=1)  # someone may only be looking
     except Timeout:
-        raise InputError(
-            f"The sweep {store.name!r} is running already (process {driver_pid(store)}). "
-            "Watch it with sweep.status, end it with sweep.stop, or give another name=."
-        ) from None
+        raise already_running(store) from None
     try:
+        (store.scratch / "stop").unlink(missing_ok=True)
         write_atomically(store.scratch / "driver.pid", str(os.getpid()).encode())
         yield
     finally:
@@ -39,3 +39,28 @@ def driver_pid(store: Store) -> int | None:
             return None
     except Timeout:
         return int(path.read_text())
+
+
+def already_running(store: Store) -> InputError:
+    return InputError(
+        f"The sweep {store.name!r} is running already. "
+        "Watch it with sweep.status, end it with sweep.stop, or give another name=."
+    )
+
+
+def ask_to_stop(store: Store) -> None:
+    (store.scratch / "stop").touch()
+
+
+def stop_driver(store: Store, patience: float = 30) -> None:
+    """Ask the driver to stop, and wait until it has."""
+    ask_to_stop(store)
+    deadline = time.monotonic() + patience
+    while pid := driver_pid(store):
+        if time.monotonic() > deadline:
+            raise SweepError(f"The driver of {store.name} (process {pid}) does not answer.")
+        time.sleep(0.2)
+
+
+def is_asked_to_stop(store: Store) -> bool:
+    return (store.scratch / "stop").exists()

@@ -51,8 +51,10 @@ def refuse_unlike(
 
 
 def _study_differences(old: StudyRecord, new: StudyRecord) -> list[str]:
-    found = _differences({"method": old.method, **old.pins}, {"method": new.method, **new.pins})
-    return found or [f"{part} has changed" for part in _unequal_keys(old.code, new.code)]
+    if old.code.keys() != new.code.keys() and old.method != new.method:
+        return [f"its method was {old.method} and is now {new.method}"]
+    edited = [f"{part} has changed" for part in _unequal_keys(old.code, new.code)]
+    return _differences(old.pins, new.pins) or edited
 
 
 def _keys(header: Header) -> dict[str, Any]:
@@ -64,6 +66,7 @@ def _keys(header: Header) -> dict[str, Any]:
         "objectives": ",".join(header.objectives),
         "seeds": header.seeds,
         "tune_tasks": header.tune_tasks,
+        "the hash of the network's code": header.network_code,
     }
 
 

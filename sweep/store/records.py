@@ -45,6 +45,8 @@ class Header(Model):
     seeds: int
     #: The search trains only this many first tasks. The confirmation always trains all.
     tune_tasks: int | None = None
+    #: A hash of the user's own network, if there is one.
+    network_code: str | None = None
 
 
 class Record(Model):
@@ -64,6 +66,8 @@ class SequenceRecord(Record):
     folder = "sequences"
     name: str
     tasks: tuple[str, ...]
+    #: How many classes each task has.
+    classes: tuple[int, ...] = ()
     protocol: Protocol
     fingerprint: dict[str, str]
 
@@ -80,15 +84,15 @@ class StudyRecord(Record):
     method: str
     generation: int = 0
     pins: Setting
-    #: What the trials depend on beyond the sequence: our revisions, hashes of the user's own
-    #: files, and fingerprints of unlabelled images.
+    #: By the name of each method in it, our revision or a hash of the user's own files. Also the
+    #: fingerprints of the unlabelled images that it needs.
     code: dict[str, str]
     strength_key: str | None = None
     thesis_strength: float | None = None
 
     @property
     def id(self) -> str:
-        return digest(self.label, self.method, self.generation, self.pins, self.code)
+        return digest(self.label, self.generation, self.pins, self.code)
 
 
 class Range(Model):
@@ -135,6 +139,10 @@ class LaunchRecord(Record):
     @property
     def id(self) -> str:
         return self.token
+
+    @property
+    def confirm(self) -> int:
+        return max((budget.confirm for budget in self.budgets.values()), default=0)
 
 
 class TrialRecord(Record):
@@ -202,4 +210,10 @@ class RunRecord(Record):
 
 
 #: In an order in which a record refers only to earlier kinds.
-KINDS: tuple[type[Record], ...] = (SequenceRecord, StudyRecord, LaunchRecord, TrialRecord, RunRecord)
+KINDS: tuple[type[Record], ...] = (
+    SequenceRecord,
+    StudyRecord,
+    LaunchRecord,
+    TrialRecord,
+    RunRecord,
+)

@@ -1,0 +1,87 @@
+"""The process that runs a sweep: `python -m sweep.driver JOB.json`.
+
+`sweep.launch` starts it, on this machine or on a cluster's head, and follows the store. It writes
+warnings and errors to stderr and nothing else; Ray's own output goes to a log.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweep.cli.command import DONE, FAILED
+from sweep.job import Job
+from sweep.resources import plan_slots
+from sweep.results import Results
+from sweep.search.agenda import Agenda
+from sweep.settings import seconds
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.folder import Store
+from sweep.store.lock import driving
+from sweep.store.merge import refuse_unlike
+from sweep.supervisor import Supervisor
+from sweep.tune import environment
+from sweep.workload import load_workload
+
+if TYPE_CHECKING:
+    from sweep.tune.trainable import MakeTrainer
+
+
+def main(job: Job, *, has_parent: bool, make_trainer: "MakeTrainer | None" = None) -> None:
+    with Supervisor(job.store) as supervisor, driving(job.store):
+        budget = job.scheduling.time_budget
+        supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
+        agenda = Agenda(_open(job), job.launch, job.confirm_trials)
+        if not agenda.done:
+            _train(job, agenda, supervisor, make_trainer)
+        supervisor.end(FAILED if agenda.failed_runs else DONE)
+
+
+def _open(job: Job) -> Results:
+    store = job.store
+    records = [*job.sequences, *job.studies, job.launch]
+    if store.exists():
+        stored = Store(store.folder).read_new()
+        refuse_unlike(store.name, store.header(), stored, job.header, records)
+    else:
+        Checkpoints(store).clear()  # of a deleted sweep that had this name
+        store.create(job.header)
+    results = Results.load(store)
+    for record in records:
+        results.save(record)
+    return results
+
+
+def _train(
+    job: Job, agenda: Agenda, supervisor: Supervisor, make_trainer: "MakeTrainer | None"
+) -> None:
+    workload = load_workload(job)  # while the home folder, and so the cache, is still the user's
+    if job.address:
+        environment.prepare_to_join()
+    else:
+        environment.prepare_to_embed(supervisor.folder)
+    from sweep.tune import runtime, schedule, searcher, trainable
+
+    if job.address:
+        runtime.join(job.address)
+    else:
+        runtime.start_embedded(job.node_types[0], supervisor.folder, _size(workload))
+    supervisor.claim_signals()
+    nodes = job.node_types or runtime.live_nodes()
+    slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
+    feeder = searcher.AgendaSearcher(agenda, workload, job.store, slots)
+    supervisor.writing = feeder.busy
+    timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    make_trainer = make_trainer or trainable.make_worker
+    schedule.schedule(agenda, feeder, workload, make_trainer, supervisor.folder, timeout)
+
+
+def _size(value: object) -> int:
+    """Bytes in the object store, counted without copying the arrays."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+
+
+if __name__ == "__main__":
+    main(Job.model_validate_json(Path(sys.argv[1]).read_bytes()), has_parent="--child" in sys.argv)

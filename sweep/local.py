@@ -1,0 +1,75 @@
+"""Running the driver on this machine, as a child process."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from sweep.errors import SweepError
+from sweep.job import Job
+from sweep.store.files import write_atomically
+
+
+def run_here(job: Job, watch: Callable[[], None]) -> int:
+    """Return the driver's exit status, calling `watch` every second until then.
+
+    A process of its own keeps Ray's variables and output away from this one, and this one's
+    PyTorch out of the driver's memory.
+    """
+    with tempfile.TemporaryDirectory(prefix="sweep-job-") as folder:
+        path = Path(folder) / "job.json"
+        write_atomically(path, job.model_dump_json().encode())
+        driver = subprocess.Popen(
+            [sys.executable, "-m", "sweep.driver", str(path), "--child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,  # Ctrl-C reaches this process alone, which then ends the driver
+        )
+        relay = threading.Thread(target=_relay, args=(driver.stderr,), daemon=True)
+        relay.start()
+        try:
+            while _is_running(driver, wait=1):
+                watch()
+        finally:
+            _end(driver)
+            relay.join(1)
+    if driver.returncode < 0:
+        raise SweepError(
+            f"The driver was killed ({signal.Signals(-driver.returncode).name}). "
+            "Finished trials are whole, and the same command resumes."
+        )
+    return driver.returncode
+
+
+def _is_running(driver: subprocess.Popen[str], wait: float) -> bool:
+    try:
+        driver.wait(wait)
+    except subprocess.TimeoutExpired:
+        return True
+    return False
+
+
+def _end(driver: subprocess.Popen[str]) -> None:
+    assert driver.stdin is not None
+    driver.stdin.close()  # its signal to stop
+    try:
+        _is_running(driver, wait=4)
+    finally:
+        if hasattr(os, "killpg"):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(driver.pid, signal.SIGKILL)
+        driver.kill()
+        driver.wait()
+
+
+def _relay(stream: IO[str]) -> None:
+    for line in stream:
+        print(line, end="", file=sys.stderr, flush=True)

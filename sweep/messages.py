@@ -1,0 +1,20 @@
+"""What a worker sends to the driver. The two need share no file system."""
+
+from dataclasses import dataclass
+
+from sweep.store.records import RunRecord
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run's state after `tasks` tasks, as `torch.save` writes it."""
+
+    tasks: int
+    state: bytes
+
+
+@dataclass(frozen=True)
+class Finished:
+    record: RunRecord
+    #: The final weights, if the user asked to keep them.
+    model: bytes | None = None

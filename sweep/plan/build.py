@@ -1,0 +1,155 @@
+"""Putting a request together into a job."""
+
+from dataclasses import dataclass
+
+from clmodels.data import Prepared, Sequence, load_sequence, sequence_name
+from clmodels.errors import InputError, match_name
+from clmodels.protocol import Protocol
+from sweep.job import Job, Source
+from sweep.own_code import CodeBundle, collect, is_own
+from sweep.plan.methods import Variant, read_variants
+from sweep.plan.place import Place
+from sweep.plan.request import Request
+from sweep.plan.spaces import read_overrides
+from sweep.plan.studies import (
+    check_confirm_trials,
+    continue_or_redo,
+    plan_budget,
+    plan_study,
+    unlabelled_sources,
+)
+from sweep.resources import plan_slots
+from sweep.results import Results
+from sweep.settings import LaunchSettings, Scheduling
+from sweep.store.folder import Store
+from sweep.store.merge import refuse_unlike
+from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
+from sweep.workload import prepare_images
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    #: What the store holds already.
+    stored: Results | None
+    #: The searched sequence's images, with its test split if the confirmation uses that.
+    images: Prepared
+
+
+def make_plan(request: Request, place: Place) -> Plan:
+    keys = request.keys
+    protocol_name = keys.protocol_name(has_gpu=place.has_gpu)
+    settings = keys.settings(protocol_name)
+    scheduling = Scheduling(**{name: getattr(settings, name) for name in vars(Scheduling())})
+    if place.node_types:
+        plan_slots(place.node_types, scheduling, settings.device)
+    variants = read_variants(request.methods, keys.pins)
+    labels = [variant.label for variant in variants]
+    redo = {match_name(name, labels, "method to redo") for name in settings.redo}
+
+    # Methods are checked before the data are looked for, which may mean a download.
+    bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
+    overrides = read_overrides(request.space, variants)
+    budgets = [plan_budget(variant, overrides, settings, bare) for variant in variants]
+    needs = [unlabelled_sources(v, b, bare) for v, b in zip(variants, budgets, strict=True)]
+    unlabelled = tuple(sorted({source for sources in needs for source in sources}))
+
+    typed = _sequences_by_name([keys.seq, *settings.confirm_on])
+    loaded = {name: load_sequence(seq, settings.data) for name, seq in typed.items()}
+    sequences = [
+        _sequence_record(sequence, keys.protocol(protocol_name, name, sequence.protocol_fields))
+        for name, sequence in loaded.items()
+    ]
+    header = _header(request, settings, sequences[0])
+    store = Store(request.folder(header.sequence, header.protocol))
+    if place.cluster:
+        place.cluster.pull(store.folder.parent, store.name)
+    stored = Results.load(store) if store.exists() else None
+    if stored:
+        refuse_unlike(store.name, stored.header, stored.sequences.values(), header, sequences)
+
+    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
+    images = prepare_images(loaded, sequences, header, confirm_on, settings.confirm, unlabelled)
+    searched = images[header.sequence, "search"]
+    studies: list[StudyRecord] = []
+    for variant, sources in zip(variants, needs, strict=True):
+        prints = {
+            f"the unlabelled {name}": searched.unlabelled_fingerprint(name) for name in sources
+        }
+        study = plan_study(variant, header.protocol, prints)
+        studies.append(continue_or_redo(study, stored, redo=variant.label in redo))
+    if stored:
+        refuse_unlike(store.name, stored.header, stored.studies, header, studies)
+
+    job = Job(
+        folder=store.folder,
+        header=header,
+        sequences=tuple(sequences),
+        studies=tuple(studies),
+        launch=LaunchRecord(
+            arguments=request.arguments(protocol_name),
+            sequences=typed,
+            data=settings.data,
+            confirm_on=confirm_on,
+            sampler=settings.sampler,
+            budgets={study.id: budget for study, budget in zip(studies, budgets, strict=True)},
+        ),
+        confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
+        sources={name: Source(seq=seq, data=settings.data) for name, seq in typed.items()},
+        unlabelled=unlabelled,
+        code=_bundle(variants, header.protocol),
+        device=settings.device,
+        scheduling=scheduling,
+        address=place.address,
+        node_types=tuple(map(dict, place.node_types)),
+    )
+    return Plan(job, stored, images.get((header.sequence, "confirm"), searched))
+
+
+def _sequences_by_name(given: list[str]) -> dict[str, str]:
+    typed: dict[str, str] = {}
+    for seq in given:
+        name = sequence_name(seq)
+        seq = name if seq.casefold().replace("_", "-") == name else seq
+        if typed.setdefault(name, seq) != seq:
+            raise InputError(f"{typed[name]} and {seq} are both named {name}. Rename one.")
+    return typed
+
+
+def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
+    return SequenceRecord(
+        name=sequence.name,
+        tasks=tuple(sequence.task_names),
+        protocol=protocol,
+        fingerprint=sequence.fingerprint(),
+    )
+
+
+def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord) -> Header:
+    count = len(sequence.tasks)
+    if settings.tune_tasks and settings.tune_tasks > count:
+        raise InputError(
+            f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
+        )
+    between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
+    if count == 1 and (names := between_tasks & set(request.objectives)):
+        raise InputError(
+            f"{sequence.name} has one task, so it has no {names.pop()}. "
+            "Give other objectives, such as objectives=final_accuracy,seconds."
+        )
+    network = sequence.protocol.network
+    return Header(
+        sequence=sequence.name,
+        protocol=sequence.protocol,
+        objectives=request.objectives,
+        seeds=settings.seeds,
+        tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
+        network_code=collect(network).identity if is_own(network) else None,
+    )
+
+
+def _bundle(variants: list[Variant], protocol: Protocol) -> CodeBundle:
+    references = {name: code for variant in variants for name, code in variant.own_code().items()}
+    if is_own(protocol.network):
+        references[protocol.network] = collect(protocol.network)
+    return CodeBundle(references=references)

@@ -1,0 +1,81 @@
+"""Sorting a command's keys into its own settings, protocol fields and methods' options."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from clmodels.errors import InputError, match_name
+from clmodels.options import options_of, parse_options
+from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
+from sweep.settings import TrainingSettings, TrialOptions
+from sweep.store.records import Setting
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+@dataclass(frozen=True)
+class Keys(Generic[S]):
+    cls: type[S]
+    #: The command's own keys that were given, parsed.
+    given: dict[str, Any]
+    protocol_fields: dict[str, Any]
+    #: `<method>.<option>` and the options of every trial, not yet parsed.
+    pins: dict[str, Any]
+
+    @property
+    def seq(self) -> str:
+        if not self.given.get("seq"):
+            raise InputError("seq is required, as in seq=digits-2 or seq=c10-k-2. See --help.")
+        return str(self.given["seq"])
+
+    def settings(self, protocol: str = "thesis") -> S:
+        """The settings, with this protocol's defaults for those left out."""
+        defaults = {name: spec.default_for(protocol) for name, spec in options_of(self.cls).items()}
+        return self.cls(**defaults | self.given)
+
+    def protocol_name(self, *, has_gpu: bool) -> str:
+        name = match_name(self.settings().protocol, ["auto", *PROTOCOLS], "protocol")
+        return name if name != "auto" else "thesis" if has_gpu else "quick"
+
+    def protocol(self, name: str, sequence: str, file_fields: Mapping[str, Any]) -> Protocol:
+        """The user's own keys go over what a sequence file sets."""
+        return get_protocol(name, sequence).replace(**{**file_fields, **self.protocol_fields})
+
+
+def sort_keys(cls: type[S], arguments: Mapping[str, Any]) -> Keys[S]:
+    own = {key: value for key, value in arguments.items() if "." not in key}
+    fields = {
+        key.removeprefix("protocol."): value
+        for key, value in arguments.items()
+        if key.startswith("protocol.")
+    }
+    for key in own:
+        if key not in options_of(cls) and key in options_of(Protocol):
+            raise InputError(f"Unknown key {key!r}. Did you mean 'protocol.{key}'?")
+        match_name(key, [*options_of(cls), "config"], "key")
+    pins = {
+        key: value
+        for key, value in arguments.items()
+        if key in options_of(TrialOptions) or ("." in key and not key.startswith("protocol."))
+    }
+    return Keys(cls, parse_options(cls, own), parse_options(Protocol, fields, "protocol."), pins)
+
+
+def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
+    """A pin that no method takes would silently do nothing."""
+    from clmodels.methods import method_names
+
+    used = [*used]
+    for key in pins:
+        owner, _, option = key.rpartition(".")
+        if owner and owner not in used:
+            name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
+            raise InputError(
+                f"{key} sets an option of {name}, which is not among the methods to train "
+                f"({', '.join(dict.fromkeys(used))}). Add {name} to them, or leave {name}.{option} out."
+            )
+
+
+def without_nothing(setting: Setting) -> Setting:
+    """`learning_rate=auto` is the same setting as no learning rate."""
+    return {key: value for key, value in setting.items() if key != "learning_rate" or value}

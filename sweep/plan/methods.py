@@ -1,0 +1,127 @@
+"""The methods that a command names, each with its label and its pinned options."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from clmodels.errors import InputError, match_name
+from clmodels.methods import Method, default_options, find_parts, method_names
+from clmodels.options import Option, options_of
+from clmodels.protocol import Protocol
+from sweep.cli.arguments import flatten
+from sweep.own_code import OwnCode, collect, is_own
+from sweep.plan.keys import refuse_unused, without_nothing
+from sweep.settings import TrialOptions
+from sweep.store.records import Setting
+
+MOST_METHODS = 200
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One method or combination, under the label of its study."""
+
+    label: str
+    #: How to find each part: our name for it, or the user's reference to their own.
+    references: tuple[str, ...]
+    parts: tuple[type[Method], ...]
+    pins: Setting
+    #: A search space given with the label.
+    space: Mapping[str, Any]
+
+    @property
+    def method(self) -> str:
+        return "+".join(self.references)
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return _options(self.parts)
+
+    def key(self, name: str) -> str:
+        return _key(name, self.parts)
+
+    def defaults(self, protocol: Protocol) -> Setting:
+        own: dict[str, Any] = default_options(self.method, protocol)
+        return without_nothing(own | vars(TrialOptions()) | self.pins)
+
+    def own_code(self) -> dict[str, OwnCode]:
+        return {reference: collect(reference) for reference in self.references if is_own(reference)}
+
+    def identity(self) -> dict[str, str]:
+        own = self.own_code()
+        return {
+            part.name: own[reference].identity if reference in own else str(part.revision)
+            for reference, part in zip(self.references, self.parts, strict=True)
+        }
+
+
+def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
+    """`methods` is text, a list, or a mapping from labels to a `method` and its pins."""
+    entries = list(_entries(methods))
+    if not 0 < len(entries) <= MOST_METHODS:
+        raise InputError(f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf.")
+    variants = [_variant(label, body, pins) for label, body in entries]
+    refuse_unused(pins, (part.name for variant in variants for part in variant.parts))
+    for label, count in Counter(variant.label.casefold() for variant in variants).items():
+        if count > 1:
+            raise InputError(
+                f"methods names {label} twice. Keep one, or label each in a config file."
+            )
+    return variants
+
+
+def _entries(methods: Any) -> Iterator[tuple[str | None, dict[str, Any]]]:
+    if isinstance(methods, str):
+        for name in filter(None, map(str.strip, methods.split(","))):
+            names = method_names() if name.casefold() == "all" else [name]
+            yield from ((None, {"method": each}) for each in names)
+    elif not isinstance(methods, Mapping):
+        for item in methods:
+            yield from _entries(item)
+    elif isinstance(methods.get("method"), str):
+        body = flatten(methods, "methods")
+        yield body.pop("label", None), body
+    else:
+        for label, given in methods.items():
+            body = {"method": given or label} if isinstance(given, str) else given
+            if not isinstance(body, Mapping):
+                raise InputError(
+                    f"methods: {label} must hold a method and its options, not a list."
+                )
+            body = {"method": label} | flatten(body, f"methods: {label}")
+            yield (label if body["method"] != label else None), body
+
+
+def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any]) -> Variant:
+    name, space = body.pop("method"), body.pop("space", {})
+    if not isinstance(name, str) or not isinstance(space, Mapping):
+        raise InputError(f"methods: {label} needs a name as its method, and ranges as its space.")
+    parts = find_parts(name)
+    references = tuple(
+        given.strip() if is_own(given) else part.name
+        for given, part in zip(name.split("+"), parts, strict=True)
+    )
+    label = label.strip() if label else "+".join(part.name for part in parts)
+    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", label):
+        raise InputError(f"The label {label!r} must have 1 to 100 characters and no comma.")
+    owners = {"", *(part.name for part in parts)}
+    given = {key: value for key, value in shared.items() if key.rpartition(".")[0] in owners}
+    options = _options(parts)
+    keyed = [(_key(key, parts), value) for key, value in [*given.items(), *body.items()]]
+    pins = {key: options[key].parse(value, key) for key, value in keyed}
+    return Variant(label, references, parts, pins, space)
+
+
+def _options(parts: tuple[type[Method], ...]) -> dict[str, Option]:
+    own = {f"{part.name}.{name}": spec for part in parts for name, spec in options_of(part).items()}
+    return own | options_of(TrialOptions)
+
+
+def _key(name: str, parts: tuple[type[Method], ...]) -> str:
+    """An option's full key. Without its method's name, it is an option of the first part."""
+    name = name.strip().casefold().replace("protocol.learning", "learning")
+    if "." not in name and name.replace("-", "_") not in options_of(TrialOptions):
+        name = f"{parts[0].name}.{name}"
+    return match_name(name, _options(parts), "key")

@@ -1,0 +1,92 @@
+"""The checks of `sweep.launch`'s keys that need neither PyTorch nor data, and so come first."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clmodels.data import sequence_name
+from clmodels.errors import InputError, match_name
+from clmodels.protocol import Protocol
+from sweep.cli.arguments import read_arguments, split_arguments
+from sweep.describe import changed_fields
+from sweep.measures import MEASURES
+from sweep.plan.keys import Keys, sort_keys
+from sweep.settings import LaunchSettings, seconds
+from sweep.store.folder import HEADER
+from sweep.store.records import digest
+
+_UNSAFE = r'[<>:"/\\|?*\x00-\x1f]'
+#: What else lies in `out`.
+_TAKEN = ("mlflow.db", "mlartifacts")
+
+
+@dataclass(frozen=True)
+class Request:
+    keys: Keys[LaunchSettings]
+    methods: Any
+    space: Any
+    objectives: tuple[str, str]
+    typed: dict[str, str]
+
+    def arguments(self, protocol: str) -> tuple[str, ...]:
+        """The arguments that resume this sweep."""
+        pinned = self.typed | {"protocol": protocol}
+        once = ("redo", "dry_run")
+        return tuple(f"{key}={value}" for key, value in pinned.items() if key not in once)
+
+    def folder(self, sequence: str, protocol: Protocol) -> Path:
+        settings = self.keys.settings()
+        changed = changed_fields(protocol, sequence)
+        words = [re.sub(_UNSAFE, "-", sequence).lstrip(".")[:80], protocol.name]
+        words += [digest(changed)[:6]] if changed else []
+        folder = Path(settings.out) / (settings.name or "-".join(words))
+        blocker = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+        if not blocker.is_dir():
+            raise InputError(f"The sweep can't go in {folder}: {blocker} is a file.")
+        foreign = blocker == folder and any(p.name[0] != "." for p in folder.iterdir())
+        if foreign and not (folder / HEADER).exists():
+            raise InputError(
+                f"{folder} holds other files and no sweep. Give another name= or out=."
+            )
+        return folder
+
+
+def read_request(argv: Sequence[str]) -> Request:
+    arguments = read_arguments(argv)
+    methods, space = arguments.pop("methods", LaunchSettings.methods), arguments.pop("space", None)
+    keys = sort_keys(LaunchSettings, arguments)
+    settings = keys.settings()
+    for seq in (keys.seq, *settings.confirm_on):
+        sequence_name(seq)
+    keys.protocol_name(has_gpu=False)
+    for key in ("time_budget", "worker_timeout", "checkpoint_every"):
+        seconds(getattr(settings, key) or "0", key)
+    if settings.name is not None:
+        _check_name(settings.name)
+    if settings.gpus_per_trial and settings.gpus_per_trial < 0.01:
+        raise InputError("gpus_per_trial must be 0, or from 0.01 to 1.")
+    if settings.confirm == 0 and (settings.confirm_trials or settings.confirm_on):
+        raise InputError(
+            "confirm=0 skips the confirmation that confirm_trials or confirm_on asks for."
+        )
+    return Request(keys, methods, space, _objectives(settings.objectives), split_arguments(argv))
+
+
+def _objectives(given: Sequence[str]) -> tuple[str, str]:
+    names = [*dict.fromkeys(match_name(name, MEASURES, "objective") for name in given)]
+    if len(names) != 2 or len(given) != 2:
+        raise InputError(f"objectives must be two different ones of {', '.join(MEASURES)}.")
+    return names[0], names[1]
+
+
+def _check_name(name: str) -> None:
+    reserved = name.casefold().startswith(_TAKEN)
+    if re.search(_UNSAFE, name) or name[0] == "." or name[-1] == "." or reserved:
+        raise InputError(
+            f"name={name} is not allowed: it becomes a folder in out, so it may not start or end "
+            f'with a dot, hold any of <>:"/\\|?*, or start with {" or ".join(_TAKEN)}.'
+        )
+    if len(name.encode()) > 120:
+        raise InputError(f"name={name[:20]}... is too long: it may have at most 120 bytes.")

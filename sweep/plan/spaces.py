@@ -1,0 +1,135 @@
+"""Finding each method's search space: the shipped one, under the user's overrides."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import sweep
+from clmodels.errors import InputError, match_name
+from clmodels.methods import method_names
+from clmodels.yamlfile import read_yaml
+from sweep.plan.methods import Variant
+from sweep.plan.ranges import read_range
+from sweep.store.records import Range, Setting
+
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Ranges by option, for a method, a label or `all`."""
+
+    subject: str
+    ranges: Mapping[str, Any]
+    where: str
+
+
+def shipped_folder() -> Path:
+    """Inside the package where that was installed from a wheel, and beside it in a checkout."""
+    package = Path(sweep.__file__).parent
+    inside = package / "search_spaces"
+    return inside if inside.is_dir() else package.parent / "search_spaces"
+
+
+def read_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
+    """The `space` key: a folder of `<method>.yaml`, one such file, or sections by method."""
+    if not space:
+        return []
+    subjects = [variant.label for variant in variants]
+    subjects += [part.name for variant in variants for part in variant.parts]
+    subjects = [*dict.fromkeys(["all", *method_names(), *subjects])]
+    if isinstance(space, Mapping):
+        return list(_sections(space, "space", subjects))
+    if not isinstance(space, str):
+        raise InputError("space must be a file, a folder, or ranges by method.")
+    path = Path(space)
+    if not path.exists():
+        raise InputError(f"space={space}: there is no such file or folder.")
+    if path.is_file():
+        content = _read(path)
+        named = _subject_of(path, subjects)
+        if named and not any(_subject_of(Path(f"{key}.yaml"), subjects) for key in content):
+            return [Section(named, content, str(path))]
+        return list(_sections(content, str(path), subjects))
+    files = [file for file in sorted(path.iterdir()) if file.suffix.casefold() in _YAML]
+    found = [Section(s, _read(f), str(f)) for f in files if (s := _subject_of(f, subjects))]
+    if not found:
+        raise InputError(f"space={space} holds no file named after a method, such as ewc.yaml.")
+    return found
+
+
+def search_space(
+    variant: Variant, overrides: Sequence[Section], defaults: Setting
+) -> dict[str, Range]:
+    """The joined spaces of a variant's parts without its pins, each option after its conditions."""
+    space: dict[str, Range | None] = {}
+    for section, owner in _layers(variant, overrides):
+        key_of = partial(_owned_key, variant, owner)
+        for name, given in section.ranges.items():
+            try:
+                space[key_of(name)] = read_range(key_of(name), given, variant.options, key_of)
+            except InputError as error:
+                raise InputError(f"{section.where}: {error}") from None
+    searched = {key: found for key, found in space.items() if found and key not in variant.pins}
+    ordered: dict[str, Range] = {}
+    for key in _conditions_first(searched):
+        bounds = searched[key]
+        if all(other in ordered or defaults.get(other) in on for other, on in bounds.when.items()):
+            ordered[key] = bounds
+    return ordered
+
+
+def _layers(variant: Variant, overrides: Sequence[Section]) -> Iterator[tuple[Section, str]]:
+    """Each section that applies, with the method whose options it names; later ones win."""
+    first = variant.parts[0].name
+    for reference, part in zip(variant.references, variant.parts, strict=True):
+        shipped = shipped_folder() / f"{part.name}.yaml"
+        if reference == part.name and shipped.exists():
+            yield Section(part.name, _read(shipped), str(shipped)), part.name
+        yield Section(part.name, part.search_space, f"search_space of {reference}"), part.name
+    owners = {"all": first} | {part.name: part.name for part in variant.parts}
+    for subject, owner in (owners | {variant.label: owners.get(variant.label, first)}).items():
+        yield from ((section, owner) for section in overrides if section.subject == subject)
+    yield Section(variant.label, variant.space, f"methods: {variant.label}: space"), first
+
+
+def _owned_key(variant: Variant, owner: str, name: str) -> str:
+    plain = name.strip().casefold().replace("-", "_")
+    return variant.key(name if "." in name or plain in variant.options else f"{owner}.{name}")
+
+
+def _conditions_first(space: Mapping[str, Range]) -> list[str]:
+    order = TopologicalSorter({key: [k for k in space[key].when if k in space] for key in space})
+    try:
+        return list(order.static_order())
+    except CycleError as error:
+        circle = " and ".join(dict.fromkeys(error.args[1]))
+        raise InputError(f"The `when` of {circle} go in a circle. Remove one.") from None
+
+
+def _sections(content: Mapping[str, Any], where: str, subjects: list[str]) -> Iterator[Section]:
+    for name, ranges in content.items():
+        try:
+            subject = match_name(name, subjects, "method")
+        except InputError as error:
+            raise InputError(f"{where} must list ranges under methods' names. {error}") from None
+        if not isinstance(ranges, Mapping):
+            raise InputError(f"{where}: {name} must hold options, each with its range.")
+        yield Section(subject, ranges, where)
+
+
+def _subject_of(file: Path, subjects: list[str]) -> str | None:
+    try:
+        return match_name(file.stem, subjects, "method")
+    except InputError:
+        return None
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    content = read_yaml(path)
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path} must hold lines such as `strength: {{low: 1, high: 10}}`.")
+    return content

@@ -1,0 +1,92 @@
+"""A study and its budget for each method, set beside what the store holds already."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import clmodels
+from clmodels.errors import InputError, match_name
+from clmodels.methods import Method, make_method, thesis_strength
+from clmodels.protocol import Protocol
+from sweep.plan.methods import Variant
+from sweep.plan.spaces import Section, search_space
+from sweep.results import Results, is_settled
+from sweep.search.ranges import count_settings
+from sweep.settings import LaunchSettings
+from sweep.store.records import Budget, Setting, StudyRecord
+
+
+def plan_budget(
+    variant: Variant, overrides: Sequence[Section], settings: LaunchSettings, protocol: Protocol
+) -> Budget:
+    defaults = variant.defaults(protocol)
+    space = search_space(variant, overrides, defaults)
+    return Budget(
+        defaults=defaults,
+        space=space,
+        trials=count_settings(space, settings.trials),
+        ladder=settings.ladder,
+        confirm=settings.confirm,
+        confirm_points=settings.confirm_points,
+    )
+
+
+def checked_method(variant: Variant, setting: Setting, protocol: Protocol) -> Method:
+    """The method at this setting, if it can work under the protocol."""
+    options = {key: value for key, value in setting.items() if "." in key}
+    method = make_method(variant.method, options, protocol)
+    clmodels.check_run(method, protocol)
+    return method
+
+
+def unlabelled_sources(variant: Variant, budget: Budget, protocol: Protocol) -> list[str]:
+    """What any of the study's trials may need."""
+    methods = (checked_method(variant, setting, protocol) for setting in _named_choices(budget))
+    return sorted({method.unlabelled_source for method in methods if method.unlabelled_source})
+
+
+def plan_study(
+    variant: Variant, protocol: Protocol, fingerprints: Mapping[str, str]
+) -> StudyRecord:
+    first = variant.parts[0]
+    strength = f"{first.name}.strength"
+    return StudyRecord(
+        label=variant.label,
+        method=variant.method,
+        pins=variant.pins,
+        code=variant.identity() | dict(fingerprints),
+        strength_key=strength if strength in variant.options else None,
+        thesis_strength=thesis_strength(first, protocol),
+    )
+
+
+def continue_or_redo(study: StudyRecord, stored: Results | None, *, redo: bool) -> StudyRecord:
+    """The study as the stored one's generation, or the next. One without results is no loss."""
+    old = next((s for s in stored.studies if s.label == study.label), None) if stored else None
+    if stored is None or old is None:
+        return study
+    same = study.model_copy(update={"generation": old.generation})
+    has_results = any(run.spec.study == old.id and is_settled(run) for run in stored.runs.values())
+    if redo or (same.id != old.id and not has_results):
+        return study.model_copy(update={"generation": old.generation + 1})
+    return same
+
+
+def check_confirm_trials(
+    names: Sequence[str], studies: Sequence[StudyRecord], stored: Results | None
+) -> tuple[str, ...]:
+    wanted = {study.id for study in studies}
+    trials = stored.trials(phase="search") if stored and names else []
+    states = {trial.name: trial.state for trial in trials if trial.study.id in wanted}
+    found = tuple(match_name(name, states, "trial of these methods") for name in names)
+    for name in found:
+        if states[name] != "complete":
+            raise InputError(f"{name} is {states[name]}, and only a complete trial is confirmed.")
+    return found
+
+
+def _named_choices(budget: Budget) -> Iterator[Setting]:
+    """The defaults, and each value of each option that is chosen by name."""
+    yield budget.defaults
+    for key, bounds in budget.space.items():
+        for choice in bounds.choices:
+            if isinstance(choice, str):
+                yield budget.defaults | {key: choice}

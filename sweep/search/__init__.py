@@ -1,0 +1,1 @@
+"""Deciding what to train next. Optuna appears here and nothing of Ray does."""

@@ -1,0 +1,92 @@
+"""One method's search: its ladder, a few random trials if that is short, then the sampler's model."""
+
+from sweep.measures import losses
+from sweep.results import Results, Trial
+from sweep.search.ranges import ladder
+from sweep.search.sampler import Sampler
+from sweep.store.records import Origin, Setting, StudyRecord, TrialRecord, Value, digest
+
+#: Trials that must have come back before the model suggests any.
+OPENING = 5
+
+
+class Strategy:
+    def __init__(self, results: Results, study: StudyRecord, sampler: str) -> None:
+        self.study = study
+        self._results = results
+        self._budget = results.budget(study)
+        trials = results.trials(study, "search")
+        self.asked = len(trials)
+        self._told = 0
+        self._next_number = max((trial.number for trial in trials), default=-1) + 1
+        self._tried = {digest(trial.record.setting) for trial in trials}
+        self._rungs = self._missing_rungs([trial.record for trial in trials])
+        self._opening = max(min(OPENING, self._budget.trials // 2), len(self._ladder()))
+        self._exhausted = False
+        # A reopened study with the same seed would repeat its first suggestions.
+        seed = int(digest(study.id, self.asked), 16) % 2**32
+        self._sampler = Sampler(sampler, self._budget, seed)
+
+    @property
+    def finished(self) -> bool:
+        return self._told == self.asked and not self._wants_more()
+
+    def ask(self) -> TrialRecord | None:
+        """The next trial, or None while it is better to wait for results, or when there is none."""
+        if not self._wants_more():
+            return None
+        if self._rungs:
+            return self._record(self._rungs.pop(0), "ladder")
+        if not self._budget.space:
+            return self._record(self._budget.defaults, "ladder")
+        if self.asked >= self._opening:
+            # Asking far ahead of the results would quietly be random search.
+            if self._told < self._opening or self.asked - self._told >= max(1, self._told // 2):
+                return None
+            if self._sampler.has_model and (setting := self._sampler.ask(self._tried)):
+                return self._record(setting, "model")
+        if setting := self._sampler.ask(self._tried, at_random=True):
+            return self._record(setting, "random")
+        self._exhausted = True
+        return None
+
+    def tell(self, trial: Trial) -> None:
+        means = trial.means.get("validation")
+        objectives = self._results.header.objectives
+        self._sampler.tell(trial.record.setting, losses(means, objectives) if means else None)
+        self._told += 1
+
+    def _wants_more(self) -> bool:
+        return bool(self._rungs) or (self.asked < self._budget.trials and not self._exhausted)
+
+    def _ladder(self) -> list[Setting]:
+        return ladder(self._budget, self.study.strength_key)
+
+    def _missing_rungs(self, asked: list[TrialRecord]) -> list[Setting]:
+        """Rungs fit within the budget, but those of a widened range are trained in any case."""
+        key = self.study.strength_key or ""
+        strengths = [trial.setting.get(key) for trial in asked]
+        missing = [rung for rung in self._ladder() if digest(rung) not in self._tried]
+        beyond = [rung for rung in missing if not _is_between(rung[key], strengths)]
+        spare = max(0, self._budget.trials - self.asked - len(beyond))
+        return beyond + [rung for rung in missing if rung not in beyond][:spare]
+
+    def _record(self, setting: Setting, origin: Origin) -> TrialRecord:
+        self.asked += 1
+        self._next_number += 1
+        self._tried.add(digest(setting))
+        return TrialRecord(
+            study=self.study.id,
+            number=self._next_number - 1,
+            phase="search",
+            origin=origin,
+            sequence=self._results.header.sequence,
+            setting=setting,
+        )
+
+
+def _is_between(value: Value, others: list[Value]) -> bool:
+    numbers = [other for other in others if isinstance(other, int | float)]
+    return (
+        isinstance(value, int | float) and bool(numbers) and min(numbers) <= value <= max(numbers)
+    )

@@ -1,0 +1,80 @@
+"""A launch from start to end: run the job, follow its store, and report."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from sweep.cli.command import DONE, FAILED, INTERRUPTED
+from sweep.cli.values import command
+from sweep.job import Job
+from sweep.local import run_here
+from sweep.mirror import following
+from sweep.plan.place import Place
+from sweep.progress import measure_progress
+from sweep.results import Results
+from sweep.terminal.live import Display
+
+
+class Follower:
+    """Shows the store as it grows, and writes a first report when the search ends."""
+
+    def __init__(self, job: Job, display: Display, console: Console) -> None:
+        self._store = job.store
+        self._display = display
+        self._console = console
+        self._results: Results | None = None
+        self._searching = False
+
+    def __call__(self) -> None:
+        if self._results is None:
+            if not self._store.exists():
+                return
+            self._results = Results.load(self._store)
+        elif not self._results.refresh():
+            return
+        progress = self._display.show(self._results)
+        if self._searching and progress.search_done and not progress.done:
+            first, *_ = _write_report(self._results)
+            self._console.print(f"The search is done. A first report: {first}", soft_wrap=True)
+        self._searching = not progress.search_done
+
+
+def run_sweep(job: Job, place: Place, console: Console) -> int:
+    resume = command("launch", job.launch.arguments)
+    try:
+        with following(job.store):
+            with Display(console) as display:
+                follow = Follower(job, display, console)
+                follow()
+                run = place.cluster.run if place.cluster else run_here
+                status = run(job, follow)
+                follow()
+            if status == INTERRUPTED:
+                raise KeyboardInterrupt
+            if status in (DONE, FAILED) and job.store.exists():
+                _conclude(Results.load(job.store), resume, console)
+    except KeyboardInterrupt:
+        action = "attach or resume" if place.cluster else "resume"
+        console.print(f"Finished trials are kept. To {action}:\n  {resume}", soft_wrap=True)
+        raise
+    return status
+
+
+def _conclude(results: Results, resume: str, console: Console) -> None:
+    from sweep.report.summary import print_summary
+
+    if any(trial.state != "pending" for trial in results.trials()):
+        paths = _write_report(results)
+        print_summary(results, console)
+        shown = [path for path in paths if path.stem in ("pareto", "index", "trials")]
+        ui = command("ui", [f"out={results.store.folder.parent}"])
+        console.print("\nReport:", *(f"  {path}" for path in shown), sep="\n", soft_wrap=True)
+        console.print(f"MLflow:\n  {ui}", soft_wrap=True)
+    if not measure_progress(results).done:
+        console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
+
+
+def _write_report(results: Results) -> list[Path]:
+    from sweep.report import write_report  # matplotlib would delay the first trial
+
+    return write_report(results)

@@ -1,0 +1,31 @@
+"""Show a sweep's progress and its current fronts; with several sweeps and no name, list them.
+
+python -m sweep.status name=c10-k-2-quick
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sweep.cli.command import DONE, run_command
+from sweep.settings import Location
+
+
+def main(argv: Sequence[str]) -> int:
+    from sweep.cli.arguments import read_settings
+    from sweep.cluster import find_cluster
+    from sweep.store.folder import find_store, sweep_names
+    from sweep.terminal import make_console
+    from sweep.terminal.status import print_status
+
+    where = read_settings(Location, argv)
+    out, console = Path(where.out), make_console()
+    if cluster := find_cluster(where.cluster):
+        cluster.pull(out)
+    names = [where.name] if where.name else sweep_names(out)
+    for name in names or [None]:
+        print_status(find_store(out, name), cluster, console, in_full=len(names) == 1)
+    return DONE
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, Location)

@@ -1,0 +1,49 @@
+"""Stop a running sweep. Finished trials are kept, and the same launch command resumes it.
+
+python -m sweep.stop name=c10-k-2-thesis
+python -m sweep.stop down=true
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from clmodels.errors import InputError
+from sweep.cli.command import DONE, run_command
+from sweep.settings import StopSettings
+
+
+def main(argv: Sequence[str]) -> int:
+    from sweep.cli.arguments import read_settings
+    from sweep.cluster import find_cluster
+    from sweep.store.folder import Store, find_store, sweep_names
+    from sweep.store.lock import driver_pid, stop_driver
+
+    settings = read_settings(StopSettings, argv)
+    out, cluster = Path(settings.out), find_cluster(settings.cluster)
+    if cluster:
+        cluster.pull(out)
+    elif settings.down:
+        raise InputError("down=true needs a cluster that is up. Name its file as cluster=.")
+    names = [find_store(out, settings.name).name] if settings.name else sweep_names(out)
+    here = [name for name in names if driver_pid(Store(out / name))]
+    there = [name for name in names if cluster and cluster.is_running(name)]
+    if len({*here, *there}) > 1:
+        raise InputError(
+            f"Several sweeps are running. Give one as name=: {', '.join(here + there)}."
+        )
+    for name in here:
+        stop_driver(Store(out / name))
+    if cluster and there:
+        cluster.stop(there[0])
+        cluster.pull(out, there[0])
+    stopped = [*here, *there]
+    print(
+        f"Stopped {stopped[0]}. The same launch resumes it." if stopped else "Nothing is running."
+    )
+    if cluster and settings.down:
+        cluster.down(out)
+    return DONE
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, StopSettings)

@@ -1,0 +1,37 @@
+"""Train one run in this process, without Ray. Options left out take the protocol's defaults.
+
+python -m sweep.train seq=c10-2 method=ewc ewc.strength=1e3
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from sweep.cli.command import DONE, run_command
+from sweep.settings import TrainSettings
+
+
+def main(argv: Sequence[str]) -> int:
+    from clmodels.data import sequence_name
+    from sweep.cli.arguments import read_arguments
+    from sweep.plan.keys import sort_keys
+
+    keys = sort_keys(TrainSettings, read_arguments(argv))
+    sequence_name(keys.seq)  # a mistake needn't wait for PyTorch to load
+
+    from sweep.single import train_once
+    from sweep.terminal import make_console
+    from sweep.terminal.run import print_run
+
+    if keys.settings().format == "text":
+        print_run(train_once(keys, make_console()), make_console())
+        return DONE
+    with redirect_stdout(sys.stderr):  # a user's own method may print
+        run = train_once(keys, make_console(stderr=True))
+    print(json.dumps(run))
+    return DONE
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, TrainSettings)

@@ -1,0 +1,153 @@
+"""Training one run on a worker, and turning whatever happens into a record."""
+
+import io
+import platform
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import clmodels
+from clmodels.data import Prepared
+from clmodels.devices import pick_device
+from clmodels.errors import Diverged
+from clmodels.methods import make_method
+from clmodels.protocol import Protocol
+from sweep.messages import Checkpoint, Finished
+from sweep.store.records import RunSpec, Setting, Verdict
+from sweep.workload import Workload
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method at a setting."""
+
+    method: str
+    setting: Setting
+
+
+def start_run(
+    choice: Choice | None,
+    images: Prepared,
+    protocol: Protocol,
+    *,
+    seed: int,
+    device: str,
+    probes: clmodels.Probes,
+) -> clmodels.Run | clmodels.Reference:
+    """The run of a choice or, without one, the reference. `sweep.train` starts its runs here too."""
+    if choice is None:
+        return clmodels.Reference(images.tasks(seed), protocol, seed=seed, device=device)
+    options: dict[str, Any] = dict(choice.setting)
+    norm_stats = options.pop("norm_stats", "shared")
+    if rate := options.pop("learning_rate", None):
+        protocol = protocol.replace(learning_rate=rate)
+    method = make_method(choice.method, options, protocol)
+    source = method.unlabelled_source
+    return clmodels.Run(
+        images.tasks(seed),
+        method,
+        protocol,
+        seed=seed,
+        norm_stats=norm_stats,
+        device=device,
+        probes=probes,
+        unlabelled=images.unlabelled(source, seed) if source else None,
+    )
+
+
+def all_probes(protocol: Protocol) -> clmodels.Probes:
+    return clmodels.Probes(every=max(1, protocol.steps // 2), drift=True, units=True)
+
+
+class Worker:
+    """Lives as long as its process, and trains one run after another."""
+
+    def __init__(self, workload: Workload, folder: Path) -> None:
+        torch.set_num_threads(1)
+        self._workload = workload
+        self._device = pick_device(workload.device)
+        self._own = workload.code.install(folder)
+
+    def train(
+        self, spec: RunSpec, checkpoint: Checkpoint | None
+    ) -> Iterator[Checkpoint | Finished]:
+        """Yield a checkpoint whenever enough work is unsaved, and last the record."""
+        details: dict[str, Any] = {
+            "environment": self._environment(),
+            "resumed_tasks": checkpoint.tasks if checkpoint else 0,
+        }
+        verdict: Verdict
+        try:
+            run = yield from self._advance(spec, checkpoint)
+            record = self._workload.record(spec, "complete", run.outcome(), **details)
+            model = _saved(run.network.state_dict()) if self._workload.keep_models else None
+        except Exception as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                verdict, details["error"] = "out-of-memory", str(error)
+            elif isinstance(error, torch.AcceleratorError):
+                raise  # the device's context is lost, so the run needs a fresh process
+            elif isinstance(error, Diverged):
+                verdict, details["error"] = "diverged", str(error)
+            else:
+                verdict, details["error"] = "failed", traceback.format_exc()
+            record, model = self._workload.record(spec, verdict, **details), None
+        if record.verdict == "out-of-memory" and self._device == "cuda":
+            torch.cuda.empty_cache()
+        yield Finished(record, model)
+
+    def _advance(
+        self, spec: RunSpec, checkpoint: Checkpoint | None
+    ) -> Generator[Checkpoint, None, clmodels.Run | clmodels.Reference]:
+        run = self._start(spec)
+        tasks = spec.tasks or len(self._workload.sequences[spec.sequence].tasks)
+        if checkpoint:
+            state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
+            run.load_state_dict(state)
+        saved_at = time.monotonic()
+        for done, _ in enumerate(run, start=1 + (checkpoint.tasks if checkpoint else 0)):
+            if done < tasks and time.monotonic() - saved_at >= self._workload.checkpoint_seconds:
+                yield Checkpoint(done, _saved(run.state_dict()))
+                saved_at = time.monotonic()
+        return run
+
+    def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
+        images = self._workload.images[spec.sequence, spec.phase]
+        protocol = self._workload.sequences[spec.sequence].protocol
+        protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
+        choice = None
+        if spec.method:
+            method = "+".join(self._own.get(part, part) for part in spec.method.split("+"))
+            choice = Choice(method, spec.setting)
+        searching = clmodels.Probes(drift=self._workload.search_drift)
+        return start_run(
+            choice,
+            images.first(spec.tasks) if spec.tasks else images,
+            protocol,
+            seed=spec.seed,
+            device=self._device,
+            probes=all_probes(protocol) if spec.phase == "confirm" else searching,
+        )
+
+    def _environment(self) -> dict[str, Any]:
+        return {
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+            "device": self._device,
+            "hardware": torch.cuda.get_device_name()
+            if self._device == "cuda"
+            else f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "threads": torch.get_num_threads(),
+        }
+
+
+def _saved(state: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return buffer.getvalue()
