@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from clmodels.errors import InputError
+from clmodels.norm_pool import conv_norm_pool
 from clmodels.protocol import Protocol
 
+FAST=True
 MOST_WEIGHTS = 10**9
 
 
@@ -33,9 +35,17 @@ class Block(nn.Module):
         self.pooled = pooled
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = self.norm(self.conv(maps))
-        activated: Tensor = self.activation(F.max_pool2d(maps, 2) if self.pooled else maps)
+        if not self.pooled:
+            maps = self.norm(self.conv(maps))
+        elif FAST and maps.is_cpu and self.norm.training and not self._watched():
+            maps = conv_norm_pool(maps, self.conv, self.norm)
+        else:
+            maps = F.max_pool2d(self.norm(self.conv(maps)), 2)
+        activated: Tensor = self.activation(maps)
         return activated
+
+    def _watched(self) -> bool:
+        return bool(self.conv._forward_hooks or self.norm._forward_hooks)
 
     def folded(self) -> Callable[[Tensor], Tensor]:
         """The block in evaluation mode, with the batch norm folded into the convolution."""

@@ -68,7 +68,9 @@ class Lesson:
 
     def images(self, index: Tensor | slice = slice(None)) -> Tensor:
         """Some or all of the task's images, as the network takes them."""
-        return to_images(self.pixels[index])
+        if isinstance(index, slice):
+            return to_images(self.pixels[index])
+        return to_images(self.pixels.index_select(0, index))  # much faster than pixels[index]
 
     def features(self, pixels: Tensor | None = None) -> Tensor:
         """The core's output in evaluation mode, for `pixels` or else all the task's images."""

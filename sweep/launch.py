@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
     if not place.cluster and not settings.dry_run and driver_pid(job.store):
         raise already_running(job.store)
     preview.print_heading(job, place.description, console)
-    preview.print_images(plan.images, console)
+    preview.print_images(plan.images[job.header.sequence, "search"], console)
     if not settings.dry_run:
         return run_sweep(job, place, console)
     preview.print_spaces(job, console)

@@ -7,6 +7,8 @@ import tokenize
 from modulefinder import ModuleFinder
 from pathlib import Path
 
+from pydantic import Field
+
 from sweep.store.records import Model, digest
 
 
@@ -25,7 +27,7 @@ class OwnCode(Model):
 
 class CodeBundle(Model):
     #: By the reference as the user wrote it.
-    references: dict[str, OwnCode] = {}
+    references: dict[str, OwnCode] = Field(default_factory=dict)
 
     def install(self, folder: Path) -> dict[str, str]:
         """Write the files under `folder`, and return what each reference has become."""

@@ -16,7 +16,7 @@ class MethodProgress:
     trials: int
     diverged: int
     failed: int
-    #: Runs of the confirmation. Until its points are chosen, `confirmations` is the most there can be.
+    #: Runs of the confirmation. Until its points are chosen, the most there can be are counted.
     confirmations_done: int
     confirmations: int
     best: Trial | None

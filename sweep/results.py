@@ -165,7 +165,7 @@ class Results:
             self._complete.clear()
 
     def _number(self, record: TrialRecord) -> int:
-        """Two copies of a store may each have given out a number. The later trial moves to the end."""
+        """Where two copies of a store gave out one number, the later trial moves to the end."""
         if record.study not in self._numbers:
             asked = sorted(
                 self._asked[record.study, "search"].values(), key=lambda t: (t.created, t.id)

@@ -31,7 +31,7 @@ class TrainingSettings(TrialOptions):
     )
     data: str | None = option(
         None,
-        "Where data sets are, or are downloaded to; auto is $CLMODELS_DATA, else a user cache folder",
+        "Where data sets are, or are downloaded to; auto is $CLMODELS_DATA, else a cache folder",
         none_means="auto",
     )
     protocol: str = option(

@@ -40,7 +40,7 @@ def start_run(
     device: str,
     probes: clmodels.Probes,
 ) -> clmodels.Run | clmodels.Reference:
-    """The run of a choice or, without one, the reference. `sweep.train` starts its runs here too."""
+    """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
     if choice is None:
         return clmodels.Reference(images.tasks(seed), protocol, seed=seed, device=device)
     options: dict[str, Any] = dict(choice.setting)

@@ -14,7 +14,7 @@ DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def run_command(main: Callable[[Sequence[str]], int], doc: str | None, settings: type) -> NoReturn:
-    """Exit with the status of `main(arguments)`. `--help` shows `doc` and the keys of `settings`."""
+    """Exit with the status of `main`. `--help` shows `doc` and the keys of `settings`."""
     arguments = sys.argv[1:]
     _show_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -23,7 +23,7 @@ from sweep.results import Results
 from sweep.settings import LaunchSettings, Scheduling
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
-from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
+from sweep.store.records import Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
 from sweep.workload import prepare_images
 
 
@@ -32,8 +32,7 @@ class Plan:
     job: Job
     #: What the store holds already.
     stored: Results | None
-    #: The searched sequence's images, with its test split if the confirmation uses that.
-    images: Prepared
+    images: dict[tuple[str, Phase], Prepared]
 
 
 def make_plan(request: Request, place: Place) -> Plan:
@@ -103,7 +102,7 @@ def make_plan(request: Request, place: Place) -> Plan:
         address=place.address,
         node_types=tuple(map(dict, place.node_types)),
     )
-    return Plan(job, stored, images.get((header.sequence, "confirm"), searched))
+    return Plan(job, stored, images)
 
 
 def _sequences_by_name(given: list[str]) -> dict[str, str]:
@@ -120,6 +119,7 @@ def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
+        classes=tuple(len(row.classes) for row in sequence.prepare(protocol, [0]).summary()),
         protocol=protocol,
         fingerprint=sequence.fingerprint(),
     )

@@ -61,14 +61,13 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
 def _seconds_a_step(plan: Plan, device: str) -> float:
     """The difference between a short task and a longer one leaves out what happens only once."""
     torch.set_num_threads(1)
-    seed = plan.images.seeds[0]
-    tasks = plan.images.first(1).tasks(seed)
+    tasks = plan.images[plan.job.header.sequence, "search"].first(1).tasks(0)
 
     def timed(steps: int) -> float:
         protocol = plan.job.header.protocol.replace(steps=steps, warmup_steps=0)
         method = make_method("vanilla", {}, protocol)
         started = time.perf_counter()
-        for _ in clmodels.Run(tasks, method, protocol, seed=seed, device=device):
+        for _ in clmodels.Run(tasks, method, protocol, seed=0, device=device):
             pass
         return time.perf_counter() - started
 

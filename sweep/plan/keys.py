@@ -67,12 +67,12 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
 
     used = [*used]
     for key in pins:
-        owner, _, option = key.rpartition(".")
+        owner = key.rpartition(".")[0]
         if owner and owner not in used:
             name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
             raise InputError(
                 f"{key} sets an option of {name}, which is not among the methods to train "
-                f"({', '.join(dict.fromkeys(used))}). Add {name} to them, or leave {name}.{option} out."
+                f"({', '.join(dict.fromkeys(used))}). Add it, or leave that key out."
             )
 
 

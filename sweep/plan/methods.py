@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from clmodels.errors import InputError, match_name
-from clmodels.methods import Method, default_options, find_parts, method_names
+from clmodels import Method
+from clmodels.methods import default_options, find_parts, method_names
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol
 from sweep.cli.arguments import flatten

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import clmodels
 from clmodels.errors import InputError, match_name
-from clmodels.methods import Method, make_method, thesis_strength
+from clmodels import Method
+from clmodels.methods import make_method, thesis_strength
 from clmodels.protocol import Protocol
 from sweep.plan.methods import Variant
 from sweep.plan.spaces import Section, search_space

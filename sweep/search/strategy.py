@@ -1,4 +1,4 @@
-"""One method's search: its ladder, a few random trials if that is short, then the sampler's model."""
+"""One method's search: its ladder, random trials if that is short, then the sampler's model."""
 
 from sweep.measures import losses
 from sweep.results import Results, Trial

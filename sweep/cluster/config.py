@@ -1,0 +1,115 @@
+"""What we read from a cluster's YAML, as written or as Ray filled it in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from clmodels.errors import InputError
+from clmodels.yamlfile import read_yaml
+from sweep.store.records import digest
+
+DEFAULT_PYTHON = "~/clsweep/venv/bin/python"
+
+#: A kind of node: its "CPU" and "GPU", and "count", how many of them there can be.
+NodeType = dict[str, float]
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        read_yaml(path)  # for its messages; Ray needs the values typed
+        config = cls(yaml.safe_load(path.read_bytes()))
+        if lacking := config.lacking:
+            raise InputError(
+                f"{path} is not a cluster YAML: it has no {lacking}. "
+                "Start from cluster.yaml or cluster-lab.yaml."
+            )
+        if config._get("docker", "container_name"):
+            raise InputError(
+                f"{path} runs Ray in Docker, where sweep.launch can't reach it. Leave `docker` "
+                "out, or launch inside the head's container with cluster=127.0.0.1:6379."
+            )
+        return config
+
+    @property
+    def lacking(self) -> str | None:
+        """The first key that we need and can't find."""
+        needed = [("cluster_name",), ("provider", "type"), ("auth", "ssh_user")]
+        needed += [("provider", "head_ip")] if self.is_lab else []
+        return next((".".join(keys) for keys in needed if not self._get(*keys)), None)
+
+    @property
+    def name(self) -> str:
+        return str(self.content["cluster_name"])
+
+    @property
+    def identity(self) -> str:
+        """Equal for two versions of a file that describe the same running cluster."""
+        place = [self._get("provider", key) for key in ("type", "region", "head_ip")]
+        return digest(self.name, place)
+
+    @property
+    def is_for_sweeps(self) -> bool:
+        return not self.lacking and bool(self._get("metadata", "sweep_python"))
+
+    @property
+    def is_lab(self) -> bool:
+        return bool(self._get("provider", "type") == "local")
+
+    @property
+    def python(self) -> str:
+        return str(self._get("metadata", "sweep_python") or DEFAULT_PYTHON)
+
+    @property
+    def auth(self) -> dict[str, Any]:
+        return dict(self.content["auth"])
+
+    @property
+    def fixed_head(self) -> str | None:
+        """The head's address, unless only a cloud can tell."""
+        provider = self.content["provider"]
+        return str(provider.get("external_head_ip", provider["head_ip"])) if self.is_lab else None
+
+    def absent_workers(self, live: Sequence[dict[str, float]]) -> int:
+        """How many of a lab's machines have not joined."""
+        listed = len(self._get("provider", "worker_ips") or ())
+        return max(int(min(listed, self.content.get("max_workers", listed))) + 1 - len(live), 0)
+
+    def node_types(self, live: Sequence[dict[str, float]]) -> tuple[NodeType, ...]:
+        """All that the cluster can grow to, head included, given its live nodes' resources."""
+        if self.is_lab:
+            promised, absent = self._get("metadata", "worker_resources"), self.absent_workers(live)
+            if not (promised and absent):
+                return ()
+            return (*(_node_type(node, 1) for node in live), _node_type(promised, absent))
+        most = self.content["max_workers"]
+        types = []
+        for name, kind in self.content["available_node_types"].items():
+            is_head = name == self.content["head_node_type"]
+            workers = min(kind.get("max_workers", 0 if is_head else most), most)
+            types.append(_node_type(kind["resources"], workers + is_head))
+        return tuple(kind for kind in types if kind["count"])
+
+    def _get(self, *keys: str) -> Any:
+        value: Any = self.content
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+
+def describe_size(node_types: Sequence[NodeType], live: Sequence[dict[str, float]]) -> str:
+    cores, gpus = (
+        sum(node.get(key, 0) * node.get("count", 1) for node in node_types or live)
+        for key in ("CPU", "GPU")
+    )
+    return f"{'up to ' if node_types else ''}{cores:g} cores and {gpus:g} GPUs"
+
+
+def _node_type(resources: dict[str, Any], count: int) -> NodeType:
+    return {key: float(resources.get(key, 0)) for key in ("CPU", "GPU")} | {"count": float(count)}

@@ -1,0 +1,114 @@
+"""Finding the cluster that the `cluster` key means. Nothing here starts one."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from clmodels.errors import InputError
+from sweep.cluster.cluster import Cluster
+from sweep.cluster.config import ClusterConfig
+from sweep.cluster.head import Unreachable
+from sweep.cluster.known import KnownCluster, forget, known_clusters, remember
+from sweep.cluster.member import address_in_environment, is_address
+from sweep.cluster.launcher import locate_head
+from sweep.errors import SweepError
+from sweep.settings import Location
+
+log = logging.getLogger(__name__)
+
+
+def find_cluster(cluster: str) -> Cluster | None:
+    """None means that the driver runs in this process, alone or in the Ray at that address."""
+    if cluster == "auto":
+        return None if address_in_environment() else _the_one_that_is_up()
+    if cluster.casefold().endswith((".yaml", ".yml")):
+        return _named(Path(cluster).expanduser())
+    if cluster == "local" or is_address(cluster):
+        return None
+    raise InputError(
+        f"cluster={cluster} is not auto, local, a YAML file, or the HOST:PORT of a Ray "
+        "that this machine is part of (such as 127.0.0.1:6379)."
+    )
+
+
+def pull(location: Location) -> bool:
+    """Bring the cluster's results into `out`, and say whether there was a cluster."""
+    cluster = find_cluster(location.cluster)
+    if cluster:
+        cluster.pull(Path(location.out), location.name)
+    return cluster is not None
+
+
+def _named(path: Path) -> Cluster:
+    config = ClusterConfig.read(path)
+    same = [item for item in known_clusters() if item.config.identity == config.identity]
+    # On a cloud, what Ray filled in has the ssh key too. A lab's file has all, and may be newer.
+    known = same[0] if same else KnownCluster(config)
+    try:
+        cluster = _connect(replace(known, config=config) if config.is_lab else known)
+    except SweepError as error:
+        raise SweepError(f"The cluster {config.name!r} can't be reached: {error}.") from None
+    if cluster is None:
+        raise InputError(
+            f"The cluster {config.name!r} is not up. Start it with `ray up {path}`, "
+            "or give cluster=local."
+        )
+    return cluster
+
+
+def _the_one_that_is_up() -> Cluster | None:
+    clusters = [
+        cluster
+        for known in known_clusters()
+        if known.config.is_for_sweeps and (cluster := _connect_or_warn(known))
+    ]
+    if len(clusters) > 1:
+        raise InputError(
+            f"Several clusters are up: {', '.join(cluster.name for cluster in clusters)}. "
+            "Give one's YAML file as cluster=, or cluster=local."
+        )
+    return clusters[0] if clusters else None
+
+
+def _connect_or_warn(known: KnownCluster) -> Cluster | None:
+    name = known.config.name
+    try:
+        cluster = _connect(known)
+    except SweepError as error:
+        log.warning(
+            "The cluster %r may be up, but can't be reached: %s. Going on without it. "
+            "cluster=local skips this check.",
+            name,
+            error,
+        )
+        return None
+    # A cloud's head costs and holds results even where its Ray has died. A lab's is just a machine.
+    if cluster and (cluster.has_ray or not known.config.is_lab):
+        return cluster
+    if known.host:
+        log.warning("The cluster %r is no longer up. Going on without it.", name)
+    forget(known)
+    return None
+
+
+def _connect(known: KnownCluster) -> Cluster | None:
+    """Try the head's last address before asking the cloud. None if the cloud says it is down."""
+    if fixed := known.config.fixed_head:
+        return _greet(replace(known, host=fixed))
+    if known.host:
+        try:
+            return _greet(known)
+        except Unreachable:
+            pass
+    located = locate_head(known.config)
+    if located is None:
+        return None
+    known.host_keys.unlink(missing_ok=True)  # a new head may have been given the old address
+    return _greet(KnownCluster(*located))
+
+
+def _greet(known: KnownCluster) -> Cluster:
+    cluster = Cluster(known)
+    if cluster.has_ray or not known.config.is_lab:
+        remember(known)
+    return cluster
