@@ -41,7 +41,7 @@ def following(store: Store) -> Iterator[None]:
         if problem := _finish(child):
             where = shlex.join([f"out={store.folder.parent}", f"name={store.name}"])
             log.warning(
-                "%s The results are whole, and `python -m sweep.export %s` brings MLflow up to date.",
+                "%s The results are whole, and `python -m sweep.export %s` updates MLflow.",
                 problem,
                 where,
             )

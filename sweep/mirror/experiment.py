@@ -1,4 +1,4 @@
-"""One sweep's MLflow experiment: which runs it has, and writing one so that a repeat is harmless."""
+"""One sweep's MLflow experiment: its runs, and writing one so that a repeat is harmless."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping

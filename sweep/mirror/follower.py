@@ -46,7 +46,17 @@ class Follower:
         self._report: dict[str, str] = {}
         self._behind = True
         self._drawn: dict[str, float] = {}
-        self.experiment_id: str | None = None
+        self._experiment_id: str | None = None
+
+    def connect(self) -> None:
+        """Make sure that MLflow's database exists."""
+        with self._explaining():
+            self._backend.connect()
+
+    def address(self, server: object) -> str:
+        """Where the UI at `server` shows this sweep's runs."""
+        page = f"/#/experiments/{self._experiment_id}/runs" if self._experiment_id else ""
+        return str(server).rstrip("/") + page
 
     def follow(self) -> None:
         """Write what is new in the store, as cheaply as can be."""
@@ -89,7 +99,7 @@ class Follower:
             if self._results is None or not self._results.launches:
                 return
             experiment = Experiment(self._backend, client, self._store.name, self._gate)
-            self.experiment_id = experiment.id
+            self._experiment_id = experiment.id
             # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
             turn = self._store.scratch / "mirror.turn"
             last = turn.read_text() if turn.exists() else None

@@ -71,20 +71,29 @@ def scoring(findings: Findings) -> str:
         return f"Nothing is confirmed. {search_scoring(findings)}"
     by_sequence = {trial.record.sequence: trial for trial in confirmed}
     images = listed(f"{_images(trial)} of {name}" for name, trial in by_sequence.items())
-    fewest, most = (pick(len(trial.seeds) for trial in confirmed) for pick in (min, max))
-    seeds = counted(most, "fresh seed") if fewest == most else f"{fewest} to {most} fresh seeds"
+    seeds, most = fresh_seeds(confirmed), max(len(trial.seeds) for trial in confirmed)
     interval = "± is a 95% t interval over seeds only, not over images"
     ending = interval if most > 1 else "one seed gives no interval"
     return f"Confirmed figures are means over {seeds} on {images}; {ending}. {_UNITS}"
 
 
+def fresh_seeds(trials: list[Trial]) -> str:
+    fewest, most = (pick(len(trial.seeds) for trial in trials) for pick in (min, max))
+    return counted(most, "fresh seed") if fewest == most else f"{fewest} to {most} fresh seeds"
+
+
 def search_scoring(findings: Findings) -> str:
+    found = any(method.front for method in findings.methods)
+    return search_runs(findings) + (" Being the best of noisy trials, they flatter." * found)
+
+
+def search_runs(findings: Findings) -> str:
     trial = next((trial for method in findings.methods for trial in method.front), None)
     if trial is None:
         return "No trial is complete."
     return (
         f"Search figures come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
-        f"on {searched_on(findings)}. Being the best of noisy trials, they flatter."
+        f"on {searched_on(findings)}."
     )
 
 

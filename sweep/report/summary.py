@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import rich.table
 from rich import box
@@ -15,7 +16,7 @@ from sweep.report.table import Table
 from sweep.report.text import counted
 from sweep.results import Results
 
-__all__ = ["print_summary"]
+__all__ = ["print_paths", "print_summary", "print_table"]
 
 #: A longer front is thinned here. tables/fronts.csv has all of it.
 _MOST_FRONT_ROWS = 12
@@ -26,10 +27,21 @@ def print_summary(results: Results, console: Console, max_forgetting: float | No
     findings = Findings(results, max_forgetting)
     _print_fronts(findings, console)
     if findings.confirmed_on:
-        _print_table(console, tables.confirmed(findings).hiding("seeds", "setting"))
+        print_table(console, tables.confirmed(findings).hiding("seeds", "setting"))
     if any(method.complete for method in findings.methods):
         _print_answer(findings, console)
     _print_lines(console, notes.caveats(findings))
+
+
+def print_paths(paths: Iterable[Path], console: Console) -> None:
+    """Where a report's main files are. The folder stands for each of its subfolders' files."""
+    paths = list(paths)
+    folder = paths[0].parent
+    shown = [path for path in paths if path.parent == folder]
+    shown += dict.fromkeys(path.parent for path in paths if path.parent != folder)
+    _print_heading(console, "Report")
+    for path in shown:
+        console.print(Text(f"  {path}"), soft_wrap=True)
 
 
 def _print_fronts(findings: Findings, console: Console) -> None:
@@ -40,7 +52,7 @@ def _print_fronts(findings: Findings, console: Console) -> None:
         rows += [front[i * (len(front) - 1) // max(count - 1, 1)] for i in range(count)]
         if count < len(front):
             thinned.append(f"{method.label}: {count} of {counted(len(front), 'point')} are shown.")
-    _print_table(console, replace(table, rows=rows))
+    print_table(console, replace(table, rows=rows))
     troubles = [line for method in findings.methods for line in notes.troubles(method)]
     _print_lines(console, thinned + troubles)
 
@@ -50,9 +62,7 @@ def _print_answer(findings: Findings, console: Console) -> None:
     for each in rankings(findings):
         rows = [row for row in table.rows if row["sequence"] == each.sequence]
         title = f"Ranking on {each.sequence}" if each.ranked else "Best trials, on validation"
-        _print_table(
-            console, replace(table, title=title, rows=rows, caption=notes.choice(findings))
-        )
+        print_table(console, replace(table, title=title, rows=rows, caption=notes.choice(findings)))
         unranked = [
             f"{standing.method.label} is not ranked: {standing.status}"
             f"{', so its figures are from the search' if standing.figures else ''}."
@@ -64,7 +74,7 @@ def _print_answer(findings: Findings, console: Console) -> None:
             _print_heading(console, "Verdicts on final accuracy (paired t tests, Holm, 5%)")
             _print_lines(console, verdicts, gap=False)
     if (volumes := tables.hypervolume(findings)).rows:
-        _print_table(console, volumes)
+        print_table(console, volumes)
     if commands := notes.commands(findings):
         _print_heading(console, "Recommended settings")
     for name, command in commands:
@@ -73,14 +83,13 @@ def _print_answer(findings: Findings, console: Console) -> None:
         _print_command(console, "To confirm the unconfirmed ones", command_to_confirm)
 
 
-def _print_table(console: Console, table: Table) -> None:
+def print_table(console: Console, table: Table) -> None:
     _print_heading(console, table.title)
     grid = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     cells = table.cells()
-    for index, column in enumerate(table.shown):
-        numeric = table.is_numeric(column)
+    for index, (column, numeric) in enumerate(zip(table.shown, table.numeric(), strict=True)):
         # Titles wrap before figures do, and names fold rather than lose their ends.
         words = [*column.title.split(), *(row[index] for row in cells)]
         grid.add_column(

@@ -32,6 +32,8 @@ class Table:
     caption: str
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Cell]]
+    #: A rule is drawn where the value of one of these keys changes.
+    groups: tuple[str, ...] = ()
 
     @property
     def shown(self) -> list[Column]:
@@ -41,11 +43,19 @@ class Table:
         columns = [replace(c, hidden=True) if c.key in keys else c for c in self.columns]
         return replace(self, columns=columns)
 
-    def is_numeric(self, column: Column) -> bool:
-        return not any(isinstance(row.get(column.key), str | bool) for row in self.rows)
+    def numeric(self) -> list[bool]:
+        """For each shown column, whether it holds figures."""
+        return [
+            not any(isinstance(row.get(column.key), str | bool) for row in self.rows)
+            for column in self.shown
+        ]
 
     def cells(self) -> list[list[str]]:
         return [[_cell(row, column) for column in self.shown] for row in self.rows]
+
+    def group_starts(self) -> set[int]:
+        keys = [[row.get(key) for key in self.groups] for row in self.rows]
+        return {index for index in range(1, len(keys)) if keys[index] != keys[index - 1]}
 
     def numbers(self) -> list[dict[str, object]]:
         """The rows, with an interval spread over `key`, `key_low` and `key_high`."""
@@ -60,15 +70,17 @@ class Table:
         return flat
 
     def markdown(self) -> str:
-        rule = ["---:" if self.is_numeric(column) else "---" for column in self.shown]
+        rule = ["---:" if numeric else "---" for numeric in self.numeric()]
         head, *body = (map(text.markdown, row) for row in self._with_head())
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
         return "\n".join([*lines, "", text.markdown(self.caption), ""])
 
     def latex(self) -> str:
         """A bare `tabular`, to `\\input` inside the paper's own float. It needs booktabs."""
-        sides = "".join("r" if self.is_numeric(column) else "l" for column in self.shown)
+        sides = "".join("r" if numeric else "l" for numeric in self.numeric())
         head, *body = (" & ".join(map(text.latex, row)) + r" \\" for row in self._with_head())
+        for index in self.group_starts():
+            body[index] = "\\midrule\n" + body[index]
         lines = [rf"% \caption{{{text.latex(self.caption)}}}", rf"\begin{{tabular}}{{{sides}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
         return "\n".join(lines)

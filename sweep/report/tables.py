@@ -26,22 +26,30 @@ def ranking(findings: Findings) -> Table:
         for each in rankings(findings)
         for standing in each.standings
     ]
-    columns = [
-        _sequence(findings),
+    columns = [_sequence(findings), *ranking_columns(findings.measures)]
+    caption = f"{notes.choice(findings)} {notes.scoring(findings)} {notes.IDENTITY}"
+    table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence",))
+    return without_constant_status(table)
+
+
+def ranking_columns(measures: list[str]) -> list[Column]:
+    return [
         Column("rank", "Rank"),
         _METHOD,
         _TRIAL,
         Column("split", "Split"),
         _SEEDS,
-        *map(Column.of, dict.fromkeys([*findings.measures, "stored_bytes"])),
+        *map(Column.of, dict.fromkeys([*measures, "stored_bytes"])),
         Column("needs_task_identity", "Needs task identity"),
         Column("status", "Status"),
     ]
-    caption = f"{notes.choice(findings)} {notes.scoring(findings)} {notes.IDENTITY}"
-    table = Table("ranking", "Ranking", caption, columns, rows)
-    if all(row["status"] == "confirmed" for row in rows):
+
+
+def without_constant_status(table: Table) -> Table:
+    """Hide a ranking's columns that say nothing when all of it is confirmed, or none."""
+    if all(row["status"] == "confirmed" for row in table.rows):
         return table.hiding("split", "status")
-    return table if findings.confirmed_on else table.hiding("rank")
+    return table if any(row.get("rank") for row in table.rows) else table.hiding("rank")
 
 
 def differences(findings: Findings) -> Table:
@@ -76,7 +84,8 @@ def differences(findings: Findings) -> Table:
         "Verdicts are paired t tests at 5%, with Holm's correction over all pairs of one measure "
         "and sequence."
     )
-    return Table("differences", "Paired differences", caption, columns, rows)
+    groups = ("sequence", "measure")
+    return Table("differences", "Paired differences", caption, columns, rows, groups)
 
 
 def confirmed(findings: Findings) -> Table:

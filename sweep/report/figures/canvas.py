@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from sweep.report.figures.looks import Look
 
 FORMATS = ("png", "pdf", "svg")
-#: Inches: one column of a two-column paper, and its whole page.
-COLUMN, PAGE = 3.4, 7.0
+#: Inches: one column of a two-column paper.
+COLUMN = 3.4
 GREY = "#666666"
 
 _STYLE: dict[str, Any] = {
@@ -102,10 +102,7 @@ def panels(figure: Figure, count: int, across: int, height: float, **shared: Any
 
 def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist] = {}) -> None:
     """Put the methods above the panels and other keys below them, in room added for that."""
-    lines = {
-        label: Line2D([], [], color=look.colour, marker=look.marker, ls=look.line, ms=3.5)
-        for label, look in looks.items()
-    }
+    lines = {label: Line2D([], [], ms=4, **look.as_line()) for label, look in looks.items()}
     width, height = figure.get_size_inches()
     for entries, place in ((lines, "outside upper center"), (keys, "outside lower center")):
         if not entries:

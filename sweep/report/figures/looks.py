@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from sweep.store.records import StudyRecord
 
@@ -26,6 +27,10 @@ class Look:
     marker: str
     symbol: str
     line: str = "-"
+
+    def as_line(self) -> dict[str, Any]:
+        """Keywords for matplotlib."""
+        return {"color": self.colour, "marker": self.marker, "ls": self.line, "mew": 0.3}
 
 
 def looks_of(studies: Iterable[StudyRecord]) -> dict[str, Look]:

@@ -20,9 +20,16 @@ from sweep.results import Trial
 
 
 @dataclass(frozen=True)
-class Panel:
-    """Points that were measured on the same tasks under the same protocol."""
+class Alike:
+    """Complete trials that trained the same tasks under the same protocol, by method."""
 
+    title: str
+    sequence: str
+    trials: dict[str, list[Trial]]
+
+
+@dataclass(frozen=True)
+class Panel:
     title: str
     objectives: tuple[str, str]
     points: pd.DataFrame
@@ -40,27 +47,35 @@ def pareto(findings: Findings, only: Method | None = None) -> Chart:
     return chart_of(found, looks, caption)
 
 
+def trials_by_panel(findings: Findings, methods: Sequence[Method]) -> list[Alike]:
+    """The search's trials, and apart from them each confirmation that trained other tasks."""
+    ending = f", {notes.protocol(findings)} protocol"
+    home, searched = findings.header.sequence, notes.searched_on(findings)
+    title = searched if searched == home else searched[0].upper() + searched[1:]
+    found = [Alike(title + ending, home, {method.label: method.complete for method in methods})]
+    for sequence in findings.confirmed_on:
+        if not findings.repeats_search(sequence):
+            found.append(Alike(sequence + ending, sequence, {}))
+        panel = found[0 if findings.repeats_search(sequence) else -1]
+        for method in methods:
+            panel.trials.setdefault(method.label, []).extend(
+                trial
+                for trial in method.confirmations
+                if trial.state == "complete" and trial.record.sequence == sequence
+            )
+    return found
+
+
 def panels_of(findings: Findings, methods: Sequence[Method]) -> list[Panel]:
-    """The search's panel, and one for each confirmation that trained other tasks."""
-    searched = notes.searched_on(findings)
-    rows: dict[str, list[dict[str, object]]] = {searched: []}
-    for method in methods:
-        rows[searched] += _rows(findings, method, method.complete)
-        for trial in method.confirmations:
-            if trial.state == "complete":
-                rows.setdefault(trial.record.sequence, []).extend(_rows(findings, method, [trial]))
     ends = [name + end for name in findings.objectives for end in ("", "_low", "_high")]
     columns = ["method", "trial", "phase", "split", "seeds", "strength", *ends]
     columns += ["on_curve", "on_front", "thesis_default"]
-    return [
-        Panel(
-            f"{where[:1].upper() + where[1:] if where not in findings.results.sequences else where}"
-            f", {notes.protocol(findings)} protocol",
-            findings.objectives,
-            pd.DataFrame(points, columns=columns).astype(dict.fromkeys(ends, float)),
-        )
-        for where, points in rows.items()
-    ]
+    panels = []
+    for alike in trials_by_panel(findings, methods):
+        rows = [row for m in methods for row in _rows(findings, m, alike.trials[m.label])]
+        points = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(ends, float))
+        panels.append(Panel(alike.title, findings.objectives, points))
+    return panels
 
 
 def chart_of(panels: Sequence[Panel], looks: Mapping[str, Look], caption: str) -> Chart:

@@ -1,0 +1,59 @@
+"""Several sweeps side by side. They never share an axis or a rank: each is labelled and apart."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sweep.report import notes, tables
+from sweep.report.figures.canvas import Chart
+from sweep.report.figures.looks import looks_of
+from sweep.report.figures.tradeoff import chart_of, panels_of
+from sweep.report.findings import Findings
+from sweep.report.table import Column, Table
+from sweep.report.text import file_name
+from sweep.results import Results
+
+
+class Comparison:
+    def __init__(self, sweeps: Sequence[Results], max_forgetting: float | None = None) -> None:
+        self.sweeps = [Findings(results, max_forgetting) for results in sweeps]
+
+    @property
+    def folder(self) -> Path:
+        out = self.sweeps[0].results.store.folder.parent
+        return out / "comparisons" / file_name("+".join(sweep.name for sweep in self.sweeps))
+
+    def table(self) -> Table:
+        """The sweeps' rankings, one below the other."""
+        rankings = [tables.ranking(sweep) for sweep in self.sweeps]
+        rows = [
+            {"sweep": sweep.name, "protocol": notes.protocol(sweep), **row}
+            for sweep, ranking in zip(self.sweeps, rankings, strict=True)
+            for row in ranking.rows
+        ]
+        measures = list(dict.fromkeys(name for sweep in self.sweeps for name in sweep.measures))
+        # Sequence and protocol tell most sweeps apart, and a paper has no use for our names.
+        apart = {(row["sweep"], row["sequence"], row["protocol"]) for row in rows}
+        columns = [
+            Column("sweep", "Sweep", hidden=len({key[1:] for key in apart}) == len(apart)),
+            Column("sequence", "Sequence"),
+            Column("protocol", "Protocol"),
+            *tables.ranking_columns(measures),
+        ]
+        caption = f"{notes.choice(self.sweeps[0])} Ranks hold within one sweep. {self._scoring()}"
+        table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
+        return tables.without_constant_status(table)
+
+    def chart(self) -> Chart:
+        panels = [
+            replace(panel, title=f"{sweep.name}\n{panel.title}")
+            for sweep in self.sweeps
+            for panel in panels_of(sweep, sweep.methods)
+        ]
+        looks = looks_of(method.study for sweep in self.sweeps for method in sweep.methods)
+        return chart_of(panels, looks, f"Each panel has its own axes. {self._scoring()}")
+
+    def _scoring(self) -> str:
+        said = [f"{sweep.name}: {notes.scoring(sweep)}" for sweep in self.sweeps]
+        said += [caveat for sweep in self.sweeps for caveat in notes.caveats(sweep)]
+        return " ".join(dict.fromkeys(said))

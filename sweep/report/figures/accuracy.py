@@ -1,0 +1,158 @@
+"""Accuracy along the sequence: the average, each task's own, the matrix, and without the task."""
+
+import math
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from clmodels.outcome import Outcome, Scores
+from sweep.report.figures.canvas import COLUMN, Chart, legend, panels, shortened
+from sweep.report.figures.lines import band_note, draw_lines
+from sweep.report.figures.picks import Picks, Readings
+
+_MOST_TASK_PANELS = 10
+#: A larger matrix leaves no room for figures in its cells.
+_MOST_WRITTEN_TASKS = 5
+_PROGRESS = "Tasks learned"
+
+
+def average_accuracy(picks: Picks) -> Chart:
+    def read(outcome: Outcome) -> Readings:
+        return {(time,): fmean(row) for time, row in _timeline(picks, outcome).items()}
+
+    numbers = picks.averaged(read, ["tasks_learned"], "accuracy")
+
+    def draw(figure: Figure) -> None:
+        (axes,) = panels(figure, 1, 1, 1.9)
+        draw_lines(axes, numbers, "tasks_learned", "accuracy", picks.looks)
+        boundaries = range(1, len(picks.tasks))
+        place = axes.get_xaxis_transform()
+        axes.vlines(boundaries, 0, 1, transform=place, color="#c8c8c8", lw=0.5, ls="--", zorder=0)
+        axes.set(xlabel=_PROGRESS, ylabel=f"Average {picks.split} accuracy (%)")
+        axes.set_xlim(0, 1.02 * len(picks.tasks))
+        _keep_to_percent(axes)
+        legend(figure, picks.looks_in(numbers))
+
+    caption = (
+        "Mean accuracy over the tasks begun so far. Dashed lines are the boundaries between "
+        f"tasks. {picks.note}{band_note(numbers)}"
+    )
+    return Chart(f"accuracy{picks.suffix}", "Average accuracy", caption, numbers, draw)
+
+
+def task_accuracy(picks: Picks) -> Chart:
+    def read(outcome: Outcome) -> Readings:
+        timeline = _timeline(picks, outcome).items()
+        return {(task, time): value for time, row in timeline for task, value in enumerate(row)}
+
+    numbers = picks.averaged(read, ["task", "tasks_learned"], "accuracy")
+    count = len(picks.tasks)
+    # An odd stride, so that a sequence which alternates two data sets shows both.
+    shown = range(0, count, math.ceil(count / _MOST_TASK_PANELS) | 1)
+
+    def draw(figure: Figure) -> None:
+        grid = panels(figure, len(shown), 2, 0.82, sharex=True, sharey=True)
+        for task, axes in zip(shown, grid, strict=True):
+            axes.axvspan(task, task + 1, color="#eeeeee", lw=0)
+            own = numbers[numbers["task"] == task]
+            draw_lines(axes, own, "tasks_learned", "accuracy", picks.looks, size=2)
+            axes.set_title(shortened(f"Task {task}: {picks.tasks[task]}", 30))
+        grid[0].yaxis.set_major_locator(MaxNLocator(3))
+        _keep_to_percent(grid[0])
+        figure.supxlabel(_PROGRESS)
+        figure.supylabel(f"{picks.split.capitalize()} accuracy (%)")
+        legend(figure, picks.looks_in(numbers))
+
+    some = "" if len(shown) == count else f" {len(shown)} of {count} are drawn; the CSV has all."
+    caption = (
+        f"Each task's accuracy while it is learned (shaded) and afterwards.{some} "
+        f"{picks.note}{band_note(numbers)}"
+    )
+    return Chart(f"task_accuracy{picks.suffix}", "Each task's accuracy", caption, numbers, draw)
+
+
+def matrix(picks: Picks) -> Chart:
+    def read(outcome: Outcome) -> Readings:
+        rows = enumerate(outcome.scores[picks.split].accuracy)
+        return {(after, task): value for after, row in rows for task, value in enumerate(row)}
+
+    numbers = picks.averaged(read, ["after_task", "task"], "accuracy")
+    lowest = min(90, 10 * math.floor(numbers["accuracy"].min() / 10))
+
+    def draw(figure: Figure) -> None:
+        across = 2 if len(picks.trials) in (2, 4) else min(3, len(picks.trials))
+        height = (COLUMN - 1) / across + 0.18
+        grid = panels(figure, len(picks.trials), across, height, sharex=True, sharey=True)
+        for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
+            _draw_matrix(axes, cells, len(picks.tasks), lowest)
+            axes.set_title(shortened(label, 44 // across))
+        bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03)
+        bar.set_label(f"{picks.split.capitalize()} accuracy (%)")
+        bar.ax.spines[:].set_visible(False)
+        figure.supxlabel("Task scored")
+        figure.supylabel("After learning task")
+
+    caption = f"Row i holds tasks 0 to i, scored after learning task i. {picks.note}"
+    return Chart(f"matrix{picks.suffix}", "Accuracy matrix", caption, numbers, draw)
+
+
+def heads(picks: Picks) -> Chart:
+    def read(outcome: Outcome) -> Readings:
+        scores: Scores = outcome.scores[picks.split]
+        both = {"multi-head": scores.accuracy, "single-head": scores.single_head}
+        return {
+            (scoring, task + 1): fmean(row)
+            for scoring, rows in both.items()
+            for task, row in enumerate(rows)
+            if row
+        }
+
+    numbers = picks.averaged(read, ["scoring", "tasks_learned"], "accuracy")
+
+    def draw(figure: Figure) -> None:
+        grid = panels(figure, 2, 2, 1.6, sharex=True, sharey=True)
+        for axes, (scoring, points) in zip(grid, numbers.groupby("scoring"), strict=True):
+            draw_lines(axes, points, "tasks_learned", "accuracy", picks.looks, size=2.5)
+            axes.set(title=scoring.capitalize(), xlabel=_PROGRESS)
+        grid[0].set(ylabel=f"Average {picks.split} accuracy (%)", ylim=(0, 101))
+        legend(figure, picks.looks_in(numbers))
+
+    caption = (
+        "Multi-head scoring is told the task and chooses among its classes; single-head scoring "
+        f"chooses among all classes so far. The gap is confusion. {picks.note}{band_note(numbers)}"
+    )
+    return Chart(f"heads{picks.suffix}", "Multi-head and single-head", caption, numbers, draw)
+
+
+def _timeline(picks: Picks, outcome: Outcome) -> dict[float, list[float]]:
+    """Each task's accuracy by how many tasks were learned: 2.5 is halfway through task 2."""
+    scores = outcome.scores[picks.split]
+    rows = {item.task + item.step / picks.steps: item.accuracy for item in scores.during}
+    rows |= {task + 1.0: row for task, row in enumerate(scores.accuracy)}
+    return dict(sorted(rows.items()))
+
+
+def _keep_to_percent(axes: Axes) -> None:
+    """An interval may reach past what an accuracy can be."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -1), min(high, 101))
+
+
+def _draw_matrix(axes: Axes, cells: pd.DataFrame, count: int, lowest: float) -> None:
+    values = np.full((count, count), np.nan)
+    values[cells["after_task"], cells["task"]] = cells["accuracy"]
+    edges = np.arange(count + 1) - 0.5
+    many = count > 20
+    axes.pcolormesh(edges, edges, values, cmap="viridis", vmin=lowest, vmax=100, rasterized=many)
+    ticks = range(0, count, math.ceil(count / 5))
+    axes.set(xticks=ticks, yticks=ticks, ylim=(count - 0.5, -0.5))
+    axes.spines[:].set_visible(False)
+    if count <= _MOST_WRITTEN_TASKS:
+        for row, column in zip(*np.tril_indices(count), strict=True):
+            value = values[row, column]
+            ink = "black" if value > (lowest + 100) / 2 else "white"
+            axes.text(column, row, f"{value:.0f}", color=ink, size=5.5, ha="center", va="center")

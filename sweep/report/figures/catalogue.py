@@ -1,0 +1,24 @@
+"""The figures under `figures/`, in the order of the page."""
+
+from sweep.report.figures import accuracy, probes, search
+from sweep.report.figures.canvas import Chart
+from sweep.report.figures.picks import picks_of
+from sweep.report.findings import Findings
+
+_ALONG_THE_SEQUENCE = (
+    accuracy.average_accuracy,
+    accuracy.heads,
+    accuracy.matrix,
+    accuracy.task_accuracy,
+    probes.drift,
+    probes.capacity,
+    probes.units,
+)
+_OF_THE_SEARCH = (search.strength, search.hypervolume, search.importance)
+
+
+def all_charts(findings: Findings) -> list[Chart]:
+    """Those that the results have numbers for."""
+    charts = [make(picks) for picks in picks_of(findings) for make in _ALONG_THE_SEQUENCE]
+    charts += [make(findings) for make in _OF_THE_SEARCH]
+    return [chart for chart in charts if chart]

@@ -1,0 +1,157 @@
+"""What the probes measured: drift, free capacity, and units. None where they did not run."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from clmodels.outcome import Outcome, Units
+from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
+from sweep.report.figures.lines import band_note, draw_lines
+from sweep.report.figures.looks import Look, nth_look
+from sweep.report.figures.picks import Picks, Readings
+from sweep.report.findings import outcomes_of
+from sweep.results import Trial
+
+_SPANS = {"one_step": "Over one task", "two_step": "Over two tasks"}
+_MOST_LAYERS = 6
+#: The thesis pictures the eleventh task.
+_PICTURED_TASK = 10
+_ESTIMATES = {"activations-average": "#000000", "class-separation": "#D55E00"}
+
+
+def drift(picks: Picks) -> Chart | None:
+    def read(outcome: Outcome) -> Readings:
+        if not (found := outcome.drift) or not found.one_step:
+            return {}
+        return {
+            **{("one_step", task + 2): value for task, value in enumerate(found.one_step)},
+            **{("two_step", task + 3): value for task, value in enumerate(found.two_step)},
+            ("first_to_last", len(picks.tasks)): found.first_to_last,
+        }
+
+    numbers = picks.averaged(read, ["span", "tasks_learned"], "kl_drift")
+    if numbers.empty:
+        return None
+    spans = [span for span in _SPANS if span in set(numbers["span"])]
+    looks = picks.looks_in(numbers)
+
+    def draw(figure: Figure) -> None:
+        figure.set_size_inches(COLUMN, 1.15 * len(spans) + 0.55)
+        layout = [[span, "whole"] for span in spans]
+        grid = figure.subplot_mosaic(layout, width_ratios=[3, 1])  # type: ignore[arg-type]
+        for span in spans:
+            points = numbers[numbers["span"] == span]
+            draw_lines(grid[span], points, "tasks_learned", "kl_drift", looks, size=2.5)
+            grid[span].set(title=_SPANS[span], xlim=(1.7, len(picks.tasks) + 0.3), ylim=(0, None))
+        grid[spans[-1]].set_xlabel("Tasks learned")
+        _draw_totals(grid["whole"], numbers[numbers["span"] == "first_to_last"], looks)
+        figure.supylabel("KL divergence (nats)")
+        legend(figure, looks)
+
+    caption = (
+        "How far the core moves: the KL divergence of a fixed random head's outputs on training "
+        "images, across the last one or two tasks learned, and from the first task to the last. "
+        f"{picks.note}{band_note(numbers)}"
+    )
+    return Chart(f"drift{picks.suffix}", "KL drift", caption, numbers.drop(columns="split"), draw)
+
+
+def capacity(picks: Picks) -> Chart | None:
+    def read(outcome: Outcome) -> Readings:
+        return {
+            (layer, cut_off, task + 1): share
+            for layer, by_cut_off in outcome.free_capacity.items()
+            for cut_off, shares in by_cut_off.items()
+            for task, share in enumerate(shares)
+        }
+
+    numbers = picks.averaged(read, ["layer", "cut_off", "tasks_learned"], "free_capacity")
+    if numbers.empty:
+        return None
+    layers, cut_offs = list(numbers["layer"].unique()), list(numbers["cut_off"].unique())
+    shown = layers[-_MOST_LAYERS:]
+
+    def draw(figure: Figure) -> None:
+        count = len(shown) * len(cut_offs)
+        grid = iter(panels(figure, count, len(cut_offs), 0.9, sharex=True, sharey=True))
+        for layer in shown:
+            for cut_off, points in numbers[numbers["layer"] == layer].groupby(
+                "cut_off", sort=False
+            ):
+                axes = next(grid)
+                draw_lines(axes, points, "tasks_learned", "free_capacity", picks.looks, size=2.5)
+                axes.set(title=f"{shortened(layer, 14)}, cut-off {cut_off}", ylim=(-3, 103))
+        figure.supxlabel("Tasks learned")
+        figure.supylabel("Free units (%)")
+        legend(figure, picks.looks_in(numbers))
+
+    some = "" if shown == layers else f" The last {len(shown)} layers are drawn; the CSV has all."
+    caption = (
+        "The share of each layer's live units whose importance is below the cut-off, for the "
+        f"methods that keep unit importances.{some} {picks.note}{band_note(numbers)}"
+    )
+    numbers = numbers.drop(columns="split")
+    return Chart(f"capacity{picks.suffix}", "Free capacity", caption, numbers, draw)
+
+
+def units(picks: Picks) -> Chart | None:
+    """One run of one method: a unit is another unit on another seed, so there is no mean."""
+    probed = [trial for trial in picks.trials if outcomes_of(trial)[0].units]
+    if not probed:
+        return None
+    trial = next((trial for trial in probed if outcomes_of(trial)[0].free_capacity), probed[0])
+    found = min(outcomes_of(trial)[0].units, key=lambda item: abs(item.task - _PICTURED_TASK))
+    numbers = _unit_rows(trial, found)
+
+    def draw(figure: Figure) -> None:
+        top, middle, bottom = panels(figure, 3, 1, 1.05, sharex=True)
+        ranks = np.arange(len(numbers))
+        dots = {"ls": "", "ms": 2 if len(ranks) < 300 else 1, "mew": 0}
+        for index in range(len(found.class_means)):
+            look = nth_look(2 * index)
+            means = numbers[f"class_{index}_activation"]
+            top.plot(ranks, means, color=look.colour, marker=look.marker, **dots)
+        for name, colour in _ESTIMATES.items():
+            scaled = numbers[name].to_numpy() / (numbers[name].max() or 1)
+            middle.plot(ranks, scaled, color=colour, marker="o", **dots)
+            bottom.plot(ranks, np.sort(scaled)[::-1], color=colour)
+        top.set(title="Mean activation, a colour a class", ylabel="Activation")
+        middle.set(title="Importance of the same units", ylabel="Share of the largest")
+        bottom.set(title="Importance, each sorted by itself", ylabel="Share of the largest")
+        bottom.set_xlabel(f"Units of {shortened(found.layer, 20)}, by falling activations average")
+        keys = {name: Line2D([], [], color=colour) for name, colour in _ESTIMATES.items()}
+        legend(figure, {}, keys)
+
+    caption = (
+        f"The units of {found.layer} after task {found.task} ({picks.tasks[found.task]}), on its "
+        f"training images, and the two estimates of their importance. One run: {trial.name}, "
+        f"seed {trial.seeds[0]}."
+    )
+    return Chart(f"units{picks.suffix}", "Activations and importances", caption, numbers, draw)
+
+
+def _draw_totals(axes: Axes, points: pd.DataFrame, looks: dict[str, Look]) -> None:
+    for place, row in enumerate(points.itertuples()):
+        look = looks[row.method]
+        axes.vlines(place, row.kl_drift_low, row.kl_drift_high, color=look.colour, lw=0.8)
+        axes.plot(place, row.kl_drift, ms=4, **look.as_line())
+    axes.set(title="First to last", xticks=[], xlim=(-0.7, len(points) - 0.3), ylim=(0, None))
+    axes.spines["bottom"].set_color(GREY)
+
+
+def _unit_rows(trial: Trial, found: Units) -> pd.DataFrame:
+    rows = pd.DataFrame(
+        {
+            "method": trial.study.label,
+            "trial": trial.number,
+            "seed": trial.seeds[0],
+            "task": found.task,
+            "layer": found.layer,
+            "unit": range(len(found.class_means[0])),
+            **{f"class_{i}_activation": means for i, means in enumerate(found.class_means)},
+            **found.importance,
+        }
+    )
+    return rows.sort_values("activations-average", ascending=False, kind="stable")

@@ -1,0 +1,157 @@
+"""How the search went: the objectives against strength, hypervolume, and the options' weight."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+
+from sweep.cli.values import spell
+from sweep.measures import MEASURES
+from sweep.report import notes
+from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
+from sweep.report.figures.looks import Look, looks_of
+from sweep.report.findings import Findings, Method, strength_of
+from sweep.report.hypervolume import volumes, worst_point
+from sweep.report.importance import FEWEST_TRIALS, importances
+from sweep.report.text import titled
+
+#: Of the two objectives. No method has these colours.
+_OBJECTIVE_LOOKS = (Look("#332288", "o", "circle"), Look("#B8860B", "s", "square", "--"))
+
+
+def strength(findings: Findings) -> Chart | None:
+    methods = [m for m in findings.methods if m.complete and m.study.strength_key in m.budget.space]
+    rows = [
+        {"method": method.label, "trial": trial.number, "strength": strength_of(trial)}
+        | {name: trial.means["validation"][name] for name in findings.objectives}
+        | {"on_curve": trial.record.origin == "ladder"}
+        for method in methods
+        for trial in method.complete
+        if strength_of(trial) is not None
+    ]
+    if not rows:
+        return None
+    numbers = pd.DataFrame(rows)
+    looks = dict(zip(findings.objectives, _OBJECTIVE_LOOKS, strict=True))
+    # Objectives of one unit share their panels, and others get a column each.
+    units = {MEASURES[name].unit for name in looks}
+    groups = [looks] if len(units) == 1 else [{name: look} for name, look in looks.items()]
+    drawn = [(method, group) for method in methods for group in groups]
+
+    def draw(figure: Figure) -> None:
+        height = 1.1 if len(drawn) > 1 else 1.8
+        grid = panels(figure, len(drawn), 2, height, sharey=True if len(groups) == 1 else "col")
+        for axes, (method, group) in zip(grid, drawn, strict=True):
+            _draw_strength(axes, method, numbers[numbers["method"] == method.label], group)
+            axes.set_title(shortened(method.label, 28))
+        figure.supxlabel("Strength")
+        unit = f"{units.copy().pop()}, " if len(units) == 1 else ""
+        figure.supylabel(f"{unit}validation split".capitalize())
+        name_of = (lambda name: MEASURES[name].title) if unit else titled
+        legend(figure, {name_of(name): look for name, look in looks.items()})
+
+    caption = (
+        "Lines join the ladder, in which strength alone varies; faint points are the other trials. "
+        f"A grey line marks the thesis's strength. {notes.search_runs(findings)}"
+    )
+    return Chart("strength", "Against strength", caption, numbers, draw)
+
+
+def hypervolume(findings: Findings) -> Chart | None:
+    if not (point := worst_point(findings)):
+        return None
+    rows = [
+        (method.label, count, volume)
+        for method in findings.methods
+        for count, volume in enumerate(volumes(method, point), start=1)
+    ]
+    numbers = pd.DataFrame(rows, columns=["method", "trials", "hypervolume"])
+    looks = looks_of(method.study for method in findings.methods)
+
+    def draw(figure: Figure) -> None:
+        (axes,) = panels(figure, 1, 1, 1.8)
+        for label, points in numbers.groupby("method", sort=False):
+            trials, volume, look = points["trials"], points["hypervolume"], looks[label]
+            marked = list(range(len(points)))[:: -math.ceil(len(points) / 12)]
+            axes.step(trials, volume, where="post", markevery=marked, **look.as_line())
+            if len(points) == 1:  # nothing to search: a level for the others to beat
+                axes.axhline(volume.iloc[0], color=look.colour, lw=0.6, ls=":")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.set(xlabel="Trials of each method", ylabel="Hypervolume, validation split")
+        legend(figure, {label: looks[label] for label in numbers["method"].unique()})
+
+    return Chart("hypervolume", "Hypervolume against trials", notes.volume(point), numbers, draw)
+
+
+def importance(findings: Findings) -> Chart | None:
+    rows = [
+        (method.label, option, objective, share, len(method.complete))
+        for method in findings.methods
+        for objective, shares in importances(findings, method).items()
+        for option, share in shares.items()
+    ]
+    if not rows:
+        return None
+    numbers = pd.DataFrame(rows, columns=["method", "option", "objective", "importance", "trials"])
+    colours = dict(zip(findings.objectives, (x.colour for x in _OBJECTIVE_LOOKS), strict=True))
+
+    def draw(figure: Figure) -> None:
+        methods = list(numbers.groupby("method", sort=False))
+        sizes = [bars["option"].nunique() for _, bars in methods]
+        figure.set_size_inches(COLUMN, 0.2 * sum(sizes) + 0.25 * len(sizes) + 0.35)
+        grid = figure.subplots(len(sizes), sharex=True, squeeze=False, height_ratios=sizes)[:, 0]
+        for axes, (label, bars) in zip(grid, methods, strict=True):
+            _draw_bars(axes, bars, colours)
+            axes.set_title(f"{shortened(label, 30)}, {bars['trials'].iloc[0]:,} trials")
+        grid[-1].set(xlim=(0, 1), xlabel="Share of importance")
+        keys = {MEASURES[name].title: Patch(color=colour) for name, colour in colours.items()}
+        legend(figure, {}, keys)
+
+    caption = (
+        "How much each searched option matters for reaching the best values of each objective on "
+        "validation, by Optuna's PED-ANOVA, for the methods with several options and at least "
+        f"{FEWEST_TRIALS} complete trials. With a few dozen trials or fewer it is a rough guide."
+    )
+    return Chart("importance", "Importance of the options", caption, numbers, draw)
+
+
+def _draw_strength(
+    axes: Axes, method: Method, points: pd.DataFrame, looks: dict[str, Look]
+) -> None:
+    curve, rest = points[points["on_curve"]].sort_values("strength"), points[~points["on_curve"]]
+    crowd = min(1.0, 10 / math.sqrt(len(points)))
+    for name, look in looks.items():
+        faint = look.as_line() | {"ls": "", "mew": 0, "ms": 2.5, "alpha": 0.4 * crowd}
+        axes.plot(rest["strength"], rest[name], rasterized=crowd < 1, **faint)
+        axes.plot(curve["strength"], curve[name], **look.as_line())
+    low, high = points["strength"].min(), points["strength"].max()
+    if (thesis := method.study.thesis_strength) is not None and low <= thesis <= high:
+        axes.axvline(thesis, color=GREY, lw=0.5, alpha=0.6, zorder=0)
+    if low > 0 and high >= 100 * low:
+        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+        stride = math.ceil(len(powers) / 5)
+        axes.xaxis.set_major_locator(FixedLocator([10.0**power for power in powers[::stride]]))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"1e{round(math.log10(x))}"))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: spell(float(f"{x:.6g}"))))
+    axes.xaxis.set_tick_params(labelbottom=True)
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+
+
+def _draw_bars(axes: Axes, bars: pd.DataFrame, colours: dict[str, str]) -> None:
+    shares = bars.pivot(index="option", columns="objective", values="importance")
+    shares = shares.loc[bars["option"].unique()]
+    places = np.arange(len(shares))
+    for offset, (name, colour) in zip((-0.19, 0.19), colours.items(), strict=True):
+        if name in shares:
+            axes.barh(places + offset, shares[name], 0.38, color=colour)
+    axes.set_yticks(places, [shortened(option, 26) for option in shares.index])
+    axes.set_ylim(len(shares) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)

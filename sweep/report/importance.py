@@ -1,0 +1,41 @@
+"""Optuna's estimate of how much each searched option matters."""
+
+import warnings
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sweep.measures import MEASURES
+from sweep.report.findings import Findings, Method
+
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial
+
+FEWEST_TRIALS = 8
+#: Optuna's default looks at the best tenth, which in a small search is a single trial.
+_FEWEST_BEST = 4
+
+
+def importances(findings: Findings, method: Method) -> dict[str, dict[str, float]]:
+    """Objective -> option -> share. Empty with one option, or with too few trials to say."""
+    if len(method.budget.space) < 2 or len(method.complete) < FEWEST_TRIALS:
+        return {}
+    from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+    from sweep.search.study import rebuild
+
+    study = rebuild(findings.results, method.study)
+    best = max(0.1, _FEWEST_BEST / len(method.complete))
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=best)
+    found = {}
+    for index, name in enumerate(findings.objectives):
+        with warnings.catch_warnings(action="ignore"):  # that a target is taken as a loss
+            shares = get_param_importances(
+                study, evaluator=evaluator, target=partial(_loss, name, index)
+            )
+        found[name] = {key: float(shares[key]) for key in method.budget.space if key in shares}
+    return found
+
+
+def _loss(objective: str, index: int, trial: "FrozenTrial") -> float:
+    value: float = trial.values[index]
+    return -value if MEASURES[objective].higher_is_better else value

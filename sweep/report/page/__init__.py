@@ -1,0 +1,55 @@
+"""`index.html`: the whole report as one file that needs no network."""
+
+import base64
+from collections.abc import Sequence
+from importlib.resources import files
+
+import jinja2
+
+from sweep.report import notes
+from sweep.report.figures.canvas import Picture
+from sweep.report.figures.looks import looks_of
+from sweep.report.findings import Findings
+from sweep.report.page.plot import plot_data
+from sweep.report.page.provenance import provenance
+from sweep.report.ranking import rankings
+from sweep.report.table import Table
+
+__all__ = ["page"]
+
+#: A longer table is cut. Its files under `tables/` have all of it.
+_MOST_ROWS = 300
+
+
+def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table]) -> bytes:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    ranked = rankings(findings)
+    html = environment.from_string(_asset("index.html")).render(
+        findings=findings,
+        protocol=notes.protocol(findings),
+        headlines=[notes.headline(ranking) for ranking in ranked],
+        verdicts={ranking.sequence: notes.verdicts(ranking) for ranking in ranked},
+        caveats=notes.caveats(findings),
+        troubles=[line for method in findings.methods for line in notes.troubles(method)],
+        commands=notes.commands(findings),
+        confirm_command=notes.confirm_command(findings),
+        launch_command=notes.launch_command(findings),
+        looks=looks_of(method.study for method in findings.methods),
+        plot=plot_data(findings),
+        pictures=pictures,
+        tables={table.name: table for table in tables},
+        most_rows=_MOST_ROWS,
+        provenance=provenance(findings),
+        style=_asset("style.css"),
+        script=_asset("plot.js"),
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+    )
+    return html.encode(errors="replace")
+
+
+def _asset(name: str) -> str:
+    return (files(__name__) / name).read_text("utf-8")

@@ -1,0 +1,104 @@
+"""Serve MLflow's UI on loopback, over this machine's sweeps and the cluster's. Ctrl-C ends it.
+
+python -m sweep.ui
+python -m sweep.ui name=c10-k-2-quick port=5050
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clmodels.errors import InputError
+from clmodels.options import option
+from sweep.cli.command import DONE, run_command
+from sweep.errors import SweepError
+from sweep.settings import Location
+
+if TYPE_CHECKING:
+    from sweep.cluster import Cluster
+    from sweep.mirror.follower import Follower
+
+_POLL_SECONDS = 5
+
+log = logging.getLogger("sweep.ui")
+
+
+@dataclass(frozen=True)
+class UiSettings(Location):
+    name: str | None = option(
+        None, "The sweep that the address opens; auto is the latest", none_means="auto"
+    )
+    port: int | None = option(
+        None,
+        "The port on 127.0.0.1; auto is 5000, or any free one",
+        at_least=1,
+        at_most=65535,
+        none_means="auto",
+    )
+
+
+def main(argv: Sequence[str]) -> int:
+    from sweep.cli.arguments import read_settings
+    from sweep.cluster import find_cluster
+    from sweep.mirror.backend import Backend
+    from sweep.mirror.follower import Follower
+    from sweep.mirror.server import Server, free_port
+    from sweep.store.folder import Store, find_store, sweep_names
+
+    settings = read_settings(UiSettings, argv)
+    out = Path(settings.out)
+    if cluster := find_cluster(settings.cluster):
+        cluster.pull(out)
+    names = sweep_names(out)
+    latest = max(names, key=lambda name: (out / name).stat().st_mtime, default=None)
+    shown = find_store(out, settings.name or latest)
+    backend, port = Backend(out), free_port(settings.port)
+
+    print(f"Bringing MLflow at {backend} up to date...", flush=True)
+    followers = {name: Follower(Store(out / name)) for name in names}
+    if backend.is_server:
+        for follower in followers.values():
+            follower.catch_up()
+        print(f"MLFLOW_TRACKING_URI has a UI of its own: {followers[shown.name].address(backend)}")
+        return DONE
+    followers[shown.name].connect()  # the server must find a whole database
+    with Server(backend, port) as server:
+        followers[shown.name].catch_up()
+        server.wait_until_up()
+        print(f"MLflow: {followers[shown.name].address(server)}\nCtrl-C ends it.", flush=True)
+        _follow(out, cluster, followers, server.check)
+    return DONE
+
+
+def _follow(
+    out: Path,
+    cluster: "Cluster | None",
+    followers: dict[str, "Follower"],
+    check: Callable[[], None],
+) -> None:
+    """Take in new results and new sweeps for good. Each trouble is said once."""
+    from sweep.mirror.follower import Follower
+    from sweep.store.folder import Store, sweep_names
+
+    said: set[str] = set()
+    while True:
+        check()
+        steps: list[Callable[[], None]] = [partial(cluster.pull, out)] if cluster else []
+        for name in sweep_names(out):
+            steps.append(followers.setdefault(name, Follower(Store(out / name))).follow)
+        for step in steps:
+            try:
+                step()
+            except (InputError, SweepError) as error:
+                if str(error) not in said:
+                    said.add(str(error))
+                    log.warning("%s", error)
+        time.sleep(_POLL_SECONDS)
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, UiSettings)
