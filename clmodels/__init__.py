@@ -14,6 +14,7 @@ from clmodels.protocol import Protocol, get_protocol
 
 if TYPE_CHECKING:
     from clmodels.api import Result, train
+    from clmodels.first_tasks import FirstTasks
     from clmodels.lesson import Batch, Lesson
     from clmodels.methods.anchored import AnchoredPenalty
     from clmodels.methods.base import Method, kept
@@ -25,6 +26,7 @@ __all__ = [
     "AnchoredPenalty",
     "Batch",
     "Diverged",
+    "FirstTasks",
     "InputError",
     "Lesson",
     "Method",
@@ -45,6 +47,7 @@ __all__ = [
 _MODULES = {
     "AnchoredPenalty": "methods.anchored",
     "Batch": "lesson",
+    "FirstTasks": "first_tasks",
     "Lesson": "lesson",
     "Method": "methods.base",
     "Network": "network",

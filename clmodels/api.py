@@ -1,5 +1,6 @@
 """Training a sequence from Python in one call."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,7 @@ def train(
     device = pick_device(device)
     sequence = load_sequence(seq, data) if isinstance(seq, str | Path) else seq
     if isinstance(protocol, str):
-        protocol = get_protocol(protocol, sequence.name)
+        protocol = get_protocol(protocol, sequence.name).replace(**sequence.protocol_fields)
     if isinstance(method, str):
         method = make_method(method, options or {}, protocol)
     elif not isinstance(method, Method):
@@ -70,6 +71,8 @@ def train(
 
     source = method.unlabelled_source
     prepared = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
+    for note in prepared.notes:
+        warnings.warn(note, stacklevel=2)
     tasks = prepared.tasks(seed)
     unlabelled = prepared.unlabelled(source, seed) if source else None
     run = Run(

@@ -10,15 +10,23 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from clmodels.errors import InputError
-from clmodels.norm_pool import conv_norm_pool
 from clmodels.protocol import Protocol
 
-FAST=True
 MOST_WEIGHTS = 10**9
 
 
 def activation_of(protocol: Protocol) -> nn.Module:
     return nn.ReLU() if protocol.activation == "relu" else nn.LeakyReLU(0.1)
+
+
+class Conv(nn.Conv2d):
+    """3×3, keeping the size. It has no bias, which the batch norm after it would cancel."""
+
+    def __init__(self, inputs: int, filters: int) -> None:
+        super().__init__(inputs, filters, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _convolve(input, self.weight)
 
 
 class Block(nn.Module):
@@ -29,23 +37,15 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, protocol: Protocol, *, pooled: bool) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, protocol.filters, 3, padding=1)
+        self.conv = Conv(inputs, protocol.filters)
         self.norm = nn.BatchNorm2d(protocol.filters)
         self.activation = activation_of(protocol)
         self.pooled = pooled
 
     def forward(self, maps: Tensor) -> Tensor:
-        if not self.pooled:
-            maps = self.norm(self.conv(maps))
-        elif FAST and maps.is_cpu and self.norm.training and not self._watched():
-            maps = conv_norm_pool(maps, self.conv, self.norm)
-        else:
-            maps = F.max_pool2d(self.norm(self.conv(maps)), 2)
-        activated: Tensor = self.activation(maps)
+        maps = self.norm(self.conv(maps))
+        activated: Tensor = self.activation(F.max_pool2d(maps, 2) if self.pooled else maps)
         return activated
-
-    def _watched(self) -> bool:
-        return bool(self.conv._forward_hooks or self.norm._forward_hooks)
 
     def folded(self) -> Callable[[Tensor], Tensor]:
         """The block in evaluation mode, with the batch norm folded into the convolution."""
@@ -58,7 +58,7 @@ class Block(nn.Module):
         )
 
         def forward(maps: Tensor) -> Tensor:
-            maps = F.conv2d(maps, weight, bias, padding=1)
+            maps = _convolve(maps, weight, bias)
             activated: Tensor = self.activation(_pool_values(maps) if self.pooled else maps)
             return activated
 
@@ -104,6 +104,20 @@ class Cnn(nn.Sequential):
             return images
 
         return forward
+
+
+def _convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _is_grey(maps):  # three equal channels take a third of the work
+        maps, weight = maps[:, :1], weight.sum(1, keepdim=True)
+    return F.conv2d(maps, weight, bias, padding=1)
+
+
+def _is_grey(maps: Tensor) -> bool:
+    """Asked on the CPU alone: another device would have to be waited for."""
+    if not maps.is_cpu or maps.shape[1] != 3 or maps.requires_grad:
+        return False
+    red, green, blue = maps.unbind(1)
+    return torch.equal(red, green) and torch.equal(red, blue)
 
 
 def _pool_values(maps: Tensor) -> Tensor:

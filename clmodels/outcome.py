@@ -24,7 +24,7 @@ class Scores:
     single_head: list[list[float]]
     #: How many images scored each task.
     images: list[int]
-    #: Scores during tasks, where that probe was on.
+    #: Scores during tasks, where that probe was on. Of two splits, only the test split has them.
     during: list[Interim] = field(default_factory=list)
 
 

@@ -7,7 +7,7 @@ from clmodels.errors import InputError
 
 @dataclass(frozen=True)
 class Probes:
-    #: Score all tasks so far after every this many steps.
+    #: Score all tasks so far after every this many steps, on the test split if there are two.
     every: int | None = None
     #: How far the core moves from task to task.
     drift: bool = False

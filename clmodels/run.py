@@ -1,6 +1,6 @@
 """A run: one method at one setting, trained through a sequence on one seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from itertools import count
@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from clmodels.cores import is_own
 from clmodels.data import Task
 from clmodels.drift import DriftProbe
 from clmodels.errors import InputError, match_name
 from clmodels.evaluation import Scorer
+from clmodels.first_tasks import FirstTasks, digest, first_task_setting
 from clmodels.images import to_pixels
+from clmodels.imports import load_object
 from clmodels.lesson import Lesson
 from clmodels.loop import train_steps
 from clmodels.methods.base import Method
@@ -50,6 +53,7 @@ class Run(Training):
         device: str = "cpu",
         probes: Probes = Probes(),  # noqa: B008
         unlabelled: NDArray[np.uint8] | None = None,
+        first_tasks: FirstTasks | None = None,
     ) -> None:
         super().__init__(tasks, protocol, seed, device)
         self.method = method.fresh()
@@ -69,8 +73,27 @@ class Run(Training):
         }
         self._scores = {name: Scores([], [], each.images) for name, each in self._scorers.items()}
         self._every = probes.every
+        self._interim_split = "test" if "test" in self._scorers else next(iter(self._scorers), None)
         self._drift = DriftProbe(tasks, self.network) if probes.drift else None
         self._units = UnitProbe(len(tasks)) if probes.units else None
+
+        self._first_tasks = first_tasks
+        self._first_task_key: Hashable | None = None
+        if first_tasks is not None and (setting := first_task_setting(self.method)):
+            code = load_object(protocol.network) if is_own(protocol.network) else None
+            images = digest(tasks, unlabelled if source else None)
+            conditions = protocol, code, seed, self.norm_stats, probes, self.device
+            self._first_task_key = setting, images, conditions, torch.get_num_threads()
+
+    def _advance(self) -> None:
+        cache, key = self._first_tasks, self._first_task_key
+        if self.done or cache is None or key is None:
+            super()._advance()
+        elif state := cache._recall(key):
+            self.load_state_dict(state)  # with the seconds that the task took
+        else:
+            super()._advance()
+            cache._remember(key, self.state_dict())
 
     def _learn(self, task: int) -> None:
         network, protocol, train = self.network, self.protocol, self.tasks[task].train
@@ -109,15 +132,16 @@ class Run(Training):
 
     def _score_during(self, task: int, step: int) -> None:
         with seeded(self.device, self.seed, "score", task, step):
-            for split, scorer in self._scorers.items():
-                scores = scorer.score(self.network, task + 1)
+            if split := self._interim_split:
+                scores = self._scorers[split].score(self.network, task + 1)
                 self._scores[split].during.append(Interim(task, step, *scores))
 
     def _score_after(self, task: int) -> None:
         steps = self.protocol.steps
-        also_interim = self._every is not None and steps % self._every == 0
-        wanted = also_interim or task == len(self.tasks) - 1
+        on_interval = self._every is not None and steps % self._every == 0
         for split, scorer in self._scorers.items():
+            also_interim = on_interval and split == self._interim_split
+            wanted = also_interim or task == len(self.tasks) - 1
             multi, single = scorer.score(self.network, task + 1, single_head=wanted)
             self._scores[split].accuracy.append(multi)
             self._scores[split].single_head.append(single)

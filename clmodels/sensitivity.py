@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from clmodels.cnn import Conv
 from clmodels.images import chunks
 from clmodels.layers import NORMS, watching
 from clmodels.lesson import Lesson
@@ -81,7 +82,7 @@ def _add_by_layer(
 def _has_shortcut(module: nn.Module) -> bool:
     if {name for name, _ in module.named_parameters()} - {"bias"} != {"weight"}:
         return False
-    if type(module) is nn.Conv2d:
+    if type(module) is nn.Conv2d or type(module) is Conv:
         plain_padding = module.padding_mode == "zeros" and not isinstance(module.padding, str)
         return plain_padding and module.groups == 1
     return type(module) is nn.Linear or (type(module) in NORMS and bool(module.track_running_stats))
@@ -110,9 +111,8 @@ def _layer_sums(module: Any, inputs: Tensor, gradient: Tensor, size: Size) -> tu
     if isinstance(module, nn.Conv2d):
         step = max(1, _MOST_NUMBERS // module.weight.numel())
         pieces = zip(inputs.split(step), gradient.split(step), strict=True)
-        return torch.stack([size(_conv_gradients(module, *two)).sum(0) for two in pieces]).sum(
-            0
-        ), bias
+        sums = [size(_conv_gradients(module, *piece)).sum(0) for piece in pieces]
+        return torch.stack(sums).sum(0), bias
     normalised = F.batch_norm(inputs, module.running_mean, module.running_var, eps=module.eps)
     return size(_over_positions(normalised.mul_(gradient))).sum(0), bias
 

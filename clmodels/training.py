@@ -34,13 +34,16 @@ class Training(ABC):
 
     def __iter__(self) -> Iterator[int]:
         while self.done < len(self.tasks):
-            started = time.perf_counter()
-            with flushing_denormals(), seeded(self.device, self.seed, "steps", self.done):
-                self._learn(self.done)
-            self.network.eval()
-            self._seconds += time.perf_counter() - started
-            self.done += 1
+            self._advance()
             yield self.done
+
+    def _advance(self) -> None:
+        started = time.perf_counter()
+        with flushing_denormals(), seeded(self.device, self.seed, "steps", self.done):
+            self._learn(self.done)
+        self.network.eval()
+        self._seconds += time.perf_counter() - started
+        self.done += 1
 
     def finish(self) -> Outcome:
         """Train whatever is left, and return the outcome."""

@@ -14,6 +14,8 @@ from clmodels.methods.unit_penalty import UnitPenalty
 class ActivationsAverage(UnitPenalty):
     """Weights each unit by its mean activation."""
 
+    later_options = ("strength",)
+
     strength: float = strength_option(10.0, {"quick": 1.0})
 
     def unit_importance(self, lesson: Lesson, layer: Layer, activations: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from clmodels.options import option
 class AuxS(Method):
     """Has the features also predict each image's k-means clusters."""
 
+    later_options = ("decay",)
+
     strength: float = option(
         1e-3, "λ, the weight of the clusters' losses", at_least=0, by_protocol={"quick": 1.0}
     )

@@ -17,6 +17,8 @@ from clmodels.protocol import Protocol
 class AuxUs(Method):
     """Has the features also reconstruct the image, so that they outlast the task."""
 
+    later_options = ()
+
     strength: float = option(
         1e3, "λ, the weight of the reconstruction loss", at_least=0, by_protocol={"quick": 1e2}
     )

@@ -18,14 +18,16 @@ from clmodels.protocol import Protocol
 T = TypeVar("T")
 
 
-def kept(factory: Callable[[], T] | None = None, *, init: bool = False) -> T:
+def kept(factory: Callable[[], T] | None = None) -> T:
     """Declare a field that lasts from task to task: it is saved, and counted in stored bytes.
 
     It starts as `factory()`, or as None until a hook sets it. It may hold tensors, numbers and
     text in lists, tuples and dicts, or be one module that `start` builds.
     """
     start: Callable[[], Any] = factory or type(None)
-    made: T = field(default_factory=start, init=init, repr=False, metadata={"kept": True})
+    made: T = field(
+        default_factory=start, init=False, repr=False, compare=False, metadata={"kept": True}
+    )
     return made
 
 
@@ -48,9 +50,13 @@ class Method:
     neutral: ClassVar[Mapping[str, object]] = {"strength": 0}
     #: What only one method in a combination may do, such as "keep a memory of images".
     role: ClassVar[str | None] = None
+    #: The options that first act on the second task. Setting it lets runs that differ only in
+    #: these share the first task's training. A subclass does not inherit it.
+    later_options: ClassVar[tuple[str, ...] | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        cls.later_options = vars(cls).get("later_options")
         if "name" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", cls.__name__)
             cls.name = words.lower().strip("-")

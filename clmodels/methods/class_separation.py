@@ -23,6 +23,7 @@ class ClassSeparation(UnitPenalty):
     """Weights each dense unit by how well it tells the classes apart."""
 
     neutral = {"strength": 0, "hidden_strength": 0}  # noqa: RUF012
+    later_options = ("strength",)
 
     strength: float = strength_option(1.0)
     supervision: bool = option(True, "Train a classifier on the first dense layer too")

@@ -22,31 +22,31 @@ class Decoder(nn.Module):
             inputs = width
 
         filters, channels, size = protocol.filters, protocol.channels, protocol.image_size
+        self.convolutions = nn.Sequential()
         if all(layer.dense for layer in network.layers):
-            self._shape = (size, size, channels)
-            self.dense.append(nn.Linear(inputs, size * size * channels))
-            self.convolutions = nn.Sequential()
+            self._shape, self._patch = (1, 1, inputs), size
         else:
             side = -(-size // 4)
-            self._shape = (side, side, filters)
+            self._shape, self._patch = (side, side, filters), 2
             self.dense.extend([nn.Linear(inputs, side * side * filters), activation_of(protocol)])
             self.convolutions = nn.Sequential(
                 nn.Conv2d(filters, filters, 3, padding=1),
                 activation_of(protocol),
-                nn.Upsample(scale_factor=2),
-                nn.Conv2d(filters, filters, 3, padding=1),
+                # Holds every doubling followed by a 3×3 convolution, for 4/9 of the work.
+                nn.ConvTranspose2d(filters, filters, 4, stride=2, padding=1),
                 activation_of(protocol),
-                # The last upsampling is learned, so no wide map is ever made at full size.
-                nn.Conv2d(filters, 4 * channels, 1),
-                nn.PixelShuffle(2),
             )
+        # Each position gives a square patch of pixels, so no wide map is ever made at full size.
+        self.patches = nn.Linear(self._shape[-1], self._patch**2 * channels)
         self.to(network.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, features: Tensor) -> Tensor:
         """Logits of the pixels."""
         maps = self.dense(features).unflatten(1, self._shape).permute(0, 3, 1, 2)
-        logits: Tensor = self.convolutions(maps)
-        return logits
+        patches: Tensor = self.patches(self.convolutions(maps).permute(0, 2, 3, 1))
+        rows = patches.unflatten(3, (self._patch, -1)).transpose(2, 3)
+        side = patches.shape[1] * self._patch
+        return rows.reshape(len(features), side, side, -1).permute(0, 3, 1, 2)
 
     def loss(self, features: Tensor, images: Tensor) -> Tensor:
         """L_rec: the mean binary cross-entropy over all pixels."""

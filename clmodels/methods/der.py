@@ -18,6 +18,8 @@ from clmodels.options import option
 class DER(Memory):
     """Holds the logits of a few earlier images where they were when their task ended."""
 
+    later_options = ("strength", "label_weight")
+
     strength: float = option(0.5, "α, the weight of the memory's loss", at_least=0)
     label_weight: float = option(1.0, "β/α: the ++ term, on the labels; 0 is plain DER", at_least=0)
 

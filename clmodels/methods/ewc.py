@@ -16,6 +16,8 @@ from clmodels.sensitivity import sensitivity
 class EWC(AnchoredPenalty):
     """Weights each parameter by its Fisher information, summed over tasks."""
 
+    later_options = ("strength",)
+
     strength: float = strength_option(1e7, {"quick": 1e3})
     fisher: Literal["empirical", "exact"] = option(
         "empirical", "At the true labels, or in expectation over the network's own"

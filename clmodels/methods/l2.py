@@ -12,6 +12,8 @@ from clmodels.methods.anchored import AnchoredPenalty, strength_option
 class L2(AnchoredPenalty):
     """Pulls all of the core equally toward where the last task left it."""
 
+    later_options = ("strength",)
+
     strength: float = strength_option(1e3, {"quick": 1.0, "thesis-relu": 1e4})
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:

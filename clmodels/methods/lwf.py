@@ -15,6 +15,7 @@ class LwF(Method):
     """Keeps the old heads' answers on the new task's images as they were."""
 
     name = "lwf"
+    later_options = ("strength", "temperature", "softmax")
 
     strength: float = option(1.0, "λ, the weight of the distillation loss", at_least=0)
     temperature: float = option(2.0, "Softens both distributions", at_least=0.01, at_most=1000)

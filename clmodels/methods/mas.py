@@ -14,6 +14,8 @@ from clmodels.sensitivity import sensitivity
 class MAS(AnchoredPenalty):
     """Weights each parameter by how much the size of the output depends on it."""
 
+    later_options = ("strength",)
+
     strength: float = strength_option(1.0)
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:

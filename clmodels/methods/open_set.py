@@ -17,6 +17,7 @@ class OpenSet(Method):
     """Teaches each class's unit to reject all else, so that heads can be compared."""
 
     neutral = {"strength": 0, "binary": False}  # noqa: RUF012
+    later_options = ()
 
     strength: float = option(1.0, "Weight of an unlabelled image; 0 uses none", at_least=0)
     binary: bool = option(True, "One binary loss a class, in place of the softmax")

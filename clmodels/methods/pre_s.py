@@ -15,6 +15,7 @@ class PreSV1(Pretraining):
     """Starts from a core that has learned all clusterings of the first task's images at once."""
 
     name = "pre-s-v1"
+    later_options = ()
 
     def pretrain(self, lesson: Lesson) -> None:
         heads = ClusterHeads(lesson)
@@ -30,6 +31,7 @@ class PreSV2(Pretraining):
     """Like pre-s-v1, but learns one clustering at a time, drawn anew every two epochs."""
 
     name = "pre-s-v2"
+    later_options = ()
 
     def pretrain(self, lesson: Lesson) -> None:
         heads = ClusterHeads(lesson)

@@ -13,6 +13,8 @@ from clmodels.methods.pretraining import Pretraining
 class PreUs(Pretraining):
     """Starts from a core that has learned to reconstruct the first task's images."""
 
+    later_options = ()
+
     def pretrain(self, lesson: Lesson) -> None:
         decoder = Decoder(lesson.network, lesson.protocol)
 

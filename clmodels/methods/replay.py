@@ -17,6 +17,8 @@ LEAST_RATE = 0.1  # of adaptive replay, as a share of the full rate
 class Replay(Memory):
     """Rehearses a few earlier images, in updates of the core alone."""
 
+    later_options = ("strength", "interval", "steps", "adaptive")
+
     strength: float = option(1.0, "The weight of the rehearsal loss", at_least=0)
     interval: int = option(1, "r: rehearse after every this many steps", at_least=1)
     steps: int = option(1, "s: updates in each rehearsal", at_least=1, at_most=1000)

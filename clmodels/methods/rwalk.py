@@ -16,6 +16,7 @@ class RWalk(AnchoredPenalty):
     """Weights each parameter by a running Fisher plus a score along the path of training."""
 
     name = "rwalk"
+    later_options = ("strength",)
 
     strength: float = strength_option(1.0, {"quick": 1e2})
     newest: float = option(0.9, "Weight of the newest step in the Fisher", above=0, at_most=1)

@@ -14,6 +14,8 @@ from clmodels.options import option
 class SI(AnchoredPenalty):
     """Weights each parameter by its share in lowering the loss, along the path of training."""
 
+    later_options = ("strength",)
+
     strength: float = strength_option(1.0)
     damping: float = option(1e-3, "ξ, added to the squared distance moved", above=0)
 
