@@ -43,10 +43,12 @@ class Bank:
         """Where reserved rows lie in the array."""
         return self._positions[pool][rows]
 
-    def check_fits(self) -> None:
+    def check_fits(self, taken_at_once: int = 0) -> None:
+        """`taken_at_once` exceeds the array's own count where tasks repeat its images."""
+        count = max(self._count, taken_at_once)
         check_fits(
-            self._count * self._size**2 * self._channels,
-            f"{self._count:,} images of {self._size}x{self._size}x{self._channels}",
+            count * self._size**2 * self._channels,
+            f"{count:,} images of {self._size}x{self._size}x{self._channels}",
             "Lower protocol.image_size, protocol.train_images or protocol.test_images.",
         )
 

@@ -34,14 +34,16 @@ def bundle_sequence(
     plan = Plan(outline, sources.open_all(entry.source for entry in outline.entries))
     (folder / _DATA).mkdir(parents=True, exist_ok=True)
 
-    written: dict[Source, str] = {}
+    written: dict[Source, str | dict[str, str]] = {}
     for number, (source, classes) in enumerate(plan.classes_by_source().items(), start=1):
         if source.built_in:
             _link(source, sources.data, folder / _DATA)
             written[source] = source.name
         else:
-            written[source] = f"sources/{number}/{source.name}"
-            _copy(source, classes, folder / "sequence" / written[source])
+            place = f"sources/{number}/{source.name}"
+            files = _copy(source, classes, folder / "sequence" / place)
+            parts = {split: f"{place}/{file}" for split, file in files.items()}
+            written[source] = parts if "test" in parts else place
     for name in unlabelled:
         source = sources.unlabelled(name)
         if source.built_in:
@@ -64,7 +66,7 @@ def bundle_sequence(
     return file.as_posix(), _DATA
 
 
-def _entry(block: Block, source: str) -> dict[str, Any]:
+def _entry(block: Block, source: str | dict[str, str]) -> dict[str, Any]:
     entry = block.entry
     values = {
         "name": entry.name or block.source.name,
@@ -91,8 +93,12 @@ def _link(source: Source, data: Path, target: Path) -> None:
             shutil.copyfile(file, link)
 
 
-def _copy(source: Source, classes: list[int] | None, target: Path) -> None:
-    """Images keep their stored bytes and their order, and so their digests and their splits."""
+def _copy(source: Source, classes: list[int] | None, target: Path) -> dict[str, str]:
+    """Write a file a split, and return their names.
+
+    Images keep their stored bytes and their order, and so their digests and their splits.
+    """
+    files = {}
     shutil.rmtree(target, ignore_errors=True)  # an earlier bundle's
     target.mkdir(parents=True)
     for split, pool in (("train", source.train), ("test", source.test)):
@@ -104,7 +110,7 @@ def _copy(source: Source, classes: list[int] | None, target: Path) -> None:
         elif split == "test":
             # Unlabelled images never come from here, but without it a test split would be held out.
             rows = rows[pool.labels.values >= 0][:1]
-        if isinstance(pool, ArrayPool):
-            write_npz(pool, rows, target / f"{split}.npz")
-        else:
-            write_parquet(pool, rows, target / f"{split}.parquet")
+        arrays = isinstance(pool, ArrayPool)
+        files[split] = f"{split}.npz" if arrays else f"{split}.parquet"
+        (write_npz if arrays else write_parquet)(pool, rows, target / files[split])
+    return files

@@ -19,6 +19,7 @@ MOST_BYTES = 8 * 2**30
 _REVISION = 1
 # File systems round their times, so a file this young could change again and show nothing.
 _SETTLING_SECONDS = 2
+_ABANDONED_SECONDS = 600
 
 
 def cache_folder() -> Path:
@@ -83,6 +84,14 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def drop_abandoned(path: Path) -> None:
+    """Remove what a process left of `path` when it was killed in `written_whole`."""
+    for partial in path.parent.glob(f".{path.name}.*.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def _drop_least_used(folder: Path) -> None:

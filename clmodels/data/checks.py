@@ -10,6 +10,8 @@ from clmodels.data.sampling import Indices, fifth
 from clmodels.data.source import Source
 from clmodels.errors import InputError
 
+_NEARLY_BLACK = 20
+
 
 def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None) -> None:
     """Refuse the smallest class, if it is too small: the mend for it then serves for all."""
@@ -40,22 +42,29 @@ def _before_setting_aside(wanted: int) -> int:
     return next(n for n in count(max(1, wanted * 5 // 4 - 2)) if n - fifth(n) >= wanted)
 
 
-def rows_of(source: Source, classes: list[int], *splits: str) -> Indices:
-    """All rows of these classes in these splits, which must share a pool."""
-    partitions = [source.partition(index) for index in classes]
-    return np.concatenate([getattr(rows, split) for rows in partitions for split in splits])
+def image_warnings(
+    classes: dict[Source, list[int]], pixels: Pixels, positions: dict[tuple[Source, str], Indices]
+) -> list[str]:
+    """What would make the figures mislead. `positions` says where each split lies in `pixels`."""
+    notes = _copies_in_test(classes) or _decoded_copies_in_test(pixels, positions)
+    return notes + [
+        f"{source.name}: every training image is nearly black. Scale the values to their "
+        "format's whole range: 0 to 255, 0 to 65,535 in 16-bit files, or 0 to 1 in floats."
+        for source in classes
+        if all(pixels[at].max() < _NEARLY_BLACK for at in positions[source, "train"])
+    ]
 
 
-def copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
+def _copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
     """A warning for each source with test images that are stored among the training images too."""
     known: dict[int, tuple[Source, int]] = {}
     for source, indices in classes.items():
-        rows = rows_of(source, indices, "train", "validation")
+        rows = source.rows(indices, "train", "validation")
         places = ((source, row) for row in rows.tolist())
         known.update(zip(source.train.digests(rows).tolist(), places, strict=True))
     notes = []
     for source, indices in classes.items():
-        pool, rows = source.pool("test"), np.sort(rows_of(source, indices, "test"))
+        pool, rows = source.pool("test"), np.sort(source.rows(indices, "test"))
         digests = pool.digests(rows).tolist()
         if copies := [at for at, value in enumerate(digests) if value in known]:
             original, row = known[digests[copies[0]]]
@@ -67,10 +76,18 @@ def copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
     return notes
 
 
-def decoded_copies_in_test(pixels: Pixels, train: Indices, test: Indices) -> list[str]:
+def _decoded_copies_in_test(
+    pixels: Pixels, positions: dict[tuple[Source, str], Indices]
+) -> list[str]:
     """The same for copies that were saved anew, which show only once both are decoded."""
-    known = {digest(pixels[at]) for at in np.unique(train)}
-    copies = sum(digest(pixels[at]) in known for at in np.unique(test))
+
+    def digests(*splits: str) -> list[int]:
+        places = {at for (_, split), part in positions.items() if split in splits for at in part}
+        return [digest(pixels[at]) for at in places]
+
+    test = digests("test")
+    known = set(digests("train", "validation")) if test else set()
+    copies = sum(value in known for value in test)
     if not copies:
         return []
     return [

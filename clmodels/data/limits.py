@@ -9,6 +9,7 @@ from clmodels.errors import InputError
 
 MOST_TASKS = 1000
 MOST_PIXELS = 120_000_000
+MOST_IMAGE_BYTES = 2**30
 MOST_CSV_BYTES = 256 * 2**20
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

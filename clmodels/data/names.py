@@ -1,5 +1,6 @@
 """Names of files, classes and splits, as people write them."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -63,6 +64,10 @@ def path_from(text: str, base: Path) -> Path:
         return base / Path(text.strip().replace("\\", "/")).expanduser()
     except RuntimeError:  # `~name`, where no user has that name
         return base / text
+
+
+def exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
 
 
 def some(names: Iterable[object], most: int = 6) -> str:

@@ -56,7 +56,10 @@ def flatten(image: Image.Image, name: str) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep images at 255, which leaves them white.
         values = np.asarray(image)
-        return Image.fromarray(ValueRange.of([values], name).to_bytes(values))
+        # A dark 16-bit file must not be taken for an 8-bit one, and come out bright.
+        sixteen_bit = image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I")
+        value_range = ValueRange(0, 65535) if sixteen_bit else ValueRange.of([values], name)
+        return Image.fromarray(value_range.to_bytes(values))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode in ("L", "RGB"):

@@ -90,6 +90,11 @@ class Plan:
         return tasks
 
     def _block(self, entry: Entry, source: Source) -> Block:
+        if not source.classes:
+            raise InputError(
+                f"The images of {source.name} have no classes. Give each class a folder, call a "
+                "CSV's or a Parquet file's column `label`, or an .npz's array `labels`."
+            )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
         if len(classes) < 2:
             raise InputError(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data.cache import cached, stamp
+from clmodels.data.limits import MOST_IMAGE_BYTES
 from clmodels.data.names import natural_key
 from clmodels.data.pixels import Pixels, Stored
 from clmodels.data.sampling import Indices
@@ -126,19 +127,25 @@ class FilePool(Pool):
         super().__init__(Labels.from_names([class_of_file[file] for file in self._files], classes))
 
     def read(self, rows: Indices) -> Iterator[Stored]:
-        for row in rows:
-            try:
-                yield Path(self._files[row]).read_bytes()
-            except OSError as error:
-                raise InputError(
-                    f"Can't read {self._files[row]}: {error.strerror}. Replace or remove it."
-                ) from None
+        return (_content_of(self._files[row]) for row in rows)
 
     def describe(self, row: int) -> str:
         return self._files[row]
 
     def stamp(self, rows: Indices) -> str | None:
         return stamp(self._files[row] for row in rows)
+
+
+def _content_of(path: str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size <= MOST_IMAGE_BYTES:
+                return file.read()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Replace or remove it.") from None
+    raise InputError(
+        f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB an image. Shrink it."
+    )
 
 
 def _file_order(file: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from clmodels.data.bank import Bank
 from clmodels.data.cache import checksum
-from clmodels.data.checks import check_class_sizes, copies_in_test, decoded_copies_in_test, rows_of
+from clmodels.data.checks import check_class_sizes, image_warnings
 from clmodels.data.outline import Location, Outline
 from clmodels.data.plan import Plan, PlannedTask
 from clmodels.data.pool import NO_LABEL
@@ -18,9 +18,6 @@ from clmodels.data.sources import Sources
 from clmodels.data.unlabelled import Unlabelled
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
-
-# A task's rows, by split and class.
-Chosen = dict[str, list[Indices]]
 
 
 class Sequence:
@@ -53,7 +50,7 @@ class Sequence:
         def content(*splits: str) -> str:
             return checksum(
                 *(
-                    source.pool(split).digests(rows_of(source, [index], split))
+                    source.pool(split).digests(source.rows([index], split))
                     for source, index in classes
                     for split in splits
                 )
@@ -81,54 +78,54 @@ class Sequence:
         wanted = [*dict.fromkeys(scored), "train"]
         check_class_sizes(self._classes, protocol.train_images)
         chosen = {
-            seed: [(task, _choose(task, protocol, seed)) for task in self._plan.tasks(seed)]
+            seed: [_ChosenImages(task, protocol, seed) for task in self._plan.tasks(seed)]
             for seed in _checked_seeds(seeds)
         }
         bank = Bank(protocol.image_size, protocol.channels)
-        for split in wanted:
-            for source in self._classes:
-                rows = [
-                    class_rows
-                    for tasks in chosen.values()
-                    for task, by_split in tasks
-                    if task.source is source
-                    for class_rows in by_split[split]
-                ]
-                bank.reserve(source.pool(split), np.concatenate(rows))
-        bank.check_fits()
+        every_task = [task for tasks in chosen.values() for task in tasks]
+        rows = {
+            (source, split): _rows(every_task, source, split)
+            for split in wanted
+            for source in self._classes
+        }
+        for (source, split), needed in rows.items():
+            bank.reserve(source.pool(split), needed)
+        one_seed = next(iter(chosen.values()))
+        bank.check_fits(sum(task.count(split) for task in one_seed for split in wanted))
         self._read_digests()
 
         notes = self._notes()
         negatives = {}
         for name in _several(unlabelled):
             images = Unlabelled(self._sources.unlabelled(name))
-            drawn = {seed: images.draw(self._plan.tasks(seed), seed) for seed in chosen}
-            pool = images.source.train
-            bank.reserve(pool, np.concatenate(list(drawn.values())))
-            positions = {seed: bank.positions(pool, rows) for seed, rows in drawn.items()}
-            negatives[name] = UnlabelledIndex(images.fingerprint(), positions)
+            negatives[name] = self._reserve_unlabelled(images, chosen, bank)
             notes += images.notes
 
         pixels = bank.fill()
-        indices = {
-            seed: [_index(task, by_split, wanted, bank) for task, by_split in tasks]
-            for seed, tasks in chosen.items()
+        positions = {
+            (source, split): bank.positions(source.pool(split), needed)
+            for (source, split), needed in rows.items()
         }
-        copies = copies_in_test(self._classes)
-        if "test" in wanted and not copies:
-            every = [task.positions for tasks in indices.values() for task in tasks]
-            train, test = (
-                np.concatenate([at for task in every for at in task[split]])
-                for split in ("train", "test")
-            )
-            copies = decoded_copies_in_test(pixels, train, test)
-        return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes + copies)))
+        notes += image_warnings(self._classes, pixels, positions)
+        indices = {
+            seed: [task.index(wanted, bank) for task in tasks] for seed, tasks in chosen.items()
+        }
+        return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
+
+    def _reserve_unlabelled(
+        self, images: Unlabelled, seeds: Iterable[int], bank: Bank
+    ) -> UnlabelledIndex:
+        drawn = {seed: images.draw(self._plan.tasks(seed), seed) for seed in seeds}
+        pool = images.source.train
+        bank.reserve(pool, np.concatenate(list(drawn.values())))
+        positions = {seed: bank.positions(pool, rows) for seed, rows in drawn.items()}
+        return UnlabelledIndex(images.fingerprint(), positions)
 
     def _read_digests(self) -> None:
         """One pass over each pool, instead of one for each class."""
         for source, classes in self._classes.items():
-            source.train.digests(rows_of(source, classes, "train", "validation"))
-            source.pool("test").digests(rows_of(source, classes, "test"))
+            source.train.digests(source.rows(classes, "train", "validation"))
+            source.pool("test").digests(source.rows(classes, "test"))
 
     def _notes(self) -> list[str]:
         notes = list(self._plan.notes)
@@ -152,24 +149,35 @@ def _checked_seeds(seeds: Iterable[int]) -> list[int]:
     return [int(seed) for seed in listed]
 
 
-def _choose(task: PlannedTask, protocol: Protocol, seed: int) -> Chosen:
-    partitions = [task.source.partition(index) for index in task.classes]
-    return {
-        "train": [
-            np.sort(shuffled(rows.train, Stream.TRAINING, seed)[: protocol.train_images])
-            for rows in partitions
-        ],
-        "validation": [rows.validation[: protocol.validation_images] for rows in partitions],
-        "test": [rows.test[: protocol.test_images] for rows in partitions],
-    }
+class _ChosenImages:
+    """The rows that one task gets under a protocol and a seed, by split and class."""
+
+    def __init__(self, task: PlannedTask, protocol: Protocol, seed: int) -> None:
+        self.task = task
+        partitions = [task.source.partition(index) for index in task.classes]
+        self.rows = {
+            "train": [
+                np.sort(shuffled(rows.train, Stream.TRAINING, seed)[: protocol.train_images])
+                for rows in partitions
+            ],
+            "validation": [rows.validation[: protocol.validation_images] for rows in partitions],
+            "test": [rows.test[: protocol.test_images] for rows in partitions],
+        }
+
+    def count(self, split: str) -> int:
+        return sum(map(len, self.rows[split]))
+
+    def index(self, splits: list[str], bank: Bank) -> TaskIndex:
+        name, source, classes, labels = self.task
+        positions = {
+            split: [bank.positions(source.pool(split), rows) for rows in self.rows[split]]
+            for split in splits
+        }
+        class_names = tuple(source.classes[index] for index in classes)
+        counts = {split: self.count(split) for split in self.rows}
+        return TaskIndex(TaskSummary(name, source.name, class_names, **counts), labels, positions)
 
 
-def _index(task: PlannedTask, chosen: Chosen, splits: list[str], bank: Bank) -> TaskIndex:
-    counts = {split: sum(map(len, by_class)) for split, by_class in chosen.items()}
-    classes = tuple(task.source.classes[index] for index in task.classes)
-    positions = {
-        split: [bank.positions(task.source.pool(split), rows) for rows in chosen[split]]
-        for split in splits
-    }
-    summary = TaskSummary(task.name, task.source.name, classes, **counts)
-    return TaskIndex(summary, task.labels, positions)
+def _rows(tasks: list[_ChosenImages], source: Source, split: str) -> Indices:
+    of_source = (chosen for chosen in tasks if chosen.task.source is source)
+    return np.concatenate([rows for chosen in of_source for rows in chosen.rows[split]])

@@ -1,7 +1,6 @@
 """From what `seq` says, a name or a YAML file, to an outline."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,7 +9,7 @@ from typing import Any
 
 from clmodels.data.catalogue import SEQUENCES, SETS, find_set
 from clmodels.data.limits import MOST_TASKS
-from clmodels.data.names import path_from
+from clmodels.data.names import exists, path_from
 from clmodels.data.outline import Entry, Location, Outline, SplitPaths
 from clmodels.errors import InputError, match_name
 from clmodels.options import Option, options_of
@@ -47,7 +46,7 @@ def read_outline(seq: str | Path) -> Outline:
         try:
             name = match_name(text, SEQUENCES, "sequence")
         except InputError:
-            if not text or not _exists(path):
+            if not text or not exists(path):
                 raise
             raise InputError(
                 f"seq={text} is neither a named sequence nor a .yaml file. {_SIMPLEST}"
@@ -126,7 +125,7 @@ def _keyed(content: Any, known: Iterable[str], mend: str) -> dict[str, Any]:
         if key in values:
             raise InputError(f"`{key}` is given twice. Keep one.")
         values[key] = value
-    return values
+    return {key: value for key, value in values.items() if value != ""}  # as if left out
 
 
 def _text(value: Any, key: str) -> str:
@@ -151,7 +150,7 @@ def _location(written: Any, base: Path, notes: list[str]) -> Location:
     text = _text(written, "source")
     if name := find_set(text):
         # The user's own images are never passed over for a built-in set's.
-        if not _exists(base / text):
+        if not exists(base / text):
             return name
         notes.append(f"`source: {text}` is {base / text}, not the built-in set of that name.")
     return _existing(text, base)
@@ -159,9 +158,9 @@ def _location(written: Any, base: Path, notes: list[str]) -> Location:
 
 def _existing(text: str, base: Path) -> Path:
     path = path_from(text, base)
-    if _exists(path):
+    if exists(path):
         return path.absolute()
-    beside = [other.name for other in path.parent.glob("*")] if _exists(path.parent) else []
+    beside = [other.name for other in path.parent.glob("*")] if exists(path.parent) else []
     by_spelling = {name.casefold(): name for name in (*SETS, *beside)}
     close = get_close_matches(path.name.casefold(), by_spelling, n=1)
     hint = f"Did you mean {by_spelling[close[0]]!r}?" if close else f"Sets: {', '.join(SETS)}."
@@ -169,7 +168,3 @@ def _existing(text: str, base: Path) -> Path:
         f"The source {text!r} is no built-in set, and {path.absolute()} does not exist "
         f"(a path counts from the file that names it). {hint}"
     )
-
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)

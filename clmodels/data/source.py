@@ -1,5 +1,6 @@
 """A source: classes, and for each of them the training, validation and test images."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -86,6 +87,11 @@ class Source:
                 test = shuffled(np.flatnonzero(self.test.labels.values == index), Stream.TEST)
             self._partitions[index] = Partition(*set_aside(rows, Stream.VALIDATION), test)
         return self._partitions[index]
+
+    def rows(self, classes: Iterable[int], *splits: str) -> Indices:
+        """All rows of these classes in these splits, which must share a pool."""
+        partitions = [self.partition(index) for index in classes]
+        return np.concatenate([getattr(rows, split) for rows in partitions for split in splits])
 
     def all_classes(self) -> list[int]:
         """The classes that a sequence gets unless it lists some."""

@@ -3,7 +3,6 @@
 import numpy as np
 
 from clmodels.data.cache import checksum
-from clmodels.data.checks import rows_of
 from clmodels.data.names import folded, some
 from clmodels.data.plan import PlannedTask
 from clmodels.data.pool import NO_LABEL
@@ -12,6 +11,8 @@ from clmodels.data.source import Source
 from clmodels.errors import InputError
 
 MOST_IMAGES = 5000
+
+_SYNONYMS = {"automobile": "car"}  # CIFAR-10's name and STL-10's
 
 
 class Unlabelled:
@@ -23,7 +24,7 @@ class Unlabelled:
         self._labels = source.train.labels.values
         rows = [np.flatnonzero(self._labels == NO_LABEL)]
         if source.classes:
-            rows.append(rows_of(source, list(range(len(source.classes))), "train", "validation"))
+            rows.append(source.rows(range(len(source.classes)), "train", "validation"))
         self._rows = np.sort(np.concatenate(rows))
         self._digests = source.train.digests(self._rows)
 
@@ -33,18 +34,14 @@ class Unlabelled:
     def draw(self, tasks: list[PlannedTask], seed: int) -> Indices:
         """This seed's rows: none of its tasks' images, and no class that is named as theirs."""
         own_images = [
-            task.source.pool(split).digests(rows_of(task.source, list(task.classes), split))
+            task.source.pool(split).digests(task.source.rows(task.classes, split))
             for task in tasks
             for split in ("train", "validation", "test")
         ]
         foreign = ~np.isin(self._digests, np.concatenate(own_images))
-        own_names = {folded(task.source.classes[at]) for task in tasks for at in task.classes}
-        # A number names nothing: class 3 of one source is seldom class 3 of another.
-        namesakes = [
-            index
-            for index, name in enumerate(self.source.classes)
-            if folded(name) in own_names and not name.isdecimal()
-        ]
+        own = {_meaning(task.source, at) for task in tasks for at in task.classes} - {None}
+        classes = range(len(self.source.classes))
+        namesakes = [at for at in classes if _meaning(self.source, at) in own]
         namesake = np.isin(self._labels[self._rows], namesakes)
         rows = self._rows[foreign & ~namesake]
         if not len(rows):
@@ -58,3 +55,9 @@ class Unlabelled:
                 "sequence's classes too, and are left out of the unlabelled images."
             )
         return np.sort(shuffled(rows, Stream.UNLABELLED, seed)[:MOST_IMAGES])
+
+
+def _meaning(source: Source, index: int) -> str | None:
+    """What a class depicts, as far as its name says. Only a built-in set's numbers are digits."""
+    name = folded(source.classes[index])
+    return None if name.isdecimal() and not source.built_in else _SYNONYMS.get(name, name)

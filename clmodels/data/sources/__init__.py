@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clmodels.data.cache import cache_folder, checksum
 from clmodels.data.catalogue import SETS, find_set
-from clmodels.data.names import is_litter, path_from, some, split_of
+from clmodels.data.names import exists, is_litter, path_from, some, split_of
 from clmodels.data.outline import Location, SplitPaths
 from clmodels.data.pool import Pool
 from clmodels.data.source import Found, Source
@@ -15,7 +15,7 @@ from clmodels.data.sources.csvfile import read_csv
 from clmodels.data.sources.folders import read_folder
 from clmodels.data.sources.npz import read_npz
 from clmodels.data.sources.parquet import find_shards, read_parquet
-from clmodels.errors import InputError, match_name
+from clmodels.errors import InputError
 
 _READERS: dict[str, Callable[[Path], Found]] = {
     ".csv": read_csv,
@@ -64,8 +64,11 @@ class Sources:
         if self.bundled(given).exists():
             return self.open(self.bundled(given))
         path = path_from(given, Path.cwd())
-        if not given.strip() or not path.exists():
-            match_name(given, SETS, "set, file or folder of unlabelled images")
+        if not given.strip() or not exists(path):
+            raise InputError(
+                f"The unlabelled source {given!r} is no built-in set ({', '.join(SETS)}), "
+                f"and {path} does not exist."
+            )
         if split_of(path.name) == "test":
             raise InputError(
                 f"{path} is a test split by its name, so it can't give unlabelled images. "

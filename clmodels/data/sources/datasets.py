@@ -32,13 +32,15 @@ def read_datasets(name: str, train: Any, test: Any, classes: tuple[str, ...]) ->
     given = {"train": train} if test is None else {"train": train, "test": test}
     read = {split: _read(dataset, f"{name} ({split})") for split, dataset in given.items()}
     value_range = ValueRange.of([image for images, _ in read.values() for image in images], name)
-    classes = classes or _class_names(train)
+    train_names = _class_names(train)
     pools: dict[str, Pool] = {}
     for split, (images, labels) in read.items():
         where = f"{name} ({split})"
         for at, image in enumerate(images):
             images[at] = np.ascontiguousarray(value_range.to_bytes(image))
-        pools[split] = ArrayPool(images, labels_from(labels, len(images), classes, where), where)
+        # A test folder that lacks a class numbers the others differently.
+        names = classes or (train_names and (_class_names(given[split]) or train_names))
+        pools[split] = ArrayPool(images, labels_from(labels, len(images), names, where), where)
     return Found(pools, value_range.notes(name))
 
 
@@ -69,11 +71,12 @@ def _read(dataset: Any, where: str) -> tuple[list[NDArray[Any]], NDArray[Any]]:
 
 
 def _samples(dataset: Any, where: str) -> Iterator[Any]:
-    # An IterableDataset inherits a `__getitem__` that raises, so iteration goes first.
-    if isinstance(dataset, Iterable) and not isinstance(dataset, str | Mapping):
-        return iter(dataset)
-    if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
-        return (dataset[at] for at in range(len(dataset)))
+    if not isinstance(dataset, str | Mapping):
+        # An IterableDataset inherits a `__getitem__` that raises, so iteration goes first.
+        if isinstance(dataset, Iterable):
+            return iter(dataset)
+        if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
+            return (dataset[at] for at in range(len(dataset)))
     raise InputError(f"{where} is a {type(dataset).__name__}, not a dataset. Pass a torch Dataset.")
 
 

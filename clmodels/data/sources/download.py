@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from clmodels.data.cache import written_whole
+from clmodels.data.cache import drop_abandoned, written_whole
 from clmodels.data.sources import official
 from clmodels.errors import InputError
 
@@ -87,6 +87,7 @@ def _fetch(item: official.Download, target: Path) -> None:
     causes: dict[str, str] = {}
     urls = _addresses(item)
     with _folder_unless_empty(target.parent):
+        drop_abandoned(target)
         for attempt in range(ATTEMPTS):
             time.sleep(PAUSE_SECONDS * attempt if urls else 0)
             for url in list(urls):

@@ -66,6 +66,11 @@ def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -
                 f"{shard.path} names {len(shard.classes)} classes, where this set has "
                 f"{len(classes)}. Check that it is the right file."
             )
+        if shard.classes != classes and sorted(shard.classes) == sorted(classes):
+            raise InputError(
+                f"{shard.path} numbers its classes in another order than the official one "
+                f"({some(classes)}). Name it as the `source` of a sequence file instead."
+            )
     classes = classes or (named[0].classes if named else ())
     notes = [f"{file} is left out: its name says no split." for file in shards.get("", [])]
     return Found({split: _ParquetPool(files, classes) for split, files in opened.items()}, notes)
