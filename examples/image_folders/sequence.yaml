@@ -1,0 +1,15 @@
+# The same classes in two domains, each a folder with a folder for every class.
+#
+#   python examples/image_folders/make_images.py
+#   python -m sweep.train seq=examples/image_folders/sequence.yaml method=lwf
+name: paper-and-blackboard
+shared_labels: true # a 3 on paper and a 3 on the blackboard are one class
+image_size: 16
+channels: 1
+train_images: 50
+
+classes: [0, 1, 2, 3]
+classes_per_task: 2
+tasks:
+  - source: images/paper # paths count from this file
+  - source: images/blackboard
