@@ -5,8 +5,8 @@ be free to set Ray's variables before its first import.
 """
 
 from sweep.cluster.cluster import Cluster
-from sweep.cluster.discovery import find_cluster, pull
+from sweep.cluster.discovery import find_cluster
 from sweep.cluster.member import Ray, find_ray
 from sweep.cluster.whereabouts import unfinished_elsewhere
 
-__all__ = ["Cluster", "Ray", "find_cluster", "find_ray", "pull", "unfinished_elsewhere"]
+__all__ = ["Cluster", "Ray", "find_cluster", "find_ray", "unfinished_elsewhere"]

@@ -11,6 +11,7 @@ loopback. Under `ROOT`, in the home folder:
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import signal
@@ -27,7 +28,7 @@ from typing import Any
 
 ROOT = "clsweep"
 ANSWER_MARK = "\nclsweep-answer:"
-DASHBOARD = "http://127.0.0.1:8265"
+DASHBOARD_PORT = 8265
 UNFINISHED = ("PENDING", "RUNNING")
 STOP_SECONDS = 30
 INTERRUPTED = 130
@@ -43,19 +44,18 @@ def answer(function: Callable[..., Any], arguments: str) -> None:
 
 def survey() -> dict[str, Any]:
     """The cluster as it stands. `nodes` is None where Ray is not running."""
-    config = Path.home() / "ray_bootstrap_config.yaml"  # written by `ray up`, as JSON
     listing = _ray("/api/v0/nodes?limit=10000")
     nodes = listing and listing["data"]["result"]["result"]
     return {
         "root": str(_root()),
-        "versions": {"Python": platform.python_version(), **installed_versions()},
-        "config": json.loads(config.read_bytes()) if config.exists() else None,
+        "versions": installed_versions(),
+        "config": _config(),
         "nodes": nodes and [node["resources_total"] for node in nodes if node["state"] == "ALIVE"],
     }
 
 
 def installed_versions() -> dict[str, str]:
-    versions = {}
+    versions = {"Python": platform.python_version()}
     for name, package in {"Ray": "ray", "PyTorch": "torch"}.items():
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(package).partition("+")[0]
@@ -67,7 +67,7 @@ def overview() -> dict[str, Any]:
     jobs = sorted(_ray("/api/jobs/") or [], key=lambda job: job["start_time"] or 0)
     stores = sorted(path.parent for path in _root().glob("runs/*/sweep.json"))
     return {
-        "sweeps": {store.name: {"models": (store / "models").is_dir()} for store in stores},
+        "stored": {store.name: (store / "models").is_dir() for store in stores},
         "jobs": [_summary(job) for job in jobs],
     }
 
@@ -93,7 +93,7 @@ def submit(job: str, labels: dict[str, str]) -> None:
     os.environ.pop("RAY_ADDRESS", None)  # it would override the address below
     os.environ.pop("RAY_API_SERVER_ADDRESS", None)
     os.environ["no_proxy"] = "127.0.0.1"
-    JobSubmissionClient(DASHBOARD, headers=_credentials()).submit_job(
+    JobSubmissionClient(_dashboard(), headers=_credentials()).submit_job(
         submission_id=job,
         entrypoint=" && ".join(steps),
         runtime_env={"py_modules": sorted(map(str, (folder / "code").iterdir()))},
@@ -103,7 +103,7 @@ def submit(job: str, labels: dict[str, str]) -> None:
 
 
 def follow(job: str, name: str, offset: int) -> dict[str, Any]:
-    """A job's state, then the whole lines that it has logged past `offset`, and its store's size."""
+    """A job's state, the whole lines that it has logged past `offset`, and its store's size."""
     found = _ray(f"/api/jobs/{job}")
     summary = found and _summary(found)
     log = b""
@@ -145,6 +145,21 @@ def _root() -> Path:
     return Path.home() / ROOT
 
 
+def _config() -> dict[str, Any] | None:
+    """The cluster's YAML, which `ray up` leaves here as JSON."""
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads((Path.home() / "ray_bootstrap_config.yaml").read_bytes())) or None
+    return None
+
+
+def _dashboard() -> str | None:
+    """None where `ray up` has never been, and so a Ray would be someone else's."""
+    if not (config := _config()):
+        return None
+    given = re.search(r"--dashboard-port[= ]+(\d+)", " ".join(config["head_start_ray_commands"]))
+    return f"http://127.0.0.1:{given[1] if given else DASHBOARD_PORT}"
+
+
 def _summary(job: dict[str, Any]) -> dict[str, Any]:
     status = job["driver_exit_code"]
     if job["status"] == "STOPPED" or status == -signal.SIGTERM:  # before the driver could listen
@@ -176,7 +191,9 @@ def _credentials() -> dict[str, str]:
 
 def _ray(path: str, body: bytes | None = None) -> Any:
     """What Ray answers, or None if it is not running or has no such thing."""
-    request = urllib.request.Request(DASHBOARD + path, body, _credentials())
+    if not (dashboard := _dashboard()):
+        return None
+    request = urllib.request.Request(dashboard + path, body, _credentials())
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(request, timeout=40) as response:

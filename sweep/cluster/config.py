@@ -1,6 +1,6 @@
 """What we read from a cluster's YAML, as written or as Ray filled it in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -76,18 +76,19 @@ class ClusterConfig:
         provider = self.content["provider"]
         return str(provider.get("external_head_ip", provider["head_ip"])) if self.is_lab else None
 
-    def absent_workers(self, live: Sequence[dict[str, float]]) -> int:
+    def absent_workers(self, live: Sequence[NodeType]) -> int:
         """How many of a lab's machines have not joined."""
         listed = len(self._get("provider", "worker_ips") or ())
         return max(int(min(listed, self.content.get("max_workers", listed))) + 1 - len(live), 0)
 
-    def node_types(self, live: Sequence[dict[str, float]]) -> tuple[NodeType, ...]:
+    def node_types(self, live: Sequence[NodeType]) -> tuple[NodeType, ...]:
         """All that the cluster can grow to, head included, given its live nodes' resources."""
         if self.is_lab:
             promised, absent = self._get("metadata", "worker_resources"), self.absent_workers(live)
-            if not (promised and absent):
+            if absent and not promised:
                 return ()
-            return (*(_node_type(node, 1) for node in live), _node_type(promised, absent))
+            awaited = [_node_type(promised, absent)] if absent else []
+            return (*(_node_type(node, 1) for node in live), *awaited)
         most = self.content["max_workers"]
         types = []
         for name, kind in self.content["available_node_types"].items():
@@ -103,12 +104,8 @@ class ClusterConfig:
         return value
 
 
-def describe_size(node_types: Sequence[NodeType], live: Sequence[dict[str, float]]) -> str:
-    cores, gpus = (
-        sum(node.get(key, 0) * node.get("count", 1) for node in node_types or live)
-        for key in ("CPU", "GPU")
-    )
-    return f"{'up to ' if node_types else ''}{cores:g} cores and {gpus:g} GPUs"
+def has_gpus(nodes: Iterable[NodeType]) -> bool:
+    return any(node.get("GPU") for node in nodes)
 
 
 def _node_type(resources: dict[str, Any], count: int) -> NodeType:

@@ -9,10 +9,9 @@ from sweep.cluster.cluster import Cluster
 from sweep.cluster.config import ClusterConfig
 from sweep.cluster.head import Unreachable
 from sweep.cluster.known import KnownCluster, forget, known_clusters, remember
-from sweep.cluster.member import address_in_environment, is_address
 from sweep.cluster.launcher import locate_head
+from sweep.cluster.member import address_in_environment, is_address
 from sweep.errors import SweepError
-from sweep.settings import Location
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +28,6 @@ def find_cluster(cluster: str) -> Cluster | None:
         f"cluster={cluster} is not auto, local, a YAML file, or the HOST:PORT of a Ray "
         "that this machine is part of (such as 127.0.0.1:6379)."
     )
-
-
-def pull(location: Location) -> bool:
-    """Bring the cluster's results into `out`, and say whether there was a cluster."""
-    cluster = find_cluster(location.cluster)
-    if cluster:
-        cluster.pull(Path(location.out), location.name)
-    return cluster is not None
 
 
 def _named(path: Path) -> Cluster:

@@ -71,7 +71,10 @@ def _state_folder() -> Path:
 
 
 def _read_files() -> Iterator[tuple[Path, float, KnownCluster]]:
-    for path in [*Path(tempfile.gettempdir()).glob("ray-config-*"), *_state_folder().glob("*.json")]:
+    for path in [
+        *Path(tempfile.gettempdir()).glob("ray-config-*"),
+        *_state_folder().glob("*.json"),
+    ]:
         with suppress(OSError, ValueError, LookupError, TypeError):
             status = path.stat()
             if hasattr(os, "getuid") and status.st_uid != os.getuid():

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweep.cluster.config import ClusterConfig, NodeType, describe_size
+from sweep.cluster.config import ClusterConfig, NodeType, has_gpus
 from sweep.cluster.launcher import live_nodes
 from sweep.errors import SweepError
 
@@ -19,10 +19,9 @@ CONNECT_SECONDS = 5
 @dataclass(frozen=True)
 class Ray:
     address: str
-    #: What it can grow to. Empty where that is not known, or the nodes that are up are all.
+    #: What it can grow to. Empty where that is not known.
     node_types: tuple[NodeType, ...]
     has_gpus: bool
-    description: str
 
 
 def find_ray(cluster: str) -> Ray | None:
@@ -43,8 +42,7 @@ def find_ray(cluster: str) -> Ray | None:
             "or give cluster=local."
         ) from None
     kinds = config.node_types(nodes) if config and _own_address() else ()
-    has_gpus = any(node.get("GPU") for node in (*kinds, *nodes))
-    return Ray(address, kinds, has_gpus, f"the Ray at {address} ({describe_size(kinds, nodes)})")
+    return Ray(address, kinds, has_gpus([*kinds, *nodes]))
 
 
 def is_address(text: str) -> bool:

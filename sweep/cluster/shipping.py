@@ -1,11 +1,14 @@
 """Sending a job to the head: the current code, the settings and the images."""
 
+import logging
 import shutil
 import tempfile
 from pathlib import Path, PurePosixPath
 
 import clmodels
 import sweep
+from clmodels.errors import InputError
+from sweep.cluster.agent import installed_versions
 from sweep.cluster.config import NodeType
 from sweep.cluster.head import Head
 from sweep.job import Job, Source
@@ -14,8 +17,29 @@ from sweep.store.records import SequenceRecord, digest
 MOST_LINK_FOLDERS = 20  # rsync's limit
 
 
-def ship(head: Head, root: PurePosixPath, job: Job, node_types: tuple[NodeType, ...]) -> str:
-    """Send all that the head needs to drive `job`, and return the id of its folder there."""
+log = logging.getLogger(__name__)
+
+
+def check_versions(there: dict[str, str]) -> None:
+    """Refuse another Ray. Only source and JSON travel, so other differences are just said."""
+    mend = (
+        "Install the tested versions here with `pip install -c constraints.txt -e .`, or, if the "
+        "cluster's are the old ones, run `python -m sweep.stop down=true` and `ray up` again."
+    )
+    for name, version in installed_versions().items():
+        theirs = there.get(name, "none")
+        difference = f"The cluster has {name} {theirs}, and this machine {version}."
+        if name == "Ray" and theirs != version:
+            raise InputError(f"{difference} {mend}")
+        if theirs.split(".")[:2] != version.split(".")[:2]:
+            advice = "The YAML's setup_commands choose it." if name == "Python" else mend
+            log.warning("%s Runs may give other figures there. %s", difference, advice)
+
+
+def ship(
+    head: Head, root: PurePosixPath, job_id: str, job: Job, node_types: tuple[NodeType, ...]
+) -> None:
+    """Put into the head's folder `jobs/<job_id>` all that it needs to drive `job`."""
     present = head.ask("prepare")
     sources = {item.name: _send_data(head, root, job, item, present) for item in job.sequences}
     remote = job.model_copy(
@@ -26,7 +50,6 @@ def ship(head: Head, root: PurePosixPath, job: Job, node_types: tuple[NodeType, 
             "node_types": node_types,
         }
     )
-    job_id = f"sweep-{job.launch.id}"
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "job.json").write_text(remote.model_dump_json(), encoding="utf-8")
         for package in (clmodels, sweep):
@@ -36,7 +59,6 @@ def ship(head: Head, root: PurePosixPath, job: Job, node_types: tuple[NodeType, 
                 ignore=shutil.ignore_patterns("__pycache__", ".*"),
             )
         head.send(Path(folder), f"jobs/{job_id}")
-    return job_id
 
 
 def _send_data(

@@ -46,15 +46,19 @@ class Transfer:
                     raise SweepError(f"What was written to {target.folder} can't be read back")
 
     def push(self, name: str) -> None:
-        """Only after `pull`, which refuses stores that are not alike."""
+        """Only after `pull`, which refuses stores that are not alike.
+
+        Records never change, so one of another size there was cut short.
+        """
         if Store(self._out / name).exists():
-            self._head.send(self._out, "runs", ["--ignore-existing", *_only(name, RECORDS)])
+            self._head.send(self._out, "runs", ["--size-only", *_only(name, RECORDS)])
 
     def _merge(self, copy: Store, target: Store) -> None:
         followed = self._followed.pop(copy.name, None)
         new = list((followed or copy).read_new())
         # Only these two kinds can be unlike, and checking them reads both stores whole.
-        if not followed or any(isinstance(item, SequenceRecord | StudyRecord) for item in new):
+        may_be_unlike = any(isinstance(item, SequenceRecord | StudyRecord) for item in new)
+        if may_be_unlike or not (followed and target.exists()):
             merge(copy, target)
         else:
             for record in new:

@@ -20,7 +20,7 @@ class Whereabouts(Model):
 
 
 def unfinished_elsewhere(out: Path, sequence: str) -> list[str]:
-    """The sweeps of this sequence whose last launch was on a cluster, and was not seen to finish."""
+    """The sweeps of this sequence that were last launched on a cluster, and not seen to finish."""
     names = [path.parent.name for path in out.glob(".scratch/*/cluster.json")]
     return [
         name

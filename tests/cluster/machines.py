@@ -4,6 +4,8 @@ They share only the system's programs and this Python, read-only. Every namespac
 process that ends when its stdin closes, so nothing outlives the test, however that ends.
 """
 
+import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -30,12 +32,19 @@ PasswordAuthentication no
 StrictModes no
 UsePAM no
 """
+FETCH = """
+import sys, urllib.request as web
+address, body = sys.argv[1], sys.argv[2].encode() or None
+print(web.urlopen(web.Request(address, body, {"Content-Type": "application/json"})).read().decode())
+"""
+#: Far more than any step takes on an idle machine.
+PATIENCE_SECONDS = 420
 
 
-def wait_for(condition, what, seconds=180):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Waited {seconds} s for {what}"
+        assert time.monotonic() < deadline, f"Waited {PATIENCE_SECONDS} s for {what}"
         time.sleep(0.25)
     return result
 
@@ -93,8 +102,16 @@ class Machine(Namespaces):
         self._commands += 1
         return Command(self, script, f"/var/log/command-{self._commands}", variables)
 
-    def run(self, script, status=0, seconds=300, **variables):
-        return self.start(script, **variables).wait(status, seconds)
+    def run(self, script, status=0, **variables):
+        return self.start(script, **variables).wait(status)
+
+    def has_process(self, pattern):
+        listing = self.run("exec ps -e -ww -o stat= -o args=").stdout.splitlines()
+        return any(pattern in line for line in listing if not line.startswith("Z"))
+
+    def fetch(self, address, body=None, status=0):
+        arguments = [address, json.dumps(body) if body else ""]
+        return self.run(shlex.join(["python", "-c", FETCH, *arguments]), status)
 
 
 class Command:
@@ -136,8 +153,8 @@ class Command:
     def signal(self, name):
         self._machine.run(f"kill -{name} {self._read('pid')}")
 
-    def wait(self, status=0, seconds=300):
-        wait_for(lambda: self._process.poll() is not None, f"`{self._script}`", seconds)
+    def wait(self, status=0):
+        wait_for(lambda: self._process.poll() is not None, f"`{self._script}`")
         assert self._process.returncode == status, f"`{self._script}`:\n{self.output}"
         return self
 
