@@ -6,6 +6,7 @@ warnings and errors to stderr and nothing else; Ray's own output goes to a log.
 
 import pickle
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import Store
 from sweep.store.lock import driving
 from sweep.store.merge import refuse_unlike
-from sweep.supervisor import Supervisor
+from sweep.supervisor import Supervisor, make_driver_folder
 from sweep.tune import environment
 from sweep.workload import load_workload
 
@@ -27,17 +28,23 @@ if TYPE_CHECKING:
     from sweep.tune.trainable import MakeTrainer
 
 
-def main(job: Job, *, has_parent: bool, make_trainer: "MakeTrainer | None" = None) -> None:
-    with Supervisor(job.store) as supervisor, driving(job.store):
+def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None:
+    """With `--child` it ends when its stdin closes, and keeps its scratch beside the job."""
+    path, has_parent = Path(argv[0]), "--child" in argv
+    job = Job.model_validate_json(path.read_bytes())
+    folder = path.parent / "tmp" if has_parent else make_driver_folder()
+    folder.mkdir(exist_ok=True)
+    with Supervisor(job.store, folder) as supervisor, driving(job.store):
         budget = job.scheduling.time_budget
         supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
-        agenda = Agenda(_open(job), job.launch, job.confirm_trials)
+        agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
         if not agenda.done:
             _train(job, agenda, supervisor, make_trainer)
         supervisor.end(FAILED if agenda.failed_runs else DONE)
 
 
-def _open(job: Job) -> Results:
+def open_results(job: Job) -> Results:
+    """Create or reopen the store, and record this launch in it."""
     store = job.store
     records = [*job.sequences, *job.studies, job.launch]
     if store.exists():
@@ -84,4 +91,4 @@ def _size(value: object) -> int:
 
 
 if __name__ == "__main__":
-    main(Job.model_validate_json(Path(sys.argv[1]).read_bytes()), has_parent="--child" in sys.argv)
+    main(sys.argv[1:])

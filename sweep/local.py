@@ -1,19 +1,19 @@
 """Running the driver on this machine, as a child process."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import IO
 
 from sweep.errors import SweepError
 from sweep.job import Job
 from sweep.store.files import write_atomically
+from sweep.supervisor import make_driver_folder
 
 
 def run_here(job: Job, watch: Callable[[], None]) -> int:
@@ -22,11 +22,12 @@ def run_here(job: Job, watch: Callable[[], None]) -> int:
     A process of its own keeps Ray's variables and output away from this one, and this one's
     PyTorch out of the driver's memory.
     """
-    with tempfile.TemporaryDirectory(prefix="sweep-job-") as folder:
-        path = Path(folder) / "job.json"
-        write_atomically(path, job.model_dump_json().encode())
+    with ExitStack() as cleanup:
+        folder = make_driver_folder()
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)  # a killed driver can't
+        write_atomically(folder / "job.json", job.model_dump_json().encode())
         driver = subprocess.Popen(
-            [sys.executable, "-m", "sweep.driver", str(path), "--child"],
+            [sys.executable, "-m", "sweep.driver", str(folder / "job.json"), "--child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -35,12 +36,10 @@ def run_here(job: Job, watch: Callable[[], None]) -> int:
         )
         relay = threading.Thread(target=_relay, args=(driver.stderr,), daemon=True)
         relay.start()
-        try:
-            while _is_running(driver, wait=1):
-                watch()
-        finally:
-            _end(driver)
-            relay.join(1)
+        cleanup.callback(relay.join, 1)
+        cleanup.callback(_end, driver)
+        while _is_running(driver, wait=1):
+            watch()
     if driver.returncode < 0:
         raise SweepError(
             f"The driver was killed ({signal.Signals(-driver.returncode).name}). "

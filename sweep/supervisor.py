@@ -30,16 +30,14 @@ class Supervisor:
     down, and a stop takes as long as killing Ray's processes does.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.folder = folder
         self._store = store
         self._stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
         self._signalled = threading.Event()
         self._ending = threading.Lock()
         #: Held by the main thread while it writes to the store.
         self.writing = threading.Lock()
-        # Ray's sockets lie in it, and a socket's path may have only about a hundred bytes.
-        short = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
-        self.folder = Path(tempfile.mkdtemp(prefix="sweep-", dir=short))
 
     def __enter__(self) -> Self:
         handler = logging.StreamHandler(self._stderr)
@@ -96,6 +94,12 @@ class Supervisor:
         """The parent holds the other end of stdin, which closes however the parent ends."""
         os.read(pipe, 1)
         self._signalled.set()
+
+
+def make_driver_folder() -> Path:
+    """Ray's sockets will lie in it, and a socket's path may have only about a hundred bytes."""
+    short = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
+    return Path(tempfile.mkdtemp(prefix="sweep-", dir=short))
 
 
 def kill_descendants(process: psutil.Process) -> None:

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 #: Their values keep their own structure, where a file gives one.
 _NESTED = ("methods", "space")
+#: An unset shell variable must not send a sweep somewhere else in silence.
+_PLACES = ("out", "name", "data", "space", "config", "cluster")
 #: Keys that may name a file, and the endings that show that they do (any text, for "").
 _PATH_ENDINGS = {
     "data": ("",),
@@ -39,6 +41,8 @@ def split_arguments(argv: Sequence[str]) -> dict[str, str]:
     for key, value in _pairs(argv):
         if key in given:
             raise InputError(f"{key} is given twice ({given[key]} and {value}). Keep one.")
+        if key in _PLACES and not value.strip():
+            raise InputError(f"{key}= has no value. Give one, or leave the key out.")
         given[key] = value
     return given
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from clmodels.errors import InputError, match_name
 from clmodels import Method
+from clmodels.errors import InputError, match_name
 from clmodels.methods import default_options, find_parts, method_names
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol

@@ -1,4 +1,4 @@
-"""One option's entry in a search space, checked against the option's declaration."""
+"""The entries of a search space, checked against their options' declarations."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,18 @@ from sweep.store.records import Range, Value
 _FIELDS = ("low", "high", "scale", "choices", "when")
 
 
-def read_range(
+def read_ranges(
+    entries: Mapping[str, Any], options: Mapping[str, Option], key_of: Callable[[str], str]
+) -> dict[str, Range | None]:
+    ranges: dict[str, Range | None] = {}
+    for name, given in entries.items():
+        if (key := key_of(name)) in ranges:
+            raise InputError(f"{key} is given twice. Keep one.")
+        ranges[key] = _range(key, given, options, key_of)
+    return ranges
+
+
+def _range(
     key: str, given: Any, options: Mapping[str, Option], key_of: Callable[[str], str]
 ) -> Range | None:
     """The range of `key`, or None where the entry is `fixed`, which leaves it at its default."""

@@ -12,7 +12,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import method_names
 from clmodels.yamlfile import read_yaml
 from sweep.plan.methods import Variant
-from sweep.plan.ranges import read_range
+from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
 
 _YAML = (".yaml", ".yml")
@@ -68,11 +68,10 @@ def search_space(
     space: dict[str, Range | None] = {}
     for section, owner in _layers(variant, overrides):
         key_of = partial(_owned_key, variant, owner)
-        for name, given in section.ranges.items():
-            try:
-                space[key_of(name)] = read_range(key_of(name), given, variant.options, key_of)
-            except InputError as error:
-                raise InputError(f"{section.where}: {error}") from None
+        try:
+            space |= read_ranges(section.ranges, variant.options, key_of)
+        except InputError as error:
+            raise InputError(f"{section.where}: {error}") from None
     searched = {key: found for key, found in space.items() if found and key not in variant.pins}
     ordered: dict[str, Range] = {}
     for key in _conditions_first(searched):

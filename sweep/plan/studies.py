@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import clmodels
-from clmodels.errors import InputError, match_name
 from clmodels import Method
+from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method, thesis_strength
 from clmodels.protocol import Protocol
 from sweep.plan.methods import Variant

@@ -84,11 +84,15 @@ class Sampler:
         params = parameters(setting, self._budget.space)
         distributions = {key: distribution(self._budget.space[key]) for key in params}
         self._study.add_trial(
-            optuna.trial.create_trial(values=losses, params=params, distributions=distributions)
+            optuna.trial.create_trial(
+                state=TrialState.RUNNING, params=params, distributions=distributions
+            )
         )
+        added = self._study.get_trials(deepcopy=False)[-1]
         if isinstance(sampler := self._study.sampler, samplers.NSGAIISampler):
-            # It breeds only from trials that it has placed in a generation.
-            sampler.get_trial_generation(self._study, self._study.get_trials(deepcopy=False)[-1])
+            # It breeds only from trials that it has placed in a generation while they ran.
+            sampler.get_trial_generation(self._study, added)
+        self._study.tell(added.number, losses)
 
 
 def _suggest(trial: optuna.Trial, key: str, bounds: Range) -> Any:

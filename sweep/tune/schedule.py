@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import time
 from pathlib import Path
-from typing import Any
 
 from ray import tune
 
 from sweep.errors import SweepError
 from sweep.search.agenda import Agenda
+from sweep.tune.placement import SparingScheduler, WorkerWatch
 from sweep.tune.searcher import AgendaSearcher
 from sweep.tune.trainable import MakeTrainer, RunTrainable
 from sweep.workload import Workload
@@ -17,32 +16,6 @@ from sweep.workload import Workload
 #: Tune keeps every trial in memory and walks them all at each step, so it is started afresh after
 #: this many runs (or fifty a slot, if more). That costs one start of the workers.
 RUNS_A_ROUND = 1000
-
-
-class WorkerWatch(tune.Callback):
-    """Tune would wait for ever for a worker that never comes."""
-
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._last_check = self._last_running = time.monotonic()
-
-    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        now = time.monotonic()
-        if now - self._last_check < 1:
-            return
-        self._last_check = now
-        if any(trial.status == "RUNNING" for trial in reversed(trials)):
-            self._last_running = now
-        elif now - self._last_running > self._timeout:
-            raise SweepError(
-                f"No worker arrived in {self._timeout:g} seconds. On a cloud, check the quota and "
-                "capacity for the workers' instance type (`ray monitor` shows the autoscaler's "
-                "log); on your own machines, that the workers are up and free. The same command "
-                "resumes, and worker_timeout= waits longer."
-            )
-
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._last_running = time.monotonic()
 
 
 def schedule(
@@ -63,6 +36,7 @@ def schedule(
                 trainable,
                 name="runs",
                 search_alg=searcher,
+                scheduler=SparingScheduler(),
                 num_samples=-1,
                 reuse_actors=True,
                 callbacks=[WorkerWatch(worker_timeout)],

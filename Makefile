@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: install demo test test-faults test-browser test-wheel test-cluster lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/python -m sweep.launch seq=digits-2 protocol=quick trials=7 cluster=local
+
+test: install
+	$(PYTEST) --numprocesses=2 --dist=loadfile
+
+test-faults: install
+	$(PYTEST) -m faults --numprocesses=2
+
+test-browser test-wheel test-cluster: test-%: install
+	$(PYTEST) -m $*
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

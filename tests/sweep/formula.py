@@ -1,0 +1,34 @@
+"""A trainer that computes its accuracies from the strength, for tests of what surrounds training."""
+
+import math
+
+from clmodels.outcome import Outcome, Scores
+from sweep.messages import Finished
+from sweep.results import SPLITS
+
+
+def strength_of(setting):
+    return next((value for key, value in setting.items() if key.endswith(".strength")), None)
+
+
+class Formula:
+    """More strength forgets less and learns less. Final accuracy peaks in between."""
+
+    def __init__(self, workload, folder=None):
+        self.workload = workload
+
+    def verdict(self, spec):
+        return "complete"
+
+    def train(self, spec, checkpoint):
+        verdict = self.verdict(spec)
+        if verdict != "complete":
+            yield Finished(self.workload.record(spec, verdict, error=f"ValueError: {verdict}"))
+            return
+        tasks = spec.tasks or len(self.workload.sequences[spec.sequence].tasks)
+        held = 1 / (1 + math.exp(2 - math.log10(1 + (strength_of(spec.setting) or 0)) / 2))
+        learned, lost = 95 - 30 * held**2 - spec.seed % 3, 30 * (1 - held) ** 2
+        rows = [[learned - lost] * task + [learned] for task in range(tasks)]
+        rows = rows if spec.study else [[96.0] * tasks]
+        scores = {split: Scores(rows, rows, [100] * tasks) for split in SPLITS[spec.phase]}
+        yield Finished(self.workload.record(spec, "complete", Outcome(scores, seconds=1.0)))

@@ -1,0 +1,51 @@
+"""A launch's planning, agenda and store in the test's own process, with a list in Ray's place."""
+
+import math
+import tempfile
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweep.driver import open_results
+from sweep.plan.build import make_plan
+from sweep.plan.place import Place
+from sweep.plan.request import read_request
+from sweep.results import Results
+from sweep.search.agenda import Agenda
+from sweep.workload import load_workload
+from tests.sweep.formula import Formula
+
+LAPTOP = Place("a laptop", has_gpu=False, node_types=({"CPU": 2, "GPU": 0, "count": 1},))
+
+
+def plan(*arguments, place=LAPTOP):
+    return make_plan(read_request([*map(str, arguments)]), place).job
+
+
+@dataclass
+class Launched:
+    results: Results
+    #: The specs that this launch trained, in order.
+    trained: list
+    failed_runs: int
+
+    def trials(self, label, phase="search"):
+        return [trial for trial in self.results.trials(phase=phase) if trial.study.label == label]
+
+
+def launch(*arguments, trainer=Formula, at_once=2, stop_after=math.inf):
+    job = plan(*arguments)
+    agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
+    flying, trained = deque(), []
+    with tempfile.TemporaryDirectory() as folder:
+        worker = trainer(load_workload(job), Path(folder))
+        while not agenda.done and len(trained) < stop_after:
+            while len(flying) < at_once and (spec := agenda.next_run()):
+                flying.append(spec)
+            if flying:
+                trained.append(flying.popleft())
+                *_, finished = worker.train(trained[-1], None)
+                agenda.finish(finished.record)
+            else:
+                assert agenda.done, "The agenda waits for a run that it never handed out."
+    return Launched(Results.load(job.store), trained, agenda.failed_runs)

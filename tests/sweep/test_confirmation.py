@@ -1,0 +1,84 @@
+import pytest
+
+from clmodels import InputError
+from sweep import fronts
+from sweep.worker import Worker
+from tests.commands import TINY
+from tests.sweep.in_process import launch, plan
+from tests.sweep.own_files import write_images
+
+pytestmark = pytest.mark.usefixtures("here")
+
+SWEEP = ("seq=digits-2", "methods=vanilla,ewc")
+
+
+def test_the_best_point_a_far_one_and_vanilla_get_fresh_seeds_and_both_splits():
+    done = launch(*SWEEP)
+    search, confirmed = done.trials("ewc"), done.trials("ewc", "confirm")
+    best = max(search, key=lambda trial: trial.means["validation"]["final_accuracy"])
+    front = fronts.front(search, done.results.header.objectives)
+    (other,) = {trial.number for trial in confirmed} - {best.number}
+    assert len(confirmed) == 2
+    assert other in (front[0].number, front[-1].number)
+    for trial in [*confirmed, *done.trials("vanilla", "confirm")]:
+        assert trial.seeds == (1000, 1001, 1002, 1003, 1004)
+        assert trial.means.keys() == {"validation", "test"}
+    assert {tuple(trial.means) for trial in search} == {("validation",)}
+    assert [spec.seed for spec in done.trained if not spec.method] == [0, *range(1000, 1005)]
+
+
+def test_raising_confirm_adds_seeds_and_the_old_figures_stand_meanwhile():
+    launch(*SWEEP, "confirm=2")
+    meanwhile = launch(*SWEEP, "confirm=3", stop_after=1)
+    assert {len(trial.seeds) for trial in meanwhile.results.trials(phase="confirm")} == {2}
+    done = launch(*SWEEP, "confirm=3")
+    assert [spec.seed for spec in done.trained] == [1002] * 3
+    assert {len(trial.seeds) for trial in done.results.trials(phase="confirm")} == {3}
+
+
+def test_a_trial_is_confirmed_by_name():
+    first = launch(*SWEEP)
+    taken = {trial.name for trial in first.trials("ewc", "confirm")}
+    wanted = next(trial for trial in first.trials("ewc") if trial.name not in taken)
+    done = launch(*SWEEP, f"confirm_trials={wanted.name}")
+    assert [spec.setting for spec in done.trained] == [wanted.record.setting] * 5
+    with pytest.raises(InputError, match="ewc/99"):
+        plan(*SWEEP, "confirm_trials=ewc/99")
+
+
+def test_tuning_on_the_first_tasks_confirms_on_all():
+    done = launch(*TINY, "methods=vanilla", "tune_tasks=2", "confirm=1", trainer=Worker)
+
+    def tasks(phase):
+        ((run,),) = [trial.runs.values() for trial in done.trials("vanilla", phase)]
+        return len(run.outcome.scores["validation"].accuracy)
+
+    assert (tasks("search"), tasks("confirm")) == (2, 5)
+
+
+def test_tuning_on_one_sequence_confirms_on_others(here):
+    done = launch(*SWEEP, f"confirm_on={write_images(here)}", "confirm=2")
+    assert {(spec.phase, spec.sequence) for spec in done.trained} == {
+        ("search", "digits-2"),
+        ("confirm", "own"),
+    }
+    assert {trial.state for trial in done.results.trials()} == {"complete"}
+
+
+def test_other_test_images_change_no_suggestion_and_no_choice(here):
+    def sweep(out, spoil):
+        arguments = (f"seq={write_images(here, spoil)}", *TINY[1:], f"out={out}")
+        done = launch(*arguments, "methods=l2", "trials=8", "confirm=1", trainer=Worker, at_once=1)
+        return done.results.trials()
+
+    def seen(trials, split):
+        return [
+            (trial.name, trial.record.setting, trial.means[split]["final_accuracy"])
+            for trial in trials
+            if split in trial.means
+        ]
+
+    clean, spoilt = sweep("clean", None), sweep("spoilt", "test")
+    assert "model" in {trial.record.origin for trial in clean}
+    assert seen(clean, "validation") == seen(spoilt, "validation")
+    assert seen(clean, "test") != seen(spoilt, "test")

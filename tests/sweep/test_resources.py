@@ -1,0 +1,30 @@
+import pytest
+
+from clmodels import InputError
+from sweep.resources import Slots, plan_slots
+from sweep.settings import Scheduling
+
+HEAD = {"CPU": 0, "count": 1}
+CLOUD = [HEAD, {"CPU": 4, "GPU": 1, "count": 8}]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys", "expected"),
+    [
+        ([{"CPU": 2}], {}, Slots(2, 0)),
+        (CLOUD, {}, Slots(32, 0.25)),
+        (CLOUD, {"gpus_per_trial": 1 / 3}, Slots(24, 1 / 3)),
+        (CLOUD, {"gpus_per_trial": 0.1}, Slots(32, 0.1)),
+        (CLOUD, {"gpus_per_trial": 0.6}, Slots(8, 0.6)),
+        (CLOUD, {"max_concurrent": 5}, Slots(5, 0.25)),
+        ([{"CPU": 64, "GPU": 8}], {"gpus": 2}, Slots(8, 0.25)),
+        ([{"CPU": 64, "GPU": 8}], {"gpus": 0, "cpus": 6}, Slots(6, 0)),
+    ],
+)
+def test_slots(nodes, keys, expected):
+    assert plan_slots(nodes, Scheduling(**keys), "auto") == expected
+
+
+def test_a_request_that_no_node_type_meets_is_refused():
+    with pytest.raises(InputError, match=r"0\.5 of a GPU.*8 cores and 0 GPUs"):
+        plan_slots([HEAD, {"CPU": 8, "count": 4}], Scheduling(gpus_per_trial=0.5), "auto")
