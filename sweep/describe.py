@@ -9,12 +9,12 @@ from sweep.results import Results, Trial
 
 
 def changed_fields(protocol: Protocol, sequence: str) -> dict[str, object]:
-    """The fields in which a protocol differs from the one it is named after."""
+    """The fields in which a protocol differs from the one it is named after, as users give them."""
     base = dataclasses.asdict(get_protocol(protocol.name, sequence))
     return {
-        name: getattr(protocol, name)
-        for name in options_of(Protocol)
-        if getattr(protocol, name) != base[name]
+        name: option.none_means if value is None else value
+        for name, option in options_of(Protocol).items()
+        if (value := getattr(protocol, name)) != base[name]
     }
 
 

@@ -61,15 +61,14 @@ def run_sweep(job: Job, place: Place, console: Console) -> int:
 
 
 def _conclude(results: Results, resume: str, console: Console) -> None:
-    from sweep.report.summary import print_summary
+    from sweep.report.summary import print_paths, print_summary
 
     if any(trial.state != "pending" for trial in results.trials()):
         paths = _write_report(results)
         print_summary(results, console)
-        shown = [path for path in paths if path.stem in ("pareto", "index", "trials")]
+        print_paths(paths, console)
         ui = command("ui", [f"out={results.store.folder.parent}"])
-        console.print("\nReport:", *(f"  {path}" for path in shown), sep="\n", soft_wrap=True)
-        console.print(f"MLflow:\n  {ui}", soft_wrap=True)
+        console.print(f"\nTo open MLflow:\n  {ui}", soft_wrap=True)
     if not measure_progress(results).done:
         console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
 

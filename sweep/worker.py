@@ -39,6 +39,7 @@ def start_run(
     seed: int,
     device: str,
     probes: clmodels.Probes,
+    first_tasks: clmodels.FirstTasks | None = None,
 ) -> clmodels.Run | clmodels.Reference:
     """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
     if choice is None:
@@ -58,6 +59,7 @@ def start_run(
         device=device,
         probes=probes,
         unlabelled=images.unlabelled(source, seed) if source else None,
+        first_tasks=first_tasks,
     )
 
 
@@ -73,32 +75,39 @@ class Worker:
         self._workload = workload
         self._device = pick_device(workload.device)
         self._own = workload.code.install(folder)
+        self._first_tasks = clmodels.FirstTasks()
 
     def train(
         self, spec: RunSpec, checkpoint: Checkpoint | None
     ) -> Iterator[Checkpoint | Finished]:
         """Yield a checkpoint whenever enough work is unsaved, and last the record."""
-        details: dict[str, Any] = {
-            "environment": self._environment(),
-            "resumed_tasks": checkpoint.tasks if checkpoint else 0,
-        }
-        verdict: Verdict
+        started, outcome, model, error_text = time.perf_counter(), None, None, None
+        verdict: Verdict = "complete"
         try:
             run = yield from self._advance(spec, checkpoint)
-            record = self._workload.record(spec, "complete", run.outcome(), **details)
+            outcome = run.outcome()
             model = _saved(run.network.state_dict()) if self._workload.keep_models else None
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError):
-                verdict, details["error"] = "out-of-memory", str(error)
+                verdict, error_text = "out-of-memory", str(error)
             elif isinstance(error, torch.AcceleratorError):
                 raise  # the device's context is lost, so the run needs a fresh process
             elif isinstance(error, Diverged):
-                verdict, details["error"] = "diverged", str(error)
+                verdict, error_text = "diverged", str(error)
             else:
-                verdict, details["error"] = "failed", traceback.format_exc()
-            record, model = self._workload.record(spec, verdict, **details), None
-        if record.verdict == "out-of-memory" and self._device == "cuda":
+                verdict, error_text = "failed", traceback.format_exc()
+            outcome = None
+        if verdict == "out-of-memory" and self._device == "cuda":
             torch.cuda.empty_cache()
+        record = self._workload.record(
+            spec,
+            verdict,
+            outcome,
+            error=error_text,
+            environment=self._environment(),
+            resumed_tasks=checkpoint.tasks if checkpoint else 0,
+            worker_seconds=time.perf_counter() - started,
+        )
         yield Finished(record, model)
 
     def _advance(
@@ -132,6 +141,7 @@ class Worker:
             seed=spec.seed,
             device=self._device,
             probes=all_probes(protocol) if spec.phase == "confirm" else searching,
+            first_tasks=self._first_tasks,
         )
 
     def _environment(self) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """No test touches the user's cache, or tries a real download."""
-    with pytest.MonkeyPatch.context() as patch:
+def private_surroundings(tmp_path_factory):
+    """No test touches the user's cache, finds the user's cluster, or tries a real download."""
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as short:
+        patch.setenv("TMPDIR", short)  # `ray up` leaves its notes there, and programs their sockets
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("CLMODELS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CLMODELS_MIRROR", "http://127.0.0.1:9")
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)

@@ -34,7 +34,7 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
         f"{searching} runs to search and at most {runs - searching} to confirm, references "
         f"included; {len(done)} are done. That leaves {left * steps_a_run:,.0f} training steps."
     ]
-    at_once = 1
+    at_once = job.scheduling.max_concurrent or 1
     if job.node_types:
         slots = plan_slots(job.node_types, job.scheduling, job.device)
         at_once = slots.count

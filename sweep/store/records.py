@@ -203,6 +203,8 @@ class RunRecord(Record):
     environment: dict[str, Any] = {}
     #: How many tasks a checkpoint supplied.
     resumed_tasks: int = 0
+    #: How long its worker was busy. The outcome's seconds also count resumed and shared tasks.
+    worker_seconds: float = 0
 
     @property
     def id(self) -> str:

@@ -64,7 +64,7 @@ class Scene:
         return list(self.store.scratch.glob("checkpoints/*"))
 
     def assert_whole(self, trials=6):
-        """Each trial is there once in the store, Optuna and MLflow, with an unbroken run's figures."""
+        """Each trial is once in the store, Optuna and MLflow, with an unbroken run's figures."""
         runs = [record for record in self.store.read_new() if isinstance(record, RunRecord)]
         assert len(runs) == len({run.spec.key for run in runs}) == trials + 1
         worker = Worker(load_workload(plan(*self.arguments())), self.cwd / "code")

@@ -1,4 +1,4 @@
-"""A trainer that computes its accuracies from the strength, for tests of what surrounds training."""
+"""A trainer whose accuracies follow from the strength, for tests of what surrounds training."""
 
 import math
 
