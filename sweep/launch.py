@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
     if not settings.dry_run:
         return run_sweep(job, place, console)
     preview.print_spaces(job, console)
-    console.print(*describe_cost(plan, place), sep="\n")
+    console.print(*describe_cost(plan, place), sep="\n", soft_wrap=True)
     return DONE
 
 

@@ -1,6 +1,6 @@
 """Optuna's ask and tell, in terms of settings."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import optuna
@@ -13,6 +13,8 @@ from sweep.store.records import Budget, Range, Setting, digest
 
 #: NSGA-II's default of 50 would leave a sweep of this size in its first, random generation.
 POPULATION = 8
+#: After so many repeats, a range has run short of round values.
+ROUNDED_ATTEMPTS = 20
 
 
 def make_sampler(name: str, seed: int) -> samplers.BaseSampler:
@@ -46,15 +48,17 @@ class Sampler:
             return self._told >= POPULATION
         return self._told > 0 and not isinstance(self._study.sampler, samplers.RandomSampler)
 
-    def ask(self, tried: Container[str], *, at_random: bool = False) -> Setting | None:
+    def ask(self, tried: Collection[str], *, at_random: bool = False) -> Setting | None:
         """A setting whose digest is not in `tried`, or None if none turns up."""
-        for _ in range(50 if at_random else 5):
+        # Enough random draws to find the last setting of a finite space.
+        for attempt in range(20 * (len(tried) + 2) if at_random else 5):
             study = self._random if at_random else self._study
             trial = study.ask()
             setting = dict(self._budget.defaults)
             for key, bounds in self._budget.space.items():
                 if applies(bounds, setting):
-                    setting[key] = tidy(bounds, _suggest(trial, key, bounds))
+                    value = _suggest(trial, key, bounds)
+                    setting[key] = tidy(bounds, value) if attempt < ROUNDED_ATTEMPTS else value
             if digest(setting) not in tried:
                 if not at_random:
                     self._open[digest(setting)] = trial

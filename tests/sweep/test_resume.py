@@ -44,7 +44,8 @@ def test_more_trials_and_another_method_extend_and_change_no_record(here):
 
 
 def test_a_wider_range_gets_rungs_in_its_new_part(here):
-    launch(*keys(confirm=0))
+    (here / "ewc.yaml").write_text("strength: {low: 1e1, high: 1e9, scale: log}\n")
+    launch(*keys(confirm=0, space="ewc.yaml"))
     (here / "ewc.yaml").write_text("strength: {low: 1e1, high: 1e21, scale: log}\n")
     wider = launch(*keys(confirm=0, space="ewc.yaml"))
     assert [strength_of(spec.setting) for spec in wider.trained] == [1e11, 1e16, 1e21]

@@ -6,6 +6,7 @@ import pytest
 
 import sweep
 from sweep import fronts
+from sweep.progress import measure_progress
 from tests.sweep.formula import Formula, strength_of
 from tests.sweep.in_process import launch
 
@@ -67,6 +68,13 @@ def test_a_pinned_strength_leaves_no_ladder_and_no_setting_is_trained_twice():
     trials = launch(*EWC, "ewc.strength=5").trials("ewc")
     assert sorted(trial.record.setting["ewc.fisher"] for trial in trials) == ["empirical", "exact"]
     assert "ladder" not in origins(trials)
+
+
+def test_a_finite_space_is_searched_to_its_last_setting(here):
+    (here / "ewc.yaml").write_text(f"strength: {{choices: {list(range(1, 41))}}}")
+    done = launch(*EWC, "space=ewc.yaml", "trials=500", "sampler=random")
+    assert len({str(trial.record.setting) for trial in done.trials("ewc")}) == 80
+    assert measure_progress(done.results).done
 
 
 def test_a_combination_joins_spaces_and_its_ladder_varies_the_first_method():
