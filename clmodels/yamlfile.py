@@ -57,6 +57,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     written = "".join(text.split("\n")[line : line + 1])
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "YAML can't be indented with tabs. Use spaces."
+    if "\xa0" in "".join(text.split("\n")[max(line - 1, 0) : line + 1]):
+        return "it or the line before has a no-break space, as web pages do. Type a plain one."
     if "\\" in written and '"' in written:
         return "a backslash between double quotes is an escape. Use single quotes or none."
     cause = " ".join(part for part in (error.context, error.problem) if part)

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 _SPLITS = {
@@ -47,6 +48,7 @@ def words(name: str) -> list[str]:
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache
 def split_of(name: str) -> str | None:
     """The split that a name such as `Train`, `x_test` or `val-00001-of-00004` speaks of."""
     found = {_SPLIT_OF_WORD[word] for word in words(name) if word in _SPLIT_OF_WORD}

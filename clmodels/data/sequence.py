@@ -133,7 +133,8 @@ class Sequence:
             notes += source.notes
             if source.test is None and not source.built_in:
                 notes.append(f"{source.name} has no test split: 20% of each class is held out.")
-            if classless := np.count_nonzero(source.train.labels.values == NO_LABEL):
+            pools = {source.train, source.pool("test")}
+            if classless := sum(np.count_nonzero(pool.labels.values == NO_LABEL) for pool in pools):
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
         return notes
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from clmodels.data.catalogue import SEQUENCES, SETS, find_set
 from clmodels.data.limits import MOST_TASKS
-from clmodels.data.names import exists, path_from
+from clmodels.data.names import composed, exists, path_from
 from clmodels.data.outline import Entry, Location, Outline, SplitPaths
 from clmodels.errors import InputError, match_name
 from clmodels.options import Option, options_of
@@ -110,7 +110,7 @@ def _shared_labels(top: dict[str, Any], entries: list[Entry]) -> bool | None:
 def _name(top: dict[str, Any], path: Path) -> str:
     """The name becomes a folder's, so it must not be able to lead anywhere."""
     given = _text(top["name"], "name") if "name" in top else path.stem
-    name = re.sub(r"[^\w.+-]+", "-", given).strip(".-")[:100]
+    name = re.sub(r"[^\w.+-]+", "-", composed(given)).strip(".-")[:100]
     if "name" in top and re.search(r"[/\\]|^\.", given):
         raise InputError(f"The name {given!r} looks like a path. Use letters, digits and hyphens.")
     return name or "sequence"

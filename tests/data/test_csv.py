@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from clmodels import InputError
@@ -56,10 +58,32 @@ def test_a_table_in_any_form_gives_what_the_folders_give(tmp_path, table, clean,
     assert (content(prepared), prepared.notes) == (clean, [])
 
 
-def test_two_columns_need_no_header_and_numbers_no_tidying(tmp_path):
+@pytest.mark.parametrize("form", ["{}", "{:.1f}", "{},00", "{:.18e}", "{:.1E}"])
+def test_two_columns_need_no_header_and_numbers_no_tidying(tmp_path, form):
     files = write_folder(tmp_path / "pets", samples(classes=["3", "10"]))
-    rows = "".join(f"{file},{file.parent.name}.0\n" for file in files)
+    rows = "".join(f"{file};{form.format(int(file.parent.name))}\n" for file in files)
     assert content(read(tmp_path, rows)) == content(prepare(tmp_path))
+
+
+@pytest.mark.parametrize("thousand", ["1,000", "1.000"])
+def test_a_thousand_is_not_taken_for_one(tmp_path, thousand):
+    files = write_folder(tmp_path / "pets", samples(classes=["1", thousand]))
+    rows = "".join(f"{file};{file.parent.name}\n" for file in files)
+    prepared = read(tmp_path, "path;label\n" + rows)
+    assert prepared.summary()[0].classes == ("1", thousand)
+    assert f"{thousand!r} counts as a class's name" in prepared.notes[0]
+
+
+def test_whole_paths_with_accents_as_macos_stores_them(tmp_path):
+    files = write_folder(tmp_path / "pets", samples(classes=["ant", "émeu"]))
+    rows = unicodedata.normalize("NFD", "".join(f"{file},{file.parent.name}\n" for file in files))
+    assert content(read(tmp_path / "elsewhere", rows)) == content(prepare(tmp_path))
+
+
+def test_labels_that_may_be_missing_get_a_warning(tmp_path, table):
+    notes = read(tmp_path, table.replace(",dog,", ",NaN,").replace(",ant,test", ",,test", 1)).notes
+    assert "the label 'NaN' counts as a class" in notes[0]
+    assert notes[1] == "list: images with no class are left out (1)."
 
 
 def test_a_table_for_each_split(pets, table, clean):

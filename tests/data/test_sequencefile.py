@@ -150,6 +150,12 @@ def test_refusals_name_the_file_and_the_cause(pets, text, message):
         sequence_of(pets.parent, text)
 
 
+@pytest.mark.parametrize("name", ["émeus: 2", "e\u0301meus: 2"])
+def test_a_name_becomes_fit_for_a_folder(tmp_path, name):
+    text = f"name: '{name}'\nsource: digits\nclasses_per_task: 2"
+    assert sequence_name(write(tmp_path / "a.yaml", text)) == "émeus-2"
+
+
 def test_a_folder_given_as_seq_is_shown_the_simplest_file(pets):
     with pytest.raises(InputError, match="source: FOLDER"):
         sequence_name(pets)

@@ -38,6 +38,7 @@ def test_aliases_are_copies_and_own_keys_beat_merged_ones(tmp_path):
         ("a: 1\nb: 2\na: 3\n", "line 3: the key 'a' repeats line 1"),
         ("a:\n\tb: 1\n", "line 2: .*tabs"),
         ('a: 1\nb: "C:\\Users\\data"\n', "line 2: a backslash"),
+        ("a:\xa01\nb: 2\n", "line 2: .*no-break space"),
         ("a: [1, 2\nb: 3\n", "line 2: this is not valid YAML"),
         ("a: 1\n---\nb: 2\n", "line 2: .*single document"),
         ("a: 1\nb: \x01\n", "line 2: remove the control character"),

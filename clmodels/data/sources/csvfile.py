@@ -5,12 +5,13 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from clmodels.data.limits import MOST_CSV_BYTES
-from clmodels.data.names import composed, folded, path_from, some, split_of, words
+from clmodels.data.names import composed, folded, some, split_of, words
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.pool import FilePool
 from clmodels.data.source import Found
@@ -25,6 +26,10 @@ _HEADERS = {
     "label": ("label", "class", "classname", "labels", "finelabel", "category", "target"),
     "split": ("split", "subset", "set"),
 }
+# Programs write the label 3 as 3.0 or 3.000e+00. But 3.000 may be three thousand, and stays a name.
+_WHOLE_AS_FLOAT = re.compile(r"\d{1,15}[.,]00?|\d([.,]\d+)?[eE]\+0\d")
+# Missing values, a spreadsheet's errors, and numbers in groups of three.
+_DOUBTFUL = re.compile(r"NA|NULL|(?i:nan|#?n/a)|#\S+[!?]|\d{1,3}([.,\s]\d{3})+")
 
 Row = tuple[int, list[str]]  # the line and the cells
 
@@ -56,8 +61,13 @@ def read_csv(path: Path) -> Found:
             raise InputError(f"{path}, line {line}: {error}") from None
     if not by_split:
         raise InputError(f"{path} lists no images. Add a row for each, under the header.")
-    _check_spellings({label for known in by_split.values() for label in known.values()}, path)
+    labels = sorted({label for known in by_split.values() for label in known.values() if label})
+    _check_spellings(labels, path)
     notes = [f"{path}: repeated rows count once (line {some(repeated)})."] if repeated else []
+    notes += [
+        f"{path}: the label {label!r} counts as a class's name. If it is none, correct it."
+        for label in filter(_DOUBTFUL.fullmatch, labels)
+    ]
     return Found({split: FilePool(known) for split, known in by_split.items()}, notes)
 
 
@@ -124,16 +134,20 @@ def _record(cells: list[str], columns: _Columns, files: "_Files") -> tuple[str, 
     split = split_of(values.get("split", "train"))
     if split is None:
         raise InputError(f"the split {values['split']!r} is none of train, validation and test.")
-    # A spreadsheet or pandas may have written the label 3 as 3.0.
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", composed(values.get("label", "")))
-    return files.find(values["path"]), label or None, split
+    return files.find(values["path"]), _label(values.get("label", "")) or None, split
 
 
-def _check_spellings(labels: set[str | None], path: Path) -> None:
+def _label(cell: str) -> str:
+    if _WHOLE_AS_FLOAT.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
+        return str(int(number))
+    return composed(cell)
+
+
+def _check_spellings(labels: list[str], path: Path) -> None:
     """Single letters may differ by case alone, as in a set of handwriting. Words seldom do."""
     seen: dict[str, str] = {}
-    for label in sorted(label for label in labels if label and len(label) > 1):
-        if seen.setdefault(folded(label), label) != label:
+    for label in labels:
+        if len(label) > 1 and seen.setdefault(folded(label), label) != label:
             raise InputError(
                 f"{path} has the labels {seen[folded(label)]!r} and {label!r}. "
                 "Spell one class one way, or tell two apart by more than letter case."
@@ -148,22 +162,25 @@ class _Files:
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, written: str) -> str:
-        path = path_from(written, self._base)
-        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        # Not pathlib, which is slow for a million rows and raises on a name that is too long.
+        path = os.path.join(self._base, os.path.expanduser(written.replace("\\", "/")))  # noqa: PTH111, PTH118
+        if os.path.isfile(path):  # noqa: PTH113
             return os.path.normpath(path)
         parts = [part for part in re.split(r"[\\/]+", written) if part not in ("", ".")]
         # Of another machine's absolute path, take the longest end that exists beside the CSV.
         absolute = re.match(r"[A-Za-z]:|[\\/]", written)
-        for start in range(len(parts) if absolute else 1):
-            if found := self._ignoring_case(parts[start:]):
+        tries = [(self._base, parts[start:]) for start in range(len(parts) if absolute else 1)]
+        if written.startswith("/"):
+            tries.insert(0, (Path("/"), parts))
+        for base, rest in tries:
+            if found := self._ignoring_case(base, rest):
                 return os.path.normpath(found)
         raise InputError(
             f"there is no file {written!r}. Paths count from {self._base}. "
             "Correct it, or remove the row."
         )
 
-    def _ignoring_case(self, parts: list[str]) -> Path | None:
-        path = self._base
+    def _ignoring_case(self, path: Path, parts: list[str]) -> Path | None:
         for part in parts:
             names = [part] if part == ".." else self._listing(path).get(folded(part), [])
             if part not in names and len(names) != 1:
@@ -174,6 +191,7 @@ class _Files:
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            for entry in folder.iterdir() if folder.is_dir() else ():
-                listing.setdefault(folded(entry.name), []).append(entry.name)
+            with suppress(OSError):
+                for entry in folder.iterdir():
+                    listing.setdefault(folded(entry.name), []).append(entry.name)
         return self._listings[folder]
