@@ -48,6 +48,7 @@ def open_results(job: Job) -> Results:
     store = job.store
     records = [*job.sequences, *job.studies, job.launch]
     if store.exists():
+        store.set_aside_cut_records()
         stored = Store(store.folder).read_new()
         refuse_unlike(store.name, store.header(), stored, job.header, records)
     else:

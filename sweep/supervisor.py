@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -71,6 +72,7 @@ class Supervisor:
         threading.Thread(target=self._wait_for_stop, args=(time_budget,), daemon=True).start()
         if has_parent:
             threading.Thread(target=self._wait_for_parent, args=(os.dup(0),), daemon=True).start()
+            self._reaper = _start_reaper()
 
     def end(self, status: int, message: str | None = None) -> NoReturn:
         self._ending.acquire()  # a second caller waits here until the process is gone
@@ -94,6 +96,14 @@ class Supervisor:
         """The parent holds the other end of stdin, which closes however the parent ends."""
         os.read(pipe, 1)
         self._signalled.set()
+
+
+def _start_reaper() -> "subprocess.Popen[bytes] | None":
+    """Ray's agents outlive a killed driver, so a small process then ends the driver's group."""
+    if os.name != "posix" or os.getpgrp() != os.getpid():
+        return None
+    script = "import os; os.read(0, 1); os.killpg(0, 9)"
+    return subprocess.Popen([sys.executable, "-S", "-c", script], stdin=subprocess.PIPE)
 
 
 def make_driver_folder() -> Path:

@@ -1,5 +1,6 @@
 """Running a command: help, one clear message for what goes wrong, and the exit status."""
 
+import io
 import logging
 import signal
 import sys
@@ -17,6 +18,8 @@ def run_command(main: Callable[[Sequence[str]], int], doc: str | None, settings:
     """Exit with the status of `main`. `--help` shows `doc` and the keys of `settings`."""
     arguments = sys.argv[1:]
     _show_warnings()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a ± must not end a sweep on an ASCII terminal
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         flag = next((word for word in arguments if word in ("--help", "-h")), None)
@@ -33,15 +36,22 @@ def run_command(main: Callable[[Sequence[str]], int], doc: str | None, settings:
         sys.exit(INTERRUPTED)
 
 
-class _Stderr(logging.Handler):
-    """Looks `sys.stderr` up each time, since the live table replaces it to print above itself."""
+class _Warnings(logging.Handler):
+    """Shows each warning once, however often the store is read."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {record.getMessage()}", file=sys.stderr, flush=True)
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            # Looked up each time, since the live table replaces it to print above itself.
+            print(f"Warning: {message}", file=sys.stderr, flush=True)
 
 
 def _show_warnings() -> None:
     for package in ("sweep", "clmodels"):
         logger = logging.getLogger(package)
-        logger.addHandler(_Stderr(logging.WARNING))
+        logger.addHandler(_Warnings())
         logger.propagate = False

@@ -129,6 +129,6 @@ def _subject_of(file: Path, subjects: list[str]) -> str | None:
 
 def _read(path: Path) -> Mapping[str, Any]:
     content = read_yaml(path)
-    if not isinstance(content, Mapping):
+    if not content or not isinstance(content, Mapping):
         raise InputError(f"{path} must hold lines such as `strength: {{low: 1, high: 10}}`.")
     return content

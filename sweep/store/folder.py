@@ -77,6 +77,17 @@ class Store:
                 else:
                     log.warning("%s is cut short or damaged, so it is left out.", path)
 
+    def set_aside_cut_records(self) -> None:
+        """Rename what is no longer JSON, so that readers stop warning. For the one writer alone."""
+        for kind in KINDS:
+            for name in _list(self.folder / kind.folder):
+                path = self.folder / kind.folder / name
+                try:
+                    json.loads(path.read_bytes())
+                except ValueError:
+                    kept = path.replace(path.with_suffix(".damaged"))
+                    log.warning("A damaged record is kept as %s, and its work is done again.", kept)
+
 
 def find_store(out: Path, name: str | None) -> Store:
     """The sweep of this name under `out`. Without a name, the only one there."""

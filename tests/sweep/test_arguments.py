@@ -108,6 +108,7 @@ def test_overrides_go_over_the_shipped_space_by_method_or_for_all(here):
         ("strength: {low: -1, high: 1}", "ewc.strength=-1"),
         ("strength: {low: 1, hihg: 2}", "Did you mean 'high'"),
         ("strength: {low: 1}", "either low and high"),
+        ("# nothing", "must hold lines"),
         ("strength: 5", "To pin it"),
         ("strength: fixed\nstrength: fixed", "'strength' repeats line 1"),
         ("strength: fixed\nStrength: {low: 1, high: 2}", "strength.*twice"),

@@ -112,8 +112,10 @@ def test_a_printed_command_repeats_its_run_exactly(swept):
     assert [printed[name] for name in FIGURES] == [stored[name] for name in FIGURES]
 
 
-def test_status(swept):
-    assert "tiny: finished, 8 of 8 trials" in run("status", "cluster=local", cwd=swept.cwd).stdout
+def test_status_also_on_an_ascii_terminal(swept):
+    shown = run("status", cwd=swept.cwd, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "tiny: finished, 8 of 8 trials" in shown
+    assert "Confirmed" in shown
 
 
 def test_it_listens_on_loopback_only_and_leaves_no_ray_files_at_home(swept):

@@ -34,6 +34,10 @@ def test_a_record_cut_short_is_named_and_the_same_command_mends_the_sweep(kind, 
     again = launch(*SWEEP)
     assert [trial.state for trial in again.trials("ewc")] == ["complete"] * 6
     assert len(again.trained) <= 1
+    assert len(path.with_suffix(".damaged").read_bytes()) == 40
+    caplog.clear()
+    Results.load(store)
+    assert caplog.text == ""
 
 
 def test_a_checkpoint_cut_short_is_dropped_with_a_warning(here, caplog):
