@@ -119,7 +119,13 @@ def _layer_sums(module: Any, inputs: Tensor, gradient: Tensor, size: Size) -> tu
 
 def _conv_gradients(conv: Any, inputs: Tensor, gradient: Tensor) -> Tensor:
     """Each image's gradient for the weight: its output gradient times its patches."""
-    patches = F.unfold(inputs, conv.kernel_size, conv.dilation, conv.padding, conv.stride)
+    rows, columns = conv.padding
+    windows = F.pad(inputs.contiguous(), (columns, columns, rows, rows))
+    for axis, size, gap, stride in zip(
+        (2, 3), conv.kernel_size, conv.dilation, conv.stride, strict=True
+    ):
+        windows = windows.unfold(axis, (size - 1) * gap + 1, stride)[..., ::gap]
+    patches = windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)  # F.unfold, but faster
     return gradient.flatten(2) @ patches.mT
 
 

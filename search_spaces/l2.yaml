@@ -1,1 +1,1 @@
-strength: {low: 1e-3, high: 1e5, scale: log}
+strength: {low: 1e-2, high: 1e4, scale: log}

@@ -1,1 +1,1 @@
-strength: {low: 1e-3, high: 1e5, scale: log}
+strength: {low: 1e-3, high: 1e3, scale: log}

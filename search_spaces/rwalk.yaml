@@ -1,2 +1,2 @@
-strength: {low: 1e-2, high: 1e6, scale: log}
+strength: {low: 1e-2, high: 1e4, scale: log}
 newest: {low: 0.01, high: 1, scale: log}

@@ -16,7 +16,7 @@ class ActivationsAverage(UnitPenalty):
 
     later_options = ("strength",)
 
-    strength: float = strength_option(10.0, {"quick": 1.0})
+    strength: float = strength_option(10.0)
 
     def unit_importance(self, lesson: Lesson, layer: Layer, activations: Tensor) -> Tensor:
         return activations.mean(0)

@@ -14,7 +14,7 @@ class L2(AnchoredPenalty):
 
     later_options = ("strength",)
 
-    strength: float = strength_option(1e3, {"quick": 1.0, "thesis-relu": 1e4})
+    strength: float = strength_option(1e3, {"quick": 1e2, "thesis-relu": 1e4})
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:
         return lesson.weights.new_ones(())

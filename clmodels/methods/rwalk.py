@@ -18,7 +18,7 @@ class RWalk(AnchoredPenalty):
     name = "rwalk"
     later_options = ("strength",)
 
-    strength: float = strength_option(1.0, {"quick": 1e2})
+    strength: float = strength_option(1.0, {"quick": 10.0})
     newest: float = option(0.9, "Weight of the newest step in the Fisher", above=0, at_most=1)
     damping: float = option(1e-8, "ε, added to the Fisher-weighted distance", above=0)
 

@@ -16,7 +16,7 @@ class SI(AnchoredPenalty):
 
     later_options = ("strength",)
 
-    strength: float = strength_option(1.0)
+    strength: float = strength_option(1.0, {"quick": 10.0})
     damping: float = option(1e-3, "ξ, added to the squared distance moved", above=0)
 
     def before_task(self, lesson: Lesson) -> None:

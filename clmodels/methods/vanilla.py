@@ -8,3 +8,5 @@ from clmodels.methods.base import Method
 @dataclass
 class Vanilla(Method):
     """Plain fine-tuning on each task in turn."""
+
+    neutral = {}  # noqa: RUF012
