@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
     if cluster := find_cluster(settings.cluster):
         cluster.pull(out)
     names = sweep_names(out)
-    latest = max(names, key=lambda name: (out / name).stat().st_mtime, default=None)
+    latest = max(names, key=lambda name: _last_change(out / name), default=None)
     shown = find_store(out, settings.name or latest)
     backend, port = Backend(out), free_port(settings.port)
 
@@ -63,15 +63,19 @@ def main(argv: Sequence[str]) -> int:
     if backend.is_server:
         for follower in followers.values():
             follower.catch_up()
-        print(f"MLFLOW_TRACKING_URI has a UI of its own: {followers[shown.name].address(backend)}")
+        print(f"MLflow: {followers[shown.name].address(str(backend))}")
         return DONE
     followers[shown.name].connect()  # the server must find a whole database
     with Server(backend, port) as server:
         followers[shown.name].catch_up()
         server.wait_until_up()
-        print(f"MLflow: {followers[shown.name].address(server)}\nCtrl-C ends it.", flush=True)
+        print(f"MLflow: {followers[shown.name].address(server.url)}\nCtrl-C ends it.", flush=True)
         _follow(out, cluster, followers, server.check)
     return DONE
+
+
+def _last_change(folder: Path) -> float:
+    return max(path.stat().st_mtime for path in folder.glob("[!.]*"))
 
 
 def _follow(

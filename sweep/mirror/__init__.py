@@ -15,7 +15,7 @@ from sweep.store.folder import Store
 __all__ = ["following", "sync"]
 
 #: Seconds that a finished sweep waits for MLflow, and that an interrupted one does.
-_CATCH_UP_SECONDS, _STOP_SECONDS = 120, 2.5
+_CATCH_UP_SECONDS, _STOP_SECONDS = 120, 4
 #: Starts the child on the parent's own import path, wherever the package was found.
 _CHILD = "import sys; sys.path[:] = sys.argv[2:]; from sweep.mirror.child import main; main()"
 

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from clmodels.errors import InputError
 from sweep.errors import SweepError
 from sweep.mirror.gate import Gate
 from sweep.store.folder import Store
@@ -29,12 +30,12 @@ def main() -> None:
         try:
             follower.follow()
             pause = _POLL_SECONDS
-        except SweepError:
+        except (InputError, SweepError):
             pause = min(2 * pause, _LONGEST_PAUSE)
         finishing.wait(pause)
     try:
         follower.catch_up()
-    except SweepError as error:
+    except (InputError, SweepError) as error:
         print(error, flush=True)
         os._exit(1)
     os._exit(0)  # unloading MLflow would take a second
@@ -49,5 +50,5 @@ def _watch(gate: Gate, finishing: threading.Event, terminated: threading.Event) 
                 if not os.read(0, 1):
                     break
                 finishing.set()
-    gate.close(timeout=2)
+    gate.close(timeout=3.5)
     os._exit(1)

@@ -76,7 +76,8 @@ def ladder_version(findings: Findings, method: Method) -> str | None:
 def method_entry(findings: Findings, method: Method) -> Entry:
     """Its figures are those of its recommended trial, at a step that counts finished trials."""
     results, done = findings.results, len(method.search)
-    tags = {"method": method.label, "progress": f"{done} of {method.budget.trials} trials"}
+    progress = f"{done} of {method.budget.trials} trials"
+    tags = {"method": method.label, "progress": progress, "split": "validation"}
     points: list[Point] = []
     if pick := method.pick:
         points += _figures(pick.means["validation"], step=done)

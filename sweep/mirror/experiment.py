@@ -1,7 +1,7 @@
 """One sweep's MLflow experiment: its runs, and writing one so that a repeat is harmless."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,10 +86,18 @@ class Experiment:
         if not run.whole:
             self._client.set_terminated(run.id, "KILLED")
         self._client.delete_run(run.id)
+        self.keep_only(run, "report", ())  # megabytes that its successor holds too
 
     def lacks_file(self, run: Mirrored, name: str) -> bool:
         folder = self._backend.artifact_folder(run.artifact_uri)
         return folder is not None and not (folder / name).exists()
+
+    def keep_only(self, run: Mirrored, prefix: str, names: Collection[str]) -> None:
+        """Remove a run's other files under `prefix`. MLflow's client can't, so a server's stay."""
+        if folder := self._backend.artifact_folder(run.artifact_uri):
+            for path in (folder / prefix).rglob("*"):
+                if path.is_file() and path.relative_to(folder / prefix).as_posix() not in names:
+                    path.unlink()
 
     def upload(self, run: Mirrored, source: Path, name: str) -> None:
         """Add `source` to a run's artifacts as `name`, which ends in the file's own name."""

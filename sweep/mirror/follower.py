@@ -1,5 +1,6 @@
 """Comparing a store with its experiment, and writing the difference."""
 
+import math
 import time
 import uuid
 from collections.abc import Iterator
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from clmodels.errors import InputError
 from sweep.errors import SweepError
-from sweep.mirror import entries
+from sweep.mirror import entries, view
 from sweep.mirror.backend import Backend, without_passwords
 from sweep.mirror.gate import Gate
 from sweep.report import notes
@@ -18,7 +20,7 @@ from sweep.report.folder import published
 from sweep.report.text import markdown
 from sweep.results import Results, Trial
 from sweep.store.files import write_atomically
-from sweep.store.folder import Store
+from sweep.store.folder import HEADER, Store
 from sweep.store.records import digest
 
 if TYPE_CHECKING:
@@ -40,11 +42,13 @@ class Follower:
         self._store, self._gate = store, gate or Gate()
         self._backend = Backend(store.folder.parent)
         self._results: Results | None = None
+        self._born: int | None = None
         #: What MLflow held after our last pass, which stands while `_seen` does.
         self._runs: dict[str, Mirrored] = {}
         self._seen: object = None
         self._report: dict[str, str] = {}
-        self._behind = True
+        #: When a pass is due even if the store has nothing new.
+        self._due = -math.inf
         self._drawn: dict[str, float] = {}
         self._experiment_id: str | None = None
 
@@ -53,15 +57,14 @@ class Follower:
         with self._explaining():
             self._backend.connect()
 
-    def address(self, server: object) -> str:
+    def address(self, server: str) -> str:
         """Where the UI at `server` shows this sweep's runs."""
-        page = f"/#/experiments/{self._experiment_id}/runs" if self._experiment_id else ""
-        return str(server).rstrip("/") + page
+        return view.address(server, self._experiment_id) if self._experiment_id else server
 
     def follow(self) -> None:
         """Write what is new in the store, as cheaply as can be."""
         with self._explaining():
-            if self._refresh() or self._behind:
+            if self._refresh() or time.monotonic() >= self._due:
                 self._pass(thorough=False)
 
     def catch_up(self) -> None:
@@ -73,8 +76,10 @@ class Follower:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except InputError:  # about the store, not about MLflow
+            raise
         except Exception as error:  # MLflow passes on whatever its drivers and transports raise
-            self._seen, self._behind = None, True
+            self._seen, self._due = None, -math.inf
             cause = without_passwords(str(error).strip().partition("\n")[0])[:300].rstrip(".")
             mend = "Check that it is up, or unset MLFLOW_TRACKING_URI."
             if self._backend.is_own:
@@ -84,8 +89,12 @@ class Follower:
             ) from error
 
     def _refresh(self) -> bool:
-        if self._results is None and self._store.exists():
-            self._results = Results.load(self._store)
+        """Take in the store's news, and say whether there was any."""
+        header = self._store.folder / HEADER
+        born = header.stat().st_mtime_ns if header.is_file() else None
+        if born != self._born:  # it has appeared, or was deleted and launched anew
+            self._results = None if born is None else Results.load(self._store)
+            self._born, self._seen, self._due = born, None, -math.inf
         report, self._report = self._report, published(self._store.folder / "report")
         return bool(self._results and self._results.refresh()) or report != self._report
 
@@ -107,12 +116,13 @@ class Follower:
             if thorough or self._seen != (last, experiment.identity):
                 tokens = {launch.token for launch in self._results.launches}
                 self._runs = experiment.read(tokens.__contains__)
-            self._behind = False
+            self._due = math.inf
             self._write(experiment, Findings(self._results), thorough)
             self._seen = (mark, experiment.identity)
 
     def _write(self, experiment: "Experiment", findings: Findings, thorough: bool) -> None:
-        experiment.set_tags({"mlflow.note.content": _description(findings)})
+        saved = view.view(findings.objectives, findings.results.launches[0].created)
+        experiment.set_tags({"mlflow.note.content": _description(findings), view.TAG: saved})
         wanted = set()
         for method in findings.methods:
             parent = self._write_method(experiment, findings, method)
@@ -172,8 +182,9 @@ class Follower:
         current = run.tags.get(_FIGURE) == version and not experiment.lacks_file(run, "curve.png")
         if current or not method.complete:
             return
-        if not thorough and time.monotonic() < self._drawn.get(run.id, 0) + _REDRAW_SECONDS:
-            self._behind = True
+        due = self._drawn.get(run.id, -math.inf) + _REDRAW_SECONDS
+        if not thorough and time.monotonic() < due:
+            self._due = min(self._due, due)
             return
         from sweep.report.figures.canvas import render
         from sweep.report.figures.tradeoff import pareto
@@ -191,7 +202,8 @@ class Follower:
             stale = run.tags.get(_REPORT) != version or experiment.lacks_file(run, f"report/{name}")
             if stale and (folder / name).is_file():
                 experiment.upload(run, folder / name, f"report/{name}")
-        if shown:
+        if shown and run.tags.get(_REPORT) != version:
+            experiment.keep_only(run, "report", shown)
             experiment.tag(run, _REPORT, version)
 
 

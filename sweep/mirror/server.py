@@ -26,9 +26,7 @@ _WRAPPER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & "$@" </dev/null'
 class Server:
     def __init__(self, backend: Backend, port: int) -> None:
         self._backend, self._port = backend, port
-
-    def __str__(self) -> str:
-        return f"http://{HOST}:{self._port}"
+        self.url = f"http://{HOST}:{port}"
 
     def __enter__(self) -> Self:
         options = {

@@ -6,7 +6,7 @@ from sweep import fronts
 from sweep.cli.values import command, spell
 from sweep.describe import changed_fields, train_command
 from sweep.measures import MEASURES
-from sweep.report.findings import Findings, Method, outcomes_of, split_of
+from sweep.report.findings import Findings, Method, mishap, outcomes_of, split_of
 from sweep.report.ranking import Ranking, rankings
 from sweep.report.stats import FEWEST_SEEDS
 from sweep.report.text import counted, listed, show
@@ -124,13 +124,14 @@ def verdicts(ranking: Ranking) -> list[str]:
 
 
 def troubles(method: Method) -> list[str]:
-    """What diverged or failed in a method's search, and where its best trial is at an edge."""
+    """What diverged or failed, and where a method's best trial is at an edge."""
     states = Counter(trial.state for trial in method.search)
     found = [
         f"{method.label}: {states[state]} of {counted(len(method.search), 'trial')} {state}."
         for state in ("diverged", "failed")
         if states[state]
     ]
+    found += lost_confirmations(method)
     if best := method.pick:
         for key, end in fronts.edges(best, method.budget.space).items():
             bounds = method.budget.space[key]
@@ -139,6 +140,14 @@ def troubles(method: Method) -> list[str]:
                 f"({spell(bounds.low)} to {spell(bounds.high)}). A wider space= may do better."
             )
     return found
+
+
+def lost_confirmations(method: Method) -> list[str]:
+    return [
+        f"{trial.name} has no confirmed figures on {trial.record.sequence}: {mishap(trial)}."
+        for trial in method.confirmations
+        if trial.state != "complete"
+    ]
 
 
 def commands(findings: Findings) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ _LATEX = {
     "*": "{*}",
     "±": r"$\pm$",
     "−": "$-$",
-    "–": "--",
+    "–": r"\textendash{}",
 }
 
 
@@ -60,6 +60,7 @@ def listed(names: Iterable[str]) -> str:
 
 def latex(text: str) -> str:
     escaped = "".join(_LATEX.get(character, character) for character in _one_line(text))
+    escaped = re.sub(r"-(?=-)", "-{}", escaped)  # or two hyphens would be set as a dash
     return re.sub(r"(?<![\w$-])-(?=\d)", "$-$", escaped)
 
 
@@ -76,7 +77,7 @@ def spreadsheet(value: object) -> object:
 def file_name(name: str) -> str:
     """One harmless path component. Names that had to change get a hash, so they stay apart."""
     safe = re.sub(r"[^A-Za-z0-9_.+-]+|\.{2,}", "-", name).strip(".-")[:80]
-    return safe if safe == name else f"{safe}-{digest(name)[:6]}".lstrip("-")
+    return safe if name and safe == name else f"{safe}-{digest(name)[:6]}".lstrip("-")
 
 
 def _one_line(text: str) -> str:

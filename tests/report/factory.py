@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,6 +28,22 @@ SPACE = {
     "ewc.strength": Range(low=1, high=1e6, log=True),
     "norm_stats": Range(choices=("shared", "per-task")),
 }
+HOSTILE = (
+    "</script><img src=x onerror=alert(1)>",
+    '=1+1,"%{x}" <b>&amp; [red]',
+    "*_a|b $x^2$ \\input{missing} #~`--",
+)
+
+
+def by_hand(results, trial, split="test"):
+    """Final accuracy and forgetting by seed, straight from the stored matrices."""
+    runs = [
+        results.runs[spec.key] for spec in results.specs(trial.record) if spec.seed in trial.seeds
+    ]
+    matrices = [run.outcome.scores[split].accuracy for run in runs]
+    drops = [[rows[j][j] - rows[-1][j] for j in range(len(rows) - 1)] for rows in matrices]
+    final = np.mean([rows[-1] for rows in matrices], axis=1)
+    return SimpleNamespace(final=final, forgetting=np.mean(drops, axis=1))
 
 
 def generator(*parts):
@@ -49,6 +66,9 @@ class Factory:
     test_images: int = 0
     #: (label, phase, trial number or None for all, seed or None for all) -> verdict.
     verdicts: dict = field(default_factory=dict)
+    task_prefix: str = "digits"
+    #: Without it, records stay in `results`, which spares a large sweep its thousands of files.
+    on_disk: bool = True
 
     def __post_init__(self):
         self.store = Store(self.folder)
@@ -61,13 +81,15 @@ class Factory:
         )
         self.store.create(header)
         self.results = Results.load(self.store)
+        if not self.on_disk:
+            self.results.store.write = lambda record: None
 
     def sweep(self, trials=7, confirm=5):
         self.launch(trials, confirm)
         self.search()
         if confirm:
             self.confirm()
-        return Results.load(self.store)
+        return Results.load(self.store) if self.on_disk else self.results
 
     def launch(self, trials=7, confirm=5, generation=0):
         names = dict.fromkeys(["toy", *self.confirm_on])
@@ -75,7 +97,9 @@ class Factory:
             self.results.save(
                 SequenceRecord(
                     name=name,
-                    tasks=tuple(f"digits {2 * i},{2 * i + 1}" for i in range(self.tasks)),
+                    tasks=tuple(
+                        f"{self.task_prefix} {2 * i},{2 * i + 1}" for i in range(self.tasks)
+                    ),
                     classes=(2,) * self.tasks,
                     protocol=self.results.header.protocol,
                     fingerprint={"train": digest(name)},

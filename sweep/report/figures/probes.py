@@ -18,7 +18,10 @@ _SPANS = {"one_step": "Over one task", "two_step": "Over two tasks"}
 _MOST_LAYERS = 6
 #: The thesis pictures the eleventh task.
 _PICTURED_TASK = 10
-_ESTIMATES = {"activations-average": "#000000", "class-separation": "#D55E00"}
+_ESTIMATES = {
+    "activations-average": Look("#000000", "o", "circle"),
+    "class-separation": Look("#D55E00", "s", "square", "--"),
+}
 
 
 def drift(picks: Picks) -> Chart | None:
@@ -113,21 +116,21 @@ def units(picks: Picks) -> Chart | None:
             look = nth_look(2 * index)
             means = numbers[f"class_{index}_activation"]
             top.plot(ranks, means, color=look.colour, marker=look.marker, **dots)
-        for name, colour in _ESTIMATES.items():
+        for name, look in _ESTIMATES.items():
             scaled = numbers[name].to_numpy() / (numbers[name].max() or 1)
-            middle.plot(ranks, scaled, color=colour, marker="o", **dots)
-            bottom.plot(ranks, np.sort(scaled)[::-1], color=colour)
-        top.set(title="Mean activation, a colour a class", ylabel="Activation")
-        middle.set(title="Importance of the same units", ylabel="Share of the largest")
-        bottom.set(title="Importance, each sorted by itself", ylabel="Share of the largest")
-        bottom.set_xlabel(f"Units of {shortened(found.layer, 20)}, by falling activations average")
-        keys = {name: Line2D([], [], color=colour) for name, colour in _ESTIMATES.items()}
+            middle.plot(ranks, scaled, color=look.colour, marker=look.marker, **dots)
+            bottom.plot(ranks, np.sort(scaled)[::-1], color=look.colour, ls=look.line)
+        top.set(title="Mean activation; each class has a colour", ylabel="Activation")
+        middle.set(title="Importance, in the same order", ylabel="Relative")
+        bottom.set(title="Importance, each in its own order", ylabel="Relative")
+        bottom.set_xlabel(f"Units of {shortened(found.layer, 20)}, sorted")
+        keys = {name: Line2D([], [], **look.as_line()) for name, look in _ESTIMATES.items()}
         legend(figure, {}, keys)
 
     caption = (
         f"The units of {found.layer} after task {found.task} ({picks.tasks[found.task]}), on its "
-        f"training images, and the two estimates of their importance. One run: {trial.name}, "
-        f"seed {trial.seeds[0]}."
+        "training images, by falling activations average, and both estimates of their importance "
+        f"relative to the largest. One run: {trial.name}, seed {trial.seeds[0]}."
     )
     return Chart(f"units{picks.suffix}", "Activations and importances", caption, numbers, draw)
 

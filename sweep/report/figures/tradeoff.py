@@ -43,8 +43,9 @@ def pareto(findings: Findings, only: Method | None = None) -> Chart:
     )
     if findings.confirmed_on:
         caption += f" Bars are the confirmed points' intervals. {notes.scoring(findings)}"
-    found = panels_of(findings, [only] if only else findings.methods)
-    return chart_of(found, looks, caption)
+    methods = [only] if only else findings.methods
+    lost = [line for method in methods for line in notes.lost_confirmations(method)]
+    return chart_of(panels_of(findings, methods), looks, " ".join([caption, *lost]))
 
 
 def trials_by_panel(findings: Findings, methods: Sequence[Method]) -> list[Alike]:

@@ -17,6 +17,7 @@ from sweep.results import Trial
 
 def plot_data(findings: Findings) -> dict[str, Any]:
     looks = looks_of(method.study for method in findings.methods)
+    tasks = {name: sequence.tasks for name, sequence in findings.results.sequences.items()}
     return {
         "axes": [titled(name) for name in findings.objectives],
         "measures": [MEASURES[name].title for name in _measures(findings)],
@@ -27,7 +28,7 @@ def plot_data(findings: Findings) -> dict[str, Any]:
         "panels": [
             {
                 "title": panel.title,
-                "tasks": findings.results.sequences[panel.sequence].tasks,
+                "tasks": tasks.get(panel.sequence, ()),
                 "methods": [
                     _series(findings, method, panel.trials.get(method.label, []))
                     for method in findings.methods

@@ -1,0 +1,81 @@
+"""What a report, its page and the MLflow mirror cost, at the default size and at 5,000 trials.
+
+    python -m benchmarks.report
+
+The sweeps are made up (tests/report/factory.py): ten tasks, vanilla and four methods, five
+confirmation seeds. Only their size matters here. Python's figures are CPU seconds without the
+imports. The page's are seconds on the clock in a headless Chromium, the median of three visits.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+
+import sweep.report.write  # noqa: F401 (imported before the clock starts)
+from sweep.mirror import sync
+from sweep.mirror.backend import Backend
+from sweep.report import write_report
+from tests.report.browser import launch, place_of
+from tests.report.factory import Factory
+
+LABELS = ("vanilla", "l2", "ewc", "lwf", "aux-us")
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+def cpu_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def visit(browser, page, name):
+    """Seconds until the plot is drawn, a click is answered, and a method is switched off."""
+    tab = browser.new_page(viewport={"width": 1400, "height": 900})
+
+    def seconds(action, condition):
+        started = time.monotonic()
+        action()
+        tab.wait_for_function(f"() => {condition}")
+        tab.evaluate(PAINTED)
+        return time.monotonic() - started
+
+    shown, points = "document.querySelector('#trial h3')", "plot.querySelectorAll('.point').length"
+    opening = seconds(lambda: tab.goto(page.as_uri()), shown)
+    place, count = place_of(tab, name, False), tab.evaluate(points)
+    click = seconds(lambda: tab.mouse.click(*place), f"{shown}.textContent.startsWith('{name} ')")
+    switch = seconds(lambda: tab.get_by_label("l2").dispatch_event("click"), f"{points} < {count}")
+    tab.close()
+    return opening, click, switch
+
+
+def measure(browser, out, trials):
+    small = trials < 100
+    results = Factory(out / str(trials), LABELS, tasks=10, on_disk=small).sweep(trials)
+    searched = results.trials(phase="search")
+    print(f"{len(searched)} trials")
+    print(f"  report: {cpu_seconds(lambda: write_report(results)):.1f} s")
+    page = results.store.folder / "report/index.html"
+    outlier = max(searched, key=lambda trial: trial.means["validation"]["intransigence"])
+    visits = [visit(browser, page, outlier.name) for _ in range(3)]
+    opening, click, switch = map(median, zip(*visits, strict=True))
+    print(f"  page: {page.stat().st_size / 1e6:.1f} MB, opens in {opening:.1f} s")
+    print(f"  page: a click takes {click:.2f} s, a switch {switch:.2f} s")
+    if small:
+        print(
+            f"  a new MLflow database, with the import: {cpu_seconds(Backend(out).connect):.1f} s"
+        )
+        print(f"  mirroring all of it: {cpu_seconds(lambda: sync(results.store)):.1f} s")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        browser = launch(playwright)
+        for trials in (12, 1250):
+            measure(browser, Path(folder), trials)
+
+
+if __name__ == "__main__":
+    main()

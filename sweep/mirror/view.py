@@ -1,0 +1,43 @@
+"""A saved view of MLflow's UI, which by itself opens on runs without a single metric."""
+
+import json
+from collections.abc import Sequence
+
+_KEY = "sweep"
+TAG = f"mlflow.sharedViewState.{_KEY}"
+
+
+def address(server: str, experiment_id: str) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={_KEY}"
+    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
+
+
+def view(objectives: Sequence[str], created: float) -> str:
+    """The objectives as columns, and the methods' trade-off curves as the first chart."""
+    metrics = [f"metrics.`{name}`" for name in dict.fromkeys([*objectives, "final_accuracy"])]
+    x, y = (f"curve/{name}" for name in objectives)
+    chart = {
+        "uuid": "trade-off",
+        "type": "LINE",
+        "metricSectionId": "trade-off",
+        "displayName": f"{y} against {x}",
+        "metricKey": y,
+        "selectedMetricKeys": [y],
+        "xAxisKey": "metric",
+        "selectedXAxisMetricKey": x,
+        "useGlobalXaxisKey": False,
+        "displayPoints": True,
+        "lineSmoothness": 0,
+    }
+    section = {"uuid": "trade-off", "name": "Trade-off", "display": True, "columns": 1}
+    state = {
+        "selectedColumns": [*metrics, "tags.`split`"],
+        "columnWidths": {"attributes.`Run Name`": 420} | dict.fromkeys(metrics, 130),
+        "runsHiddenMode": "SHOW_ALL",
+        "compareRunCharts": [chart],
+        "compareRunSections": [section],
+        "isAccordionReordered": True,  # or the sections are sorted by name
+    }
+    return json.dumps(
+        {"name": "Sweep", "createdAt": int(1000 * created), "state": json.dumps(state)}
+    )

@@ -1,0 +1,131 @@
+"""`sweep.ui`, with MLflow's real server and a real browser."""
+
+import re
+import shutil
+import signal
+import socket
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from clmodels.errors import InputError
+from sweep import ui
+from sweep.errors import SweepError
+from sweep.mirror import sync
+from sweep.mirror.backend import Backend
+from sweep.mirror.server import Server, free_port
+from sweep.report import write_report
+from sweep.report.folder import publish
+from sweep.store.folder import Store
+from tests.commands import Command, is_alive, run, wait_for
+from tests.mirror.checks import assert_mirrored, client_of, runs_of, small
+
+
+def test_bad_input_is_refused_before_anything_is_written(tmp_path):
+    where = [f"out={tmp_path}", "cluster=local"]
+    with pytest.raises(InputError, match="There is no sweep"):
+        ui.main(where)
+    small(tmp_path / "first").launch()
+    with pytest.raises(InputError, match="Did you mean 'first'"):
+        ui.main([*where, "name=frist"])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(InputError, match=f"port={port} can't be used"):
+            ui.main([*where, f"port={port}"])
+    assert [path.name for path in tmp_path.iterdir()] == ["first"]
+
+
+def address_of(command):
+    return command.until(lambda: re.search(r"MLflow: (\S+)\n", command.stdout), "an address")[1]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, empty_database):
+    """The UI over a folder that was moved after MLflow had recorded it."""
+    first = tmp_path_factory.mktemp("first")
+    shutil.copy(empty_database, first)
+    results = small(first / "toy-quick", labels=("vanilla", "l2", "ewc")).sweep(5, confirm=2)
+    write_report(results)
+    sync(results.store)
+    out = first.rename(first.with_name("moved here 100%"))
+    with Command("sweep.ui", f"out={out}", "cluster=local") as command:
+        yield SimpleNamespace(command=command, url=address_of(command), out=out)
+
+
+@pytest.fixture
+def runs_page(served, tab):
+    # Its assistant's panel opens by itself on a first visit.
+    tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = 'true'")
+    tab.goto(served.url)
+    return tab
+
+
+@pytest.mark.browser
+class TestServed:
+    def test_it_opens_on_the_runs_with_the_objectives(self, served, runs_page, tmp_path):
+        for name in ("forgetting", "intransigence"):
+            expect(runs_page.get_by_role("columnheader", name=name)).to_be_in_viewport()
+        parent = runs_of(Store(served.out / "toy-quick"))["ewc"]
+        forgetting = str(parent.data.metrics["forgetting"])[:6]
+        expect(runs_page.get_by_role("gridcell", name=forgetting)).to_be_visible()
+        row = runs_page.get_by_role("row").filter(has=runs_page.get_by_text("ewc", exact=True))
+        row.get_by_role("button").first.click()
+        child = runs_page.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared").first
+        expect(child).to_be_visible()
+        runs_page.screenshot(path=tmp_path / "runs.png")
+
+    def test_the_first_chart_has_the_trade_off_curves(self, served, runs_page, tmp_path):
+        runs_page.locator("label:has(input[value=CHART])").click()
+        chart = runs_page.get_by_test_id("experiment-view-compare-runs-card").first
+        expect(chart).to_contain_text("curve/intransigence")
+        expect(chart.locator(".scatterlayer .js-line")).to_have_count(2)
+        runs_page.screenshot(path=tmp_path / "chart.png")
+
+    def test_the_figure_and_the_page_show_among_the_artifacts(self, served, runs_page, tmp_path):
+        runs_page.get_by_role("link", name="ewc", exact=True).click()
+        runs_page.get_by_role("tab", name="Artifacts").click()
+        runs_page.get_by_text("curve.png", exact=True).first.click()
+        runs_page.wait_for_function("[...document.images].some(i => i.naturalWidth === 1020)")
+        runs_page.screenshot(path=tmp_path / "figure.png")
+        runs_page.get_by_text("report", exact=True).click()
+        runs_page.get_by_text("index.html", exact=True).click()
+        report = runs_page.frame_locator("iframe").first
+        expect(report.locator(".headline")).to_contain_text("ranks first")
+        expect(report.locator("#trial pre")).to_contain_text("sweep.train")
+        runs_page.screenshot(path=tmp_path / "page.png")
+
+    def test_it_takes_in_a_sweep_that_starts_later(self, served):
+        store = small(served.out / "later").sweep(2, confirm=0).store
+        ended = lambda: [run.info.status for run in runs_of(store).values()]  # noqa: E731
+        served.command.until(lambda: ended() == ["FINISHED"] * 3, "the new sweep")
+        assert_mirrored(store)
+
+    def test_it_listens_on_loopback_only_and_ends_with_a_killed_command(self, served):
+        children = served.command.descendants()
+        sockets = [each for child in children for each in child.net_connections("inet")]
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        served.command.process.send_signal(signal.SIGKILL)
+        wait_for(lambda: not any(map(is_alive, children)), "the server to end", seconds=30)
+
+
+@pytest.mark.browser
+def test_a_teams_server_gets_runs_and_artifacts_once_it_is_up(out, tmp_path, monkeypatch):
+    server = Server(Backend(out), free_port(None))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+    store = small(tmp_path / "laptop/s").sweep(2, confirm=1).store
+    publish(store.folder / "report", [("index.html", b"the page")])
+    where = [f"out={store.folder.parent}", "cluster=local"]
+    with pytest.raises(SweepError, match="Check that it is up"):
+        sync(store)
+    with server:
+        server.wait_until_up()
+        assert f"MLflow: {server.url}/#/experiments/" in run("ui", *where).stdout
+        sync(store)
+        assert_mirrored(store)
+        parent = runs_of(store)["ewc"].info.run_id
+        found = client_of(store).list_artifacts(parent)
+        assert {item.path for item in found} == {"curve.png", "report"}
+    (page,) = out.glob("mlartifacts/**/report/index.html")
+    assert page.read_bytes() == b"the page"
+    assert not (store.folder.parent / "mlflow.db").exists()
