@@ -37,6 +37,7 @@ def train_command(results: Results, trial: Trial) -> str:
     optional = {
         "data": launch.data,
         "tasks": results.header.tune_tasks if record.phase == "search" else None,
+        "precision": None if results.header.precision == "float32" else results.header.precision,
     }
     keys = {
         "seq": launch.sequences[record.sequence],

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from clmodels.acceleration import Acceleration
 from sweep.own_code import CodeBundle
 from sweep.settings import Device, Scheduling
 from sweep.store.folder import Store
@@ -31,6 +32,7 @@ class Job(Model):
     #: The user's own methods and network, so that workers need no shared file system.
     code: CodeBundle
     device: Device
+    acceleration: Acceleration
     scheduling: Scheduling
     #: The Ray to join. Without one, the driver starts its own on loopback.
     address: str | None

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from clmodels.acceleration import Acceleration
 from clmodels.errors import InputError
 from clmodels.options import option
 from clmodels.protocol import NormStats
@@ -23,7 +24,7 @@ class TrialOptions:
 
 
 @dataclass(frozen=True)
-class TrainingSettings(TrialOptions):
+class TrainingSettings(Acceleration, TrialOptions):
     """The keys that `sweep.launch` and `sweep.train` share."""
 
     seq: str | None = option(
@@ -38,6 +39,10 @@ class TrainingSettings(TrialOptions):
         "auto", "quick, thesis, thesis-relu or thesis-single-head; auto is thesis with a GPU"
     )
     device: Device = option("auto", "Where to train; auto is cuda where it works, else cpu")
+
+    @property
+    def acceleration(self) -> Acceleration:
+        return Acceleration(self.precision, self.cuda_graph, self.deterministic)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,15 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
 
     def train(choice: Choice | None, title: str) -> Outcome:
         probes = all_probes(protocol) if settings.probes else clmodels.Probes()
-        run = start_run(choice, images, protocol, seed=settings.seed, device=device, probes=probes)
+        run = start_run(
+            choice,
+            images,
+            protocol,
+            seed=settings.seed,
+            device=device,
+            acceleration=settings.acceleration,
+            probes=probes,
+        )
         silent = not console.is_terminal
         try:
             for _ in track(run, title, count, console=console, transient=True, disable=silent):

@@ -5,7 +5,7 @@ import platform
 import time
 import traceback
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +38,16 @@ def start_run(
     *,
     seed: int,
     device: str,
+    acceleration: clmodels.Acceleration,
     probes: clmodels.Probes,
     first_tasks: clmodels.FirstTasks | None = None,
 ) -> clmodels.Run | clmodels.Reference:
     """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
+    tasks = images.tasks(seed)
     if choice is None:
-        return clmodels.Reference(images.tasks(seed), protocol, seed=seed, device=device)
+        return clmodels.Reference(
+            tasks, protocol, seed=seed, device=device, acceleration=acceleration
+        )
     options: dict[str, Any] = dict(choice.setting)
     norm_stats = options.pop("norm_stats", "shared")
     if rate := options.pop("learning_rate", None):
@@ -51,12 +55,13 @@ def start_run(
     method = make_method(choice.method, options, protocol)
     source = method.unlabelled_source
     return clmodels.Run(
-        images.tasks(seed),
+        tasks,
         method,
         protocol,
         seed=seed,
         norm_stats=norm_stats,
         device=device,
+        acceleration=acceleration,
         probes=probes,
         unlabelled=images.unlabelled(source, seed) if source else None,
         first_tasks=first_tasks,
@@ -140,6 +145,7 @@ class Worker:
             protocol,
             seed=spec.seed,
             device=self._device,
+            acceleration=self._workload.acceleration,
             probes=all_probes(protocol) if spec.phase == "confirm" else searching,
             first_tasks=self._first_tasks,
         )
@@ -154,6 +160,7 @@ class Worker:
             if self._device == "cuda"
             else f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
+            **(asdict(self._workload.acceleration) if self._device == "cuda" else {}),
         }
 
 

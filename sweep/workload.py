@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.data import Prepared, Sequence, load_sequence
 from clmodels.errors import InputError
 from clmodels.outcome import Outcome
@@ -23,6 +24,7 @@ class Workload:
     identities: dict[str, dict[str, str]] = field(default_factory=dict)
     code: CodeBundle = field(default_factory=CodeBundle)
     device: Device = "cpu"
+    acceleration: Acceleration = PLAIN
     checkpoint_seconds: float = float("inf")
     keep_models: bool = False
     #: Whether the search needs the drift probe for an objective.
@@ -79,6 +81,7 @@ def load_workload(job: Job) -> Workload:
         identities={study.id: study.code for study in job.studies},
         code=job.code,
         device=job.device,
+        acceleration=job.acceleration,
         checkpoint_seconds=seconds(job.scheduling.checkpoint_every, "checkpoint_every"),
         keep_models=job.scheduling.keep_models,
         search_drift="kl_drift" in job.header.objectives,

@@ -9,6 +9,9 @@ from clmodels.options import Option, options_of
 from clmodels.protocol import PROTOCOLS, Protocol
 from sweep.cli.values import spell
 
+#: These lead the list, and then a command's own keys go before those that it shares.
+_FIRST = ("seq", "method", "methods", "data", "protocol", "out", "name")
+
 
 def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
     """List a command's keys, or the options of the methods named in `topics`."""
@@ -16,7 +19,10 @@ def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
         _print_methods(topics)
         return
     print(doc.strip())
-    options = options_of(settings)
+    declared = options_of(settings)
+    options = {key: declared[key] for key in _FIRST if key in declared} | {
+        key: declared[key] for cls in settings.__mro__ for key in inspect.get_annotations(cls)
+    }
     _print_options("Keys (key=value, or config=FILE for the same keys in YAML)", options)
     if "protocol" not in options:
         return

@@ -98,6 +98,7 @@ def make_plan(request: Request, place: Place) -> Plan:
         unlabelled=unlabelled,
         code=_bundle(variants, header.protocol),
         device=settings.device,
+        acceleration=settings.acceleration,
         scheduling=scheduling,
         address=place.address,
         node_types=tuple(map(dict, place.node_types)),
@@ -145,6 +146,7 @@ def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord
         seeds=settings.seeds,
         tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
         network_code=collect(network).identity if is_own(network) else None,
+        precision=settings.precision,
     )
 
 

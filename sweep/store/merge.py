@@ -66,6 +66,7 @@ def _keys(header: Header) -> dict[str, Any]:
         "objectives": ",".join(header.objectives),
         "seeds": header.seeds,
         "tune_tasks": header.tune_tasks,
+        "precision": header.precision,
         "the hash of the network's code": header.network_code,
     }
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from clmodels.acceleration import Precision
 from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 
@@ -47,6 +48,8 @@ class Header(Model):
     tune_tasks: int | None = None
     #: A hash of the user's own network, if there is one.
     network_code: str | None = None
+    #: A GPU's arithmetic.
+    precision: Precision = "float32"
 
 
 class Record(Model):

@@ -58,6 +58,7 @@ def test_a_wider_range_gets_rungs_in_its_new_part(here):
         ({"protocol": "thesis"}, "protocol was quick and is now thesis"),
         ({"seeds": 2}, "seeds was 1 and is now 2"),
         ({"objectives": "forgetting,confusion"}, "objectives was forgetting,intransigence"),
+        ({"precision": "bf16"}, "precision was float32 and is now bf16"),
         ({"tune_tasks": 2}, "tune_tasks was"),
         ({"ewc__fisher": "exact"}, "ewc.fisher was not pinned and is now exact.*redo=ewc"),
         ({"norm_stats": "frozen"}, "norm_stats was not pinned.*redo=vanilla,ewc"),
