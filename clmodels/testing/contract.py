@@ -1,0 +1,252 @@
+"""The checks of the contract. Each one's docstring is what it demands."""
+
+import dataclasses
+import io
+import operator
+import warnings
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clmodels.errors import InputError
+from clmodels.imports import describe
+from clmodels.lesson import Lesson
+from clmodels.methods.anchored import AnchoredPenalty
+from clmodels.methods.base import Method
+from clmodels.methods.vanilla import Vanilla
+from clmodels.network import Network
+from clmodels.options import Option, options_of
+from clmodels.probes import Probes
+from clmodels.protocol import Protocol
+from clmodels.run import Run
+from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.reach import count_held
+from clmodels.testing.toy import TOY, toy_run
+
+
+def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
+    """At its `neutral` options it gives vanilla's weights and accuracies exactly."""
+    for part in method.parts:
+        _require(
+            set(part.neutral) <= set(options_of(type(part))),
+            f"{part.name} lacks an option of neutral = {part.neutral}. Set `neutral` to the "
+            "options at which it does nothing.",
+        )
+    neutral = reduce(operator.add, (_changed(part, **part.neutral) for part in method.parts))
+    _require(
+        equal(_learned(_trained(neutral, protocol)), _learned(_trained(Vanilla(), protocol))),
+        f"{neutral} differs from vanilla. Does a hook that runs at every step draw random numbers, "
+        "or pass images through the core in training mode?",
+    )
+
+
+def has_an_effect(method: Method, protocol: Protocol = TOY) -> None:
+    """At the given options it does not end with vanilla's weights."""
+    if type(method) is not Vanilla:
+        own, plain = (_trained(each, protocol).network.weights for each in (method, Vanilla()))
+        _require(
+            not torch.allclose(own.vector, plain.vector, rtol=1e-5, atol=1e-6),
+            f"{method} trains as vanilla does. Is its penalty zero, or detached from the network?",
+        )
+
+
+def no_negative_importance(method: Method, protocol: Protocol = TOY) -> None:
+    """An anchored penalty's importances are nowhere negative, and not all zero."""
+    run = toy_run(method, protocol)
+    penalties = [part for part in run.method.parts if isinstance(part, AnchoredPenalty)]
+    for _ in run if penalties else ():
+        for part in penalties:
+            found = part.importance
+            _require(
+                found is not None and bool(found.min() >= 0) and bool(found.max() > 0),
+                f"An importance of {part.name} is negative, or all of them are zero.",
+            )
+
+
+def repeats(method: Method, protocol: Protocol = TOY) -> None:
+    """One seed gives one result on the CPU."""
+    first = _trained(method, protocol)
+    torch.rand(1)  # whatever else the process has drawn
+    _require(
+        equal(_state(first), _state(_trained(method, protocol))),
+        f"{method.name} gave two results on one seed. Draw from PyTorch's global generator alone.",
+    )
+
+
+def resumes(method: Method, protocol: Protocol = TOY) -> None:
+    """Saved after any task, loaded with `weights_only` and continued, it ends as if unbroken."""
+    unbroken = toy_run(method, protocol)
+    files = {done: io.BytesIO() for done in range(1, len(unbroken.tasks))}
+    for done in unbroken:
+        if done in files:
+            torch.save(unbroken.state_dict(), files[done])
+    mend = "Declare all that lasts from task to task with kept()."
+    for done, file in files.items():
+        resumed = toy_run(method, protocol)
+        resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        try:
+            resumed.finish()
+        except Exception as error:
+            message = f"{method.name} can't go on after task {done}: {describe(error)}. {mend}"
+            raise AssertionError(message) from error
+        _require(
+            equal(_state(resumed), _state(unbroken)),
+            f"{method.name} ends differently when resumed after task {done}. {mend}",
+        )
+
+
+def leaves_the_network_alone(method: Method, protocol: Protocol = TOY) -> None:
+    """Its passes between tasks, and evaluation, change no weight, buffer or mode."""
+
+    def guarded(hook: Callable[[Lesson], None], lesson: Lesson) -> None:
+        tensors, modes = lesson.network.checkpoint(), _modes(lesson.network)
+        hook(lesson)
+        pretraining = lesson.task == 0 and hook.__name__ == "before_task"
+        _require(
+            modes == _modes(lesson.network)
+            and (pretraining or equal(tensors, lesson.network.checkpoint())),
+            f"{hook.__name__} of {method.name} changed the network's weights, statistics or mode. "
+            "Make its passes within `with lesson.network.evaluating():`.",
+        )
+
+    run = toy_run(method, protocol, probes=Probes(every=3, drift=True, units=True))
+    for part in run.method.parts:
+        for name in ("before_task", "after_task"):
+            setattr(part, name, partial(guarded, getattr(part, name)))
+    run.finish()
+    _require(
+        equal(_learned(run), _learned(_trained(method, protocol))),
+        f"The probes changed the result of {method.name}.",
+    )
+
+
+def keeps_within_its_memory(method: Method, protocol: Protocol = TOY) -> None:
+    """No earlier task's images are reachable from it, beyond its `memory_budget`."""
+    run = toy_run(method, protocol)
+    for done in run:
+        saved = [part.kept_state() for part in run.method.parts]
+        for number, task in enumerate(run.tasks[:done]):
+            # Until the next task starts, its scratch space may hold the latest one's images.
+            root = saved if number == done - 1 else (run.method, run.network)
+            held = count_held(root, task.train.pixels)
+            budget = method.memory_budget(len(task.train))
+            _require(
+                held <= budget,
+                f"{method.name} holds {held} images of task {number}, and its memory_budget "
+                f"allows {budget}. Note that a slice of a tensor holds all of it: clone it.",
+            )
+
+
+def follows_the_device(method: Method, protocol: Protocol = TOY) -> None:
+    """Every tensor that meets the network's is on its device. This needs no GPU."""
+    protocol = protocol.replace(steps=2, warmup_steps=min(protocol.warmup_steps, 1))
+    started = toy_run(method, protocol)
+    next(iter(started))
+    try:
+        with Elsewhere(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
+            list(islice(toy_run(method, protocol, device="meta"), 2))
+            resumed = toy_run(method, protocol, device="meta")
+            resumed.load_state_dict(started.state_dict())
+            next(iter(resumed))
+    except (RuntimeError, TypeError) as error:
+        raise AssertionError(
+            f"{method.name} would fail on a GPU: {describe(error)}. Make tensors on lesson.device."
+        ) from error
+
+
+def later_options_act_later(method: Method, protocol: Protocol = TOY) -> None:
+    """None of its `later_options` changes anything up to the end of the first task."""
+
+    def after_first_task(parts: list[Method]) -> dict[str, Any]:
+        run = toy_run(reduce(operator.add, parts), protocol)
+        next(iter(run))
+        return _state(run)
+
+    usual = after_first_task(list(method.parts))
+    for part in method.parts:
+        options = options_of(type(part))
+        for name in part.later_options or ():
+            _require(name in options, f"later_options of {part.name} has {name!r}, no option.")
+            for value in _other_values(options[name], getattr(part, name))[:1]:
+                other = _changed(part, **{name: value})
+                parts = [other if each is part else each for each in method.parts]
+                _require(
+                    equal(usual, after_first_task(parts)),
+                    f"{part.name}.{name} acts on the first task. Take it out of later_options.",
+                )
+
+
+CHECKS: tuple[Callable[..., None], ...] = (
+    neutral_is_vanilla,
+    has_an_effect,
+    no_negative_importance,
+    repeats,
+    resumes,
+    leaves_the_network_alone,
+    keeps_within_its_memory,
+    follows_the_device,
+    later_options_act_later,
+)
+
+
+def check_method(method: Method, protocol: Protocol = TOY) -> None:
+    """Run all of `CHECKS`. Raises `AssertionError` at the first that fails."""
+    for check in CHECKS:
+        check(method, protocol)
+
+
+def equal(one: Any, other: Any) -> bool:
+    """Whether two plain states are the same to the last bit."""
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, Tensor):
+        return torch.equal(one, other)
+    if isinstance(one, dict):
+        return equal(list(one.items()), list(other.items()))
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(equal, one, other))
+    return bool(one == other)
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _changed(part: Method, **options: Any) -> Method:
+    return dataclasses.replace(part, **options)
+
+
+def _trained(method: Method, protocol: Protocol) -> Run:
+    run = toy_run(method, protocol)
+    run.finish()
+    return run
+
+
+def _state(run: Run) -> dict[str, Any]:
+    return run.state_dict() | {"seconds": None}
+
+
+def _learned(run: Run) -> tuple[Any, ...]:
+    return run.network.checkpoint(), run.outcome().scores["validation"].accuracy
+
+
+def _modes(network: Network) -> list[bool]:
+    return [module.training for module in network.modules()]
+
+
+def _other_values(option: Option, value: Any) -> list[Any]:
+    """Allowed values of the option, apart from `value`."""
+    numbers = [value * 2, value / 2, value + 1] if isinstance(value, int | float) else []
+    allowed = []
+    for candidate in (*option.choices, *numbers, True, False):
+        try:
+            allowed.append(option.parse(candidate))
+        except InputError:
+            continue
+    return [other for other in allowed if other != value]

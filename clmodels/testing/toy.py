@@ -1,0 +1,43 @@
+"""A tiny protocol and synthetic tasks, hard enough that a method shows in the accuracies."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clmodels.data import Images, Task
+from clmodels.methods.base import Method
+from clmodels.protocol import Protocol, get_protocol
+from clmodels.run import Run
+
+TOY = get_protocol("quick").replace(
+    filters=4, dense=(16, 8), steps=8, batch_size=12, learning_rate=1e-2, image_size=8
+)
+
+
+def toy_tasks(protocol: Protocol, classes: Sequence[int] = (2, 3, 2)) -> list[Task]:
+    """Each class is a random pattern under heavy noise."""
+    random, labels = np.random.default_rng(0), count()
+
+    def images(patterns: NDArray[np.uint8], each: int) -> Images:
+        targets = np.arange(len(patterns), dtype=np.int64).repeat(each)
+        return Images(patterns[targets] // 2 + _noise(protocol, len(targets), random) // 2, targets)
+
+    tasks = []
+    for number, size in enumerate(classes):
+        patterns, own = _noise(protocol, size, random), tuple(next(labels) for _ in range(size))
+        splits = {"validation": images(patterns, 32)}
+        tasks.append(Task(f"toy/{number}", tuple(map(str, own)), own, images(patterns, 10), splits))
+    return tasks
+
+
+def toy_run(method: Method, protocol: Protocol = TOY, seed: int = 0, **arguments: Any) -> Run:
+    unlabelled = _noise(protocol, 50, np.random.default_rng(1))
+    return Run(toy_tasks(protocol), method, protocol, seed=seed, unlabelled=unlabelled, **arguments)
+
+
+def _noise(protocol: Protocol, images: int, random: np.random.Generator) -> NDArray[np.uint8]:
+    shape = (images, protocol.image_size, protocol.image_size, protocol.channels)
+    return random.integers(256, size=shape, dtype=np.uint8)

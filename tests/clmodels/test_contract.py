@@ -1,0 +1,162 @@
+"""Every method keeps the contract, and the contract catches the faults that it is there for."""
+
+import random
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from clmodels import AnchoredPenalty, Method, Probes, kept, option
+from clmodels.methods import method_names
+from clmodels.methods.l2 import L2
+from clmodels.testing import CHECKS, TOY, check_method, contract
+from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.toy import toy_run
+from tests.clmodels.helpers import method, spy, trained
+
+COMBINATIONS = [
+    "lwf+replay",
+    "ewc+replay",
+    "open-set+ewc",
+    "aux-us+ewc",
+    "aux-us+class-separation",
+    "pre-us+si+der+open-set",
+]
+ALL = method_names() + COMBINATIONS
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("name", ALL)
+def test_contract(name, check):
+    check(method(name))
+
+
+def test_contract_at_other_options():
+    check_method(method("replay", adaptive=True, budget=50, steps=2), TOY.replace(steps=10))
+    check_method(method("ewc", fisher="exact"), TOY.replace(optimizer="sgd", keep_optimizer=True))
+
+
+@pytest.mark.parametrize("name", ALL[1:])
+def test_default_changes_the_accuracy_matrix(name):
+    own, plain = (trained(each).outcome().scores["validation"] for each in (name, "vanilla"))
+    assert own.accuracy != plain.accuracy
+
+
+def test_no_step_waits_for_the_device_and_probes_follow_it():
+    device, reads = Elsewhere(), []
+    counter = spy(after_step=lambda lesson, step: reads.append(device.reads))
+    everything = method("rwalk+si+class-separation+lwf+replay+aux-us+aux-s+open-set") + counter
+    probes = Probes(every=3, drift=True, units=True)
+    with device:
+        run = toy_run(everything, TOY.replace(steps=3), device="meta", probes=probes)
+        run.finish()
+    assert [len(set(reads[at : at + 3])) for at in (0, 3, 6)] == [1, 1, 1]
+    assert reads[0] < reads[3]  # scoring does wait
+
+
+@dataclass
+class Faulty(Method):
+    strength: float = option(1.0, "", at_least=0)
+
+
+class NeverOff(Faulty):
+    def extra_loss(self, lesson, batch):
+        return batch.features.square().mean()
+
+
+class Detached(Faulty):
+    def extra_loss(self, lesson, batch):
+        return self.strength * batch.features.detach().square().mean()
+
+
+class Signed(AnchoredPenalty):
+    def estimate_importance(self, lesson):
+        return lesson.weights.clone()
+
+
+class Unseeded(Faulty):
+    def extra_loss(self, lesson, batch):
+        return random.random() * batch.features.square().mean()
+
+
+class Unsaved(Faulty):
+    tasks_seen = 0
+
+    def after_task(self, lesson):
+        self.tasks_seen += 1
+
+    def extra_loss(self, lesson, batch):
+        return self.tasks_seen * batch.features.square().mean()
+
+
+class MovesStatistics(Faulty):
+    def after_task(self, lesson):
+        lesson.network.features(lesson.images())
+
+
+class LeavesEvalMode(Faulty):
+    def after_task(self, lesson):
+        lesson.network.eval()
+
+
+@dataclass
+class KeepsASlice(Faulty):
+    memory: list = kept(list)
+
+    def memory_budget(self, images):
+        return 1
+
+    def after_task(self, lesson):
+        self.memory.append(lesson.pixels[:1])
+
+
+class KeepsFloatsInAClosure(Faulty):
+    def after_task(self, lesson):
+        if lesson.task == 0:
+            images = lesson.images().contiguous().numpy()
+            self.recall = lambda: images
+
+
+class MakesCpuTensors(Faulty):
+    def extra_loss(self, lesson, batch):
+        return (batch.features @ torch.ones(lesson.network.width)).mean()
+
+
+class ActsAtOnce(Faulty):
+    later_options = ("strength",)
+
+    def extra_loss(self, lesson, batch):
+        return self.strength * batch.features.square().mean()
+
+
+@pytest.mark.parametrize(
+    ("faulty", "check", "message"),
+    [
+        (NeverOff, contract.neutral_is_vanilla, "differs from vanilla"),
+        (lambda: spy(), contract.neutral_is_vanilla, "Set `neutral`"),
+        (Detached, contract.has_an_effect, "trains as vanilla does"),
+        (Signed, contract.no_negative_importance, "negative"),
+        (Unseeded, contract.repeats, "two results"),
+        (Unsaved, contract.resumes, "ends differently"),
+        (MovesStatistics, contract.leaves_the_network_alone, "after_task of"),
+        (LeavesEvalMode, contract.leaves_the_network_alone, "after_task of"),
+        (KeepsASlice, contract.keeps_within_its_memory, "holds 20 images of task 0"),
+        (KeepsFloatsInAClosure, contract.keeps_within_its_memory, "holds 20 images of task 0"),
+        (MakesCpuTensors, contract.follows_the_device, "got a CPU tensor"),
+        (ActsAtOnce, contract.later_options_act_later, "acts on the first task"),
+    ],
+)
+def test_contract_catches(faulty, check, message):
+    with pytest.raises(AssertionError, match=message):
+        check(faulty())
+
+
+def test_device_check_allows_what_a_gpu_allows():
+    class Picky(L2):
+        def after_task(self, lesson):
+            for label in lesson.targets.unique().tolist():
+                lesson.images()[lesson.targets == label].mean().item()
+            lesson.pixels[torch.arange(3)].cpu().numpy()
+            super().after_task(lesson)
+
+    contract.follows_the_device(Picky())
