@@ -6,6 +6,7 @@ Importing this package does not load PyTorch: each name is fetched when it is fi
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from clmodels.acceleration import Acceleration
 from clmodels.errors import Diverged, InputError
 from clmodels.options import option
 from clmodels.outcome import Outcome
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from clmodels.run import Run, check_run
 
 __all__ = [
+    "Acceleration",
     "AnchoredPenalty",
     "Batch",
     "Diverged",

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from clmodels import metrics
+from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.data import Sequence, load_sequence
 from clmodels.devices import pick_device
 from clmodels.errors import InputError, match_name
@@ -49,6 +50,7 @@ def train(
     norm_stats: NormStats = "shared",
     probes: Probes = Probes(),  # noqa: B008
     device: str = "auto",
+    acceleration: Acceleration = PLAIN,
     data: str | Path | None = None,
 ) -> Result:
     """Train `method` through a sequence, and score it on the validation or the test split.
@@ -78,12 +80,15 @@ def train(
     run = Run(
         tasks, method, protocol,
         seed=seed, norm_stats=norm_stats, device=device, probes=probes, unlabelled=unlabelled,
+        acceleration=acceleration,
     )  # fmt: skip
     outcome = run.finish()
     accuracy, single_head = outcome.scores[split].accuracy, outcome.scores[split].single_head[-1]
     intransigence = None
     if reference:
-        joint = Reference(tasks, protocol, seed=seed, device=device).finish()
+        joint = Reference(
+            tasks, protocol, seed=seed, device=device, acceleration=acceleration
+        ).finish()
         intransigence = metrics.intransigence(accuracy, joint.scores[split].accuracy[0])
     final, single = metrics.final_accuracy(accuracy), fmean(single_head)
     return Result(

@@ -1,14 +1,16 @@
-"""Choosing a device, and the process settings that make the CPU fast."""
+"""Choosing a device, and the process settings under which it trains."""
 
 import ctypes
+import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import torch
 
+from clmodels.acceleration import Acceleration
 from clmodels.errors import InputError, match_name
 
 __all__ = ["keep_freed_memory", "pick_device"]
@@ -59,3 +61,35 @@ def flushing_denormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(was_flushing)
+
+
+@contextmanager
+def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None]:
+    """Set PyTorch's process-wide switches for a CUDA device, and put them back afterwards."""
+    with ExitStack() as undo:
+
+        def switch(owner: object, name: str, value: object) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if device.type == "cuda":
+            cudnn = torch.backends.cudnn
+            # Left to itself, PyTorch rounds convolutions to TF32 but not matrix products.
+            arithmetic = "ieee" if acceleration.precision == "float32" else "tf32"
+            for kernels in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                switch(kernels, "fp32_precision", arithmetic)
+            if acceleration.deterministic:
+                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+                switch(cudnn, "benchmark", False)
+                undo.callback(
+                    torch.use_deterministic_algorithms,
+                    torch.are_deterministic_algorithms_enabled(),
+                    warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+                )
+                torch.use_deterministic_algorithms(True)
+        yield
+
+
+def in_bf16(device: torch.device) -> torch.autocast:
+    """Without autocast's cache of rounded weights, which a CUDA graph would never refresh."""
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)

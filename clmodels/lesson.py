@@ -112,5 +112,6 @@ class Lesson:
         optimizer = Optimizer(self.protocol, [self.weights, *others])
         count, size = len(self.pixels), self.protocol.batch_size
         for epoch in range(epochs):
-            for index in draw_batches(count, size, -(-count // size)).to(self.device):
+            batches = draw_batches(count, size, -(-count // size))
+            for index in batches.to(self.device, non_blocking=self.device.type == "cuda"):
                 optimizer.step(self.gradients(loss(epoch, index), others))

@@ -1,13 +1,17 @@
 """The one training loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from clmodels.acceleration import PLAIN, Acceleration
+from clmodels.devices import in_bf16
 from clmodels.errors import Diverged
+from clmodels.graph import GraphedStep, Inputs, Step, can_capture
 from clmodels.layers import watching
 from clmodels.lesson import Batch, Lesson
 from clmodels.methods.base import Method
@@ -20,10 +24,12 @@ def train_steps(
     batches: Tensor,
     warmup_steps: int = 0,
     optimizer_state: list[list[Tensor]] | None = None,
+    acceleration: Acceleration = PLAIN,
+    on_graph_fault: Callable[[str], None] = lambda _fault: None,
 ) -> Iterator[int]:
     """Take a step for each row of `batches`, and yield how many are done.
 
-    Nothing here waits for the device until the last step is over.
+    Nothing here waits for the device until the last step is over, but for a graph's check.
     """
     others = [*lesson.head.parameters(), *(p for part in parts for p in part.parameters())]
     lesson.optimizer = Optimizer(lesson.protocol, [lesson.weights, *others])
@@ -31,15 +37,27 @@ def train_steps(
     total_loss = torch.zeros((), device=lesson.device)
     lesson.network.train()
 
-    for step, index in enumerate(batches.to(lesson.device)):
-        frozen = step < warmup_steps
-        loss = _loss(lesson, parts, *_forward(lesson, parts, step, index, frozen))
-        total_loss += loss.detach()
+    def plain_step(step: int, inputs: Inputs) -> None:
+        frozen, bf16 = step < warmup_steps, acceleration.precision == "bf16"
+        loss = _loss(lesson, parts, *_forward(lesson, step, inputs, frozen=frozen, bf16=bf16))
+        total_loss.add_(loss.detach())
         if frozen:
             gradients = torch.autograd.grad(loss, others, materialize_grads=True)
             lesson.optimizer.step(gradients, start=1)
         else:
             _update(lesson, parts, lesson.gradients(loss, others))
+
+    full_step: Step = plain_step
+    if acceleration.cuda_graph and can_capture(parts, lesson.protocol):
+        changing = [total_loss, lesson.network, lesson.optimizer.state, parts]
+        full_step = GraphedStep(plain_step, changing, on_graph_fault)
+
+    for step, index in enumerate(batches.to(lesson.device)):
+        inputs = [index, *(part.extra_images(lesson, step) for part in parts)]
+        if step < warmup_steps:
+            plain_step(step, inputs)
+        else:
+            full_step(step, inputs)
             for part in parts:
                 part.after_step(lesson, step)
         yield step + 1
@@ -60,20 +78,24 @@ def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch
 
 
 def _forward(
-    lesson: Lesson, parts: Sequence[Method], step: int, index: Tensor, frozen: bool
+    lesson: Lesson, step: int, inputs: Inputs, *, frozen: bool, bf16: bool
 ) -> tuple[Batch, list[Batch]]:
     """The batch, and each method's view of it. Extra images share its pass, and so its norm."""
+    index, *offered = inputs
+    assert index is not None
     images = lesson.images(index)
-    offered = [part.extra_images(lesson, step) for part in parts]
-    inputs = [images, *(extra for extra in offered if extra is not None)]
+    together = [images, *(extra for extra in offered if extra is not None)]
     dense: list[Tensor] = []
     watched = [layer.last for layer in lesson.network.layers if layer.dense]
     with (
         torch.set_grad_enabled(not frozen),
         watching(watched, lambda _module, _inputs, output: dense.append(output[: len(images)])),
+        in_bf16(lesson.device) if bf16 else nullcontext(),
     ):
-        output = lesson.network.features(torch.cat(inputs) if len(inputs) > 1 else images)
-    pieces = iter(output.split([len(piece) for piece in inputs]))
+        output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
+    if bf16:  # heads and losses stay in single precision
+        output, dense = output.float(), [layer.float() for layer in dense]
+    pieces = iter(output.split([len(piece) for piece in together]))
     features = next(pieces)
     batch = Batch(
         step, index, images, lesson.targets[index], features, lesson.head(features), dense

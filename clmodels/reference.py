@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.data import Task
 from clmodels.evaluation import Scorer
 from clmodels.images import to_pixels
@@ -24,9 +25,15 @@ class Reference(Training):
     """
 
     def __init__(
-        self, tasks: Sequence[Task], protocol: Protocol, *, seed: int, device: str = "cpu"
+        self,
+        tasks: Sequence[Task],
+        protocol: Protocol,
+        *,
+        seed: int,
+        device: str = "cpu",
+        acceleration: Acceleration = PLAIN,
     ) -> None:
-        super().__init__(tasks, protocol, seed, device)
+        super().__init__(tasks, protocol, seed, device, acceleration)
         labels = sorted({label for task in tasks for label in task.labels})
         column_of = {label: column for column, label in enumerate(labels)}
         columns = [[column_of[label] for label in task.labels] for task in tasks]
@@ -48,7 +55,10 @@ class Reference(Training):
     def _learn(self, task: int) -> None:
         network = self.network
         lesson = Lesson(task, self._pixels, self._targets, network, network.head(0), self.protocol)
-        for _ in train_steps(lesson, (), self._stretches[task], 0, self._optimizer_state):
+        for _ in train_steps(
+            lesson, (), self._stretches[task],
+            0, self._optimizer_state, self.acceleration, self._give_up_graph,
+        ):  # fmt: skip
             pass
         self._optimizer_state = lesson.optimizer.state
         if task == len(self.tasks) - 1:

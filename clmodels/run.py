@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.cores import is_own
 from clmodels.data import Task
+from clmodels.devices import computing
 from clmodels.drift import DriftProbe
 from clmodels.errors import InputError, match_name
 from clmodels.evaluation import Scorer
@@ -54,8 +56,9 @@ class Run(Training):
         probes: Probes = Probes(),  # noqa: B008
         unlabelled: NDArray[np.uint8] | None = None,
         first_tasks: FirstTasks | None = None,
+        acceleration: Acceleration = PLAIN,
     ) -> None:
-        super().__init__(tasks, protocol, seed, device)
+        super().__init__(tasks, protocol, seed, device, acceleration)
         self.method = method.fresh()
         self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
         self._unlabelled = None
@@ -82,7 +85,7 @@ class Run(Training):
         if first_tasks is not None and (setting := first_task_setting(self.method)):
             code = load_object(protocol.network) if is_own(protocol.network) else None
             images = digest(tasks, unlabelled if source else None)
-            conditions = protocol, code, seed, self.norm_stats, probes, self.device
+            conditions = protocol, code, seed, self.norm_stats, probes, self.device, acceleration
             self._first_task_key = setting, images, conditions, torch.get_num_threads()
 
     def _advance(self) -> None:
@@ -107,8 +110,9 @@ class Run(Training):
         network.train()
         self._call_parts("before task", lambda part: part.before_task(lesson))
         for step in train_steps(
-            lesson, self.method.parts, batches, protocol.warmup_steps, self._optimizer_state
-        ):
+            lesson, self.method.parts, batches,
+            protocol.warmup_steps, self._optimizer_state, self.acceleration, self._give_up_graph,
+        ):  # fmt: skip
             if self._every and step % self._every == 0 and step < protocol.steps:
                 self._score_during(task, step)
         self._call_parts("after task", lambda part: part.after_task(lesson))
@@ -150,11 +154,13 @@ class Run(Training):
 
     def outcome(self) -> Outcome:
         kept = [part.kept_state() for part in self.method.parts]
+        with computing(self.device, self.acceleration):
+            drift = self._drift.result() if self._drift else None
         return Outcome(
             deepcopy(self._scores),
             self._seconds,
             stored_bytes=count_bytes([kept, self.network.task_statistics]),
-            drift=self._drift.result() if self._drift else None,
+            drift=drift,
             free_capacity=deepcopy(self._units.free_capacity) if self._units else {},
             units=list(self._units.units) if self._units else [],
         )

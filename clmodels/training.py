@@ -3,12 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
+from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.data import Task
-from clmodels.devices import flushing_denormals, keep_freed_memory
+from clmodels.devices import computing, flushing_denormals, keep_freed_memory
 from clmodels.errors import InputError
 from clmodels.network import Network
 from clmodels.outcome import Outcome
@@ -20,7 +22,14 @@ from clmodels.streams import seeded
 class Training(ABC):
     """Iterate to train: it yields the number of tasks done after each, and goes on from there."""
 
-    def __init__(self, tasks: Sequence[Task], protocol: Protocol, seed: int, device: str) -> None:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        protocol: Protocol,
+        seed: int,
+        device: str,
+        acceleration: Acceleration = PLAIN,
+    ) -> None:
         _check(tasks, protocol)
         keep_freed_memory()
         self.tasks = list(tasks)
@@ -28,6 +37,9 @@ class Training(ABC):
         self.seed = seed
         self.network = Network(protocol, seed, device)
         self.device = self.network.device
+        self.acceleration = acceleration if self.device.type == "cuda" else PLAIN
+        #: Why the CUDA graph was given up, if it was.
+        self.graph_fault: str | None = None
         self.done = 0
         self._seconds = 0.0
         self._optimizer_state: list[list[Tensor]] = []
@@ -39,11 +51,19 @@ class Training(ABC):
 
     def _advance(self) -> None:
         started = time.perf_counter()
-        with flushing_denormals(), seeded(self.device, self.seed, "steps", self.done):
+        with (
+            flushing_denormals(),
+            computing(self.device, self.acceleration),
+            seeded(self.device, self.seed, "steps", self.done),
+        ):
             self._learn(self.done)
         self.network.eval()
         self._seconds += time.perf_counter() - started
         self.done += 1
+
+    def _give_up_graph(self, fault: str) -> None:
+        self.graph_fault = fault
+        self.acceleration = replace(self.acceleration, cuda_graph=False)
 
     def finish(self) -> Outcome:
         """Train whatever is left, and return the outcome."""

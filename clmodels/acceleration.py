@@ -1,0 +1,24 @@
+"""The choices that trade a GPU's speed against exactness."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from clmodels.options import option, options_of
+
+Precision = Literal["float32", "tf32", "bf16"]
+
+
+@dataclass(frozen=True)
+class Acceleration:
+    """How a CUDA device trains. Any other device ignores it."""
+
+    precision: Precision = option("float32", "A GPU's arithmetic; tf32 and bf16 change results")
+    cuda_graph: bool = option(False, "On a GPU, replay the training step as a CUDA graph")
+    deterministic: bool = option(False, "On a GPU, use only kernels whose results repeat")
+
+    def __post_init__(self) -> None:
+        for name, spec in options_of(Acceleration).items():
+            object.__setattr__(self, name, spec.parse(getattr(self, name)))
+
+
+PLAIN = Acceleration()
