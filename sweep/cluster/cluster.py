@@ -97,6 +97,7 @@ class Cluster:
         if store.exists():
             stored, asked = Store(store.folder).read_new(), (*job.sequences, *job.studies)
             refuse_unlike(store.name, store.header(), stored, job.header, asked)
+        self._transfer(store).push(store.name)
         attached = overview.running(store.name)
         if attached:
             _warn_of_other_arguments(job, attached)
@@ -159,7 +160,6 @@ class Cluster:
             log.warning("%d of the cluster's workers have not joined yet.", absent)
         driver = RayJob.of(job)
         ship(self._head, PurePosixPath(self._survey["root"]), driver.id, job, self.node_types)
-        self._transfer(job.store).push(job.store.name)
         return driver
 
     def _follow(self, store: Store, job_id: str, watch: Callable[[], None]) -> int:

@@ -65,7 +65,7 @@ class Head:
         self._rsync([*options, f"{self._login}:{agent.ROOT}/{remote}/", f"{local.absolute()}/"])
 
     def _rsync(self, arguments: Sequence[str]) -> None:
-        # Only options that the rsync of macOS has too.
+        # No option is newer than rsync 2.6.9, which macOS long came with.
         command = ["rsync", "-rtz", "--timeout=600", "-e", shlex.join(self._ssh), *arguments]
         ended = _run(command, "", None)
         if ended.returncode not in (0, RSYNC_FILE_VANISHED):

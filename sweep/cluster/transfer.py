@@ -51,6 +51,7 @@ class Transfer:
         Records never change, so one of another size there was cut short.
         """
         if Store(self._out / name).exists():
+            self._head.ask("prepare")
             self._head.send(self._out, "runs", ["--size-only", *_only(name, RECORDS)])
 
     def _merge(self, copy: Store, target: Store) -> None:

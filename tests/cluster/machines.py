@@ -7,10 +7,13 @@ process that ends when its stdin closes, so nothing outlives the test, however t
 import json
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
+
+from tests import commands
 
 USER = "ubuntu"
 HOME = f"/home/{USER}"
@@ -23,6 +26,7 @@ QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
     "OMP_NUM_THREADS": "1",
+    "RAY_worker_niceness": "0",  # on a busy machine, Ray's workers would hardly get a turn
 }
 SSHD_CONFIG = """\
 HostKey /host_key
@@ -37,16 +41,8 @@ import sys, urllib.request as web
 address, body = sys.argv[1], sys.argv[2].encode() or None
 print(web.urlopen(web.Request(address, body, {"Content-Type": "application/json"})).read().decode())
 """
-#: Far more than any step takes on an idle machine.
-PATIENCE_SECONDS = 420
-
-
-def wait_for(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"Waited {PATIENCE_SECONDS} s for {what}"
-        time.sleep(0.25)
-    return result
+#: Far longer than any step takes, even on a busy machine.
+wait_for = partial(commands.wait_for, seconds=600)
 
 
 def make_key(path):
@@ -132,6 +128,8 @@ class Command:
             stdin=subprocess.DEVNULL,
             env=environment | QUIET | variables,
             start_new_session=True,
+            # A test that a shell has put in the background inherits a deaf ear for Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     @property

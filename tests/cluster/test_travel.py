@@ -172,6 +172,7 @@ def test_attaching_relays_the_log_and_brings_results_as_they_come(job, head, clu
     log.parent.mkdir(parents=True)
     log.write_text("Warning: one\nWarn")
     fill(head.runs / NAME, job, [0])
+    fill(job.folder, job, [5])
     head.set_job(driver, "RUNNING")
 
     def watch():
@@ -182,7 +183,8 @@ def test_attaching_relays_the_log_and_brings_results_as_they_come(job, head, clu
         head.set_job(driver, "FAILED", 1)
 
     assert cluster.run(job, watch) == 1
-    assert seen == [[0], [0, 1]]
+    assert seen == [[0, 5], [0, 1, 5]]
+    assert trials(head.runs / NAME) == [0, 1, 5]
     assert capsys.readouterr().err == "Warning: one\nWarning: two\n"
 
     head.set_job(driver, "SUCCEEDED", 0)
