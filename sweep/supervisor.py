@@ -108,7 +108,7 @@ def _start_reaper() -> "subprocess.Popen[bytes] | None":
 
 def make_driver_folder() -> Path:
     """Ray's sockets will lie in it, and a socket's path may have only about a hundred bytes."""
-    short = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
+    short = "/tmp" if len(tempfile.gettempdir()) > 16 and os.name == "posix" else None
     return Path(tempfile.mkdtemp(prefix="sweep-", dir=short))
 
 

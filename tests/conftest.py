@@ -4,6 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from sweep.mirror.backend import SILENT
+
+os.environ.update(SILENT)  # before any test imports MLflow
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_surroundings(tmp_path_factory):

@@ -14,17 +14,23 @@ from sweep.resources import NodeType
 
 
 def start_embedded(node: NodeType, folder: Path, image_bytes: int) -> None:
-    ray.init(
-        address="local",
-        num_cpus=int(node["CPU"]),
-        num_gpus=int(node.get("GPU", 0)),
-        # Room for the images and some checkpoints; Ray's default is a third of the machine.
-        object_store_memory=math.ceil(1.2 * image_bytes) + 2**29,
-        include_dashboard=False,
-        log_to_driver=False,
-        logging_level=logging.WARNING,
-        _temp_dir=str(folder / "ray"),
-    )
+    try:
+        ray.init(
+            address="local",
+            num_cpus=int(node["CPU"]),
+            num_gpus=int(node.get("GPU", 0)),
+            # Room for the images and some checkpoints; Ray's default is a third of the machine.
+            object_store_memory=math.ceil(1.2 * image_bytes) + 2**29,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.WARNING,
+            _temp_dir=str(folder / "ray"),
+        )
+    except Exception as error:  # Ray raises nothing narrower when it runs out of patience
+        raise SweepError(
+            f"Ray did not start: {str(error).rstrip('.')}. "
+            "If the machine was busy, run the same command again."
+        ) from error
 
 
 def join(address: str) -> None:
