@@ -33,7 +33,8 @@ def usual_network(protocol, tasks):
             parameter.copy_(start)
         first = next(layer for layer in core if isinstance(layer, nn.Linear)).weight
         first.copy_(first.view(-1, side, side, filters).permute(0, 3, 1, 2).flatten(1))
-    return core, [ours.add_head(len(task.classes)) for task in tasks]
+    heads = [ours.add_head(len(task.classes)) for task in tasks]
+    return core, [head.requires_grad_() for head in heads]  # adding one froze the others
 
 
 def as_tensors(images):
