@@ -79,6 +79,8 @@ class Bank:
         with warnings.catch_warnings(), ThreadPoolExecutor(_THREADS) as threads:
             warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and its own size limit
             while batch := list(islice(images, _BATCH)):
-                large = memoryview(batch[0][1]).nbytes > _BYTES_WORTH_THREADS
+                _, first = batch[0]
+                size = len(first) if isinstance(first, bytes) else first.nbytes
+                large = size > _BYTES_WORTH_THREADS
                 list(threads.map(decode_one, batch) if large else map(decode_one, batch))
         return part

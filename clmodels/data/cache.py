@@ -57,10 +57,9 @@ def cached(key: tuple[object, ...], build: Callable[[], NDArray[Any]]) -> NDArra
     if any(part is None for part in key):
         return build()
     path = cache_folder() / "prepared" / f"{checksum(_REVISION, *key)}.npz"
-    array: NDArray[Any]
     # The zip's own CRC tells a damaged entry, but the damage can surface as almost any error.
     with suppress(Exception), path.open("rb") as stored, np.load(stored) as entry:
-        array = entry["array"]
+        array: NDArray[Any] = np.asarray(entry["array"])
         with suppress(OSError):
             os.utime(path)
         return array

@@ -118,7 +118,7 @@ class ValueRange:
         if values.dtype == np.uint8 and (self.black, self.white) == (0, 255):
             return values
         if self.white == 65535 and not self.stretched:
-            return (values >> 8).astype(np.uint8)  # as Pillow reads 16-bit colour
+            return np.asarray(values >> 8, np.uint8)  # as Pillow reads 16-bit colour
         scaled = (values.astype(np.float32) - self.black) * (255 / (self.white - self.black))
         result: Pixels = scaled.round().clip(0, 255).astype(np.uint8)
         return result

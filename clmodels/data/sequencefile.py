@@ -16,7 +16,7 @@ from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol
 from clmodels.yamlfile import read_yaml
 
-PROTOCOL_KEYS = ("image_size", "channels", "train_images", "validation_images", "test_images")
+_PROTOCOL_KEYS = ("image_size", "channels", "train_images", "validation_images", "test_images")
 
 _ENTRY_OPTIONS = {
     option.name: option
@@ -29,7 +29,7 @@ _ENTRY_OPTIONS = {
 _SHARED_LABELS = Option("shared_labels", bool, None)
 # Written at the top of a file, these hold for every entry that doesn't set its own.
 _INHERITED_KEYS = ("source", "classes", "labels", *_ENTRY_OPTIONS)
-_FILE_KEYS = ("name", "tasks", "shared_labels", *_INHERITED_KEYS, *PROTOCOL_KEYS)
+_FILE_KEYS = ("name", "tasks", "shared_labels", *_INHERITED_KEYS, *_PROTOCOL_KEYS)
 _SIMPLEST = "The simplest sequence file has two lines: `source: FOLDER` and `classes_per_task: 2`."
 
 
@@ -64,9 +64,11 @@ def parse_entry(source: Location, values: dict[str, Any]) -> Entry:
     options = {
         key: spec.parse(values[key]) for key, spec in _ENTRY_OPTIONS.items() if key in values
     }
-    lists = {key: _names(values[key], key) for key in ("classes", "labels") if key in values}
+    classes, labels = (
+        _names(values[key], key) if key in values else () for key in ("classes", "labels")
+    )
     name = _text(values["name"], "name") if "name" in values else None
-    return Entry(source, name=name, **options, **lists)
+    return Entry(source, classes, labels, name=name, **options)
 
 
 def _outline(content: Any, path: Path) -> Outline:
@@ -90,7 +92,9 @@ def _outline(content: Any, path: Path) -> Outline:
             entries.append(parse_entry(_location(values["source"], path.parent, notes), values))
         except InputError as error:
             raise InputError(f"task {number}: {error}" if "tasks" in top else str(error)) from None
-    fields = {key: options_of(Protocol)[key].parse(top[key]) for key in PROTOCOL_KEYS if key in top}
+    fields = {
+        key: options_of(Protocol)[key].parse(top[key]) for key in _PROTOCOL_KEYS if key in top
+    }
     dataclasses.replace(Protocol(), **fields)
     shared = _shared_labels(top, entries)
     return Outline(_name(top, path), tuple(entries), shared, fields, tuple(notes), path)

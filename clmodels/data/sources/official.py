@@ -48,7 +48,7 @@ class Layout(NamedTuple):
     read: Callable[[tuple[Path, ...]], tuple[Pixels, Indices]]
 
 
-def read_idx(path: Path) -> Pixels:
+def _read_idx(path: Path) -> Pixels:
     """An array of bytes in MNIST's format, packed or not."""
     raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     if raw[:4] in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
@@ -60,7 +60,7 @@ def read_idx(path: Path) -> Pixels:
 
 
 def _read_mnist(files: tuple[Path, ...]) -> tuple[Pixels, Indices]:
-    images, labels = map(read_idx, files)
+    images, labels = map(_read_idx, files)
     if (images.ndim, labels.ndim) != (3, 1) or len(images) != len(labels):
         raise InputError(f"{files[0]} and {files[1]} don't belong together. Replace both.")
     return images[..., None], labels.astype(np.int64)
