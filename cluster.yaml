@@ -72,18 +72,19 @@ setup_commands:
 
 head_setup_commands:
   # The head's role may not look the image up in SSM, so it starts workers from its own image.
+  # The file holds this command too, and the brackets keep it from matching itself.
   - &workers_take_the_heads_image >-
     image=$(cloud-init query -f '{{ds.meta_data.ami_id}}') && [[ $image == ami-* ]] &&
-    sed -i "s|resolve:ssm:[^\"]*|$image|g" ~/ray_bootstrap_config.yaml
+    sed -i "s|resolve:[s]sm:[^\"]*|$image|g" ~/ray_bootstrap_config.yaml
 
 head_start_ray_commands:
   - *workers_take_the_heads_image  # `ray up --restart-only` skips the setup
   - ray stop
   - >-
-    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL=disabled://
+    ulimit -n $(ulimit -Hn); RAY_USAGE_STATS_REPORT_URL=disabled://
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n $(ulimit -Hn); ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,7 +1,10 @@
 """The two cluster files, against Ray's schema and botocore's model of EC2. Nothing is called."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import tomllib
 from importlib import metadata
 
@@ -71,6 +74,16 @@ def test_the_nodes_get_all_that_the_package_is_built_from_at_the_tested_versions
     constraints = (ROOT / "constraints.txt").read_text()
     assert re.search(r"python ?(3\.\d+)", setup)[1] == re.search(r"Python (3\.\d+)", constraints)[1]
     assert re.search(r"^ray==", constraints, re.MULTILINE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The command is for GNU sed.")
+def test_the_head_swaps_only_the_images_name_for_its_id(tmp_path):
+    file = tmp_path / "ray_bootstrap_config.yaml"
+    file.write_text(json.dumps(AWS))
+    script = "cloud-init() { echo ami-0123; }; " + AWS["head_setup_commands"][0]
+    subprocess.run(["bash", "-c", script], env=os.environ | {"HOME": str(tmp_path)}, check=True)
+    name = AWS["available_node_types"]["gpu"]["node_config"]["ImageId"]
+    assert file.read_text() == json.dumps(AWS).replace(name, "ami-0123")
 
 
 def test_the_lab_and_aws_files_are_found_by_auto():
