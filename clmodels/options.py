@@ -124,9 +124,13 @@ def option(
     return field(default=default, metadata={"option": details})
 
 
-@cache
 def options_of(cls: type) -> dict[str, Option]:
     """The options that a dataclass declares, by name."""
+    return _options_of(cls)  # `cache` would hide the argument's type from a type checker
+
+
+@cache
+def _options_of(cls: type) -> dict[str, Option]:
     hints = typing.get_type_hints(cls)
     return {
         item.name: Option(

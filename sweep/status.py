@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     if cluster := find_cluster(where.cluster):
         cluster.pull(out)
     names = [where.name] if where.name else sweep_names(out)
-    for name in names or [None]:
+    for name in names or [""]:  # with no sweep at all, find_store says so
         print_status(find_store(out, name), cluster, console, in_full=len(names) == 1)
     return DONE
 

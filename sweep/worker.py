@@ -88,9 +88,12 @@ class Worker:
         """Yield a checkpoint whenever enough work is unsaved, and last the record."""
         started, outcome, model, error_text = time.perf_counter(), None, None, None
         verdict: Verdict = "complete"
+        environment = self._environment()
         try:
             run = yield from self._advance(spec, checkpoint)
             outcome = run.outcome()
+            if run.graph_fault:
+                environment["graph_fault"] = run.graph_fault
             model = _saved(run.network.state_dict()) if self._workload.keep_models else None
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError):
@@ -109,7 +112,7 @@ class Worker:
             verdict,
             outcome,
             error=error_text,
-            environment=self._environment(),
+            environment=environment,
             resumed_tasks=checkpoint.tasks if checkpoint else 0,
             worker_seconds=time.perf_counter() - started,
         )

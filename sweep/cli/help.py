@@ -4,6 +4,7 @@ import inspect
 import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from clmodels.options import Option, options_of
 from clmodels.protocol import PROTOCOLS, Protocol
@@ -28,7 +29,7 @@ def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
         return
     quick = PROTOCOLS["quick"]
     fields = {
-        f"protocol.{name}": Option(**vars(spec) | {"by_protocol": {"quick": getattr(quick, name)}})
+        f"protocol.{name}": replace(spec, by_protocol={"quick": getattr(quick, name)})
         for name, spec in options_of(Protocol).items()
     }
     _print_options("Protocol fields", fields)

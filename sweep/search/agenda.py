@@ -137,7 +137,7 @@ class Agenda:
             for sequence in self._launch.confirm_on:
                 asked = trial.record.model_dump(exclude={"created"})
                 changes = {"phase": "confirm", "sequence": sequence, "source": trial.record.id}
-                self._results.save(TrialRecord(**asked | changes))
+                self._results.save(TrialRecord.model_validate(asked | changes))
         # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
         for trial in self._results.trials(study, "confirm"):
             if trial.record.sequence in self._launch.confirm_on:

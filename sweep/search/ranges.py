@@ -16,14 +16,14 @@ def contains(bounds: Range, value: Value) -> bool:
     return isinstance(value, int | float) and bounds.low <= value <= bounds.high
 
 
-def tidy(bounds: Range, value: Value) -> Value:
+def tidy(bounds: Range, value: Value, more_digits: int = 0) -> Value:
     """Round to what a person would type, while that still tells a thousand values apart."""
     if bounds.low is None or bounds.high is None or not isinstance(value, int | float):
         return value
     if bounds.integer:
         return round(value)
     narrowness = max(abs(bounds.low), abs(bounds.high)) / (bounds.high - bounds.low or 1)
-    digits = 3 + max(0, round(math.log10(narrowness or 1)))
+    digits = 3 + more_digits + max(0, round(math.log10(narrowness or 1)))
     return min(max(float(f"{value:.{digits}g}"), bounds.low), bounds.high)
 
 

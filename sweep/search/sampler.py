@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import moocore
+import numpy as np
 import optuna
 from optuna import samplers
 from optuna.trial import TrialState
@@ -13,8 +15,8 @@ from sweep.store.records import Budget, Range, Setting, digest
 
 #: NSGA-II's default of 50 would leave a sweep of this size in its first, random generation.
 POPULATION = 8
-#: After so many repeats, a range has run short of round values.
-ROUNDED_ATTEMPTS = 20
+#: A suggestion's cost grows with the trials behind it, and holds up the whole driver.
+MOST_MODELLED = 200
 
 
 def make_sampler(name: str, seed: int) -> samplers.BaseSampler:
@@ -33,20 +35,21 @@ class Sampler:
     """Suggests settings for one study, given the losses of those that it was told of."""
 
     def __init__(self, name: str, budget: Budget, seed: int) -> None:
-        self._budget = budget
-        self._study = new_study("search", ["minimize"] * 2, make_sampler(name, seed))
+        self._name, self._budget, self._seed = name, budget, seed
+        self._study = self._new_study()
         self._random = new_study("random", ["minimize"] * 2, samplers.RandomSampler(seed=seed))
-        self._open: dict[str, optuna.Trial] = {}
+        #: Suggestions that have not come back, with their numbers in the study, by digest.
+        self._open: dict[str, tuple[Setting, int]] = {}
         self._worst: list[float] = []
         self._unscored: list[Setting] = []
-        self._told = 0
+        self._told: list[tuple[Setting, Sequence[float]]] = []
 
     @property
     def has_model(self) -> bool:
         """Whether `ask` would use what it was told, and not draw at random."""
         if isinstance(self._study.sampler, samplers.NSGAIISampler):
-            return self._told >= POPULATION
-        return self._told > 0 and not isinstance(self._study.sampler, samplers.RandomSampler)
+            return len(self._told) >= POPULATION
+        return bool(self._told) and not isinstance(self._study.sampler, samplers.RandomSampler)
 
     def ask(self, tried: Collection[str], *, at_random: bool = False) -> Setting | None:
         """A setting whose digest is not in `tried`, or None if none turns up."""
@@ -57,11 +60,11 @@ class Sampler:
             setting = dict(self._budget.defaults)
             for key, bounds in self._budget.space.items():
                 if applies(bounds, setting):
-                    value = _suggest(trial, key, bounds)
-                    setting[key] = tidy(bounds, value) if attempt < ROUNDED_ATTEMPTS else value
+                    # A repeat may mean that round values have run short there.
+                    setting[key] = tidy(bounds, _suggest(trial, key, bounds), min(attempt, 9))
             if digest(setting) not in tried:
                 if not at_random:
-                    self._open[digest(setting)] = trial
+                    self._open[digest(setting)] = setting, trial.number
                 return setting
             study.tell(trial, state=TrialState.FAIL)
         return None
@@ -81,10 +84,14 @@ class Sampler:
             self._record(self._unscored.pop(), [value + 1 for value in self._worst])
 
     def _record(self, setting: Setting, losses: Sequence[float]) -> None:
-        self._told += 1
-        if trial := self._open.pop(digest(setting), None):
-            self._study.tell(trial, losses)
-            return
+        self._told.append((setting, losses))
+        _, number = self._open.pop(digest(setting), (setting, None))
+        self._study.tell(self._add(setting) if number is None else number, losses)
+        if len(self._told) > MOST_MODELLED:
+            self._thin_out()
+
+    def _add(self, setting: Setting) -> int:
+        """Enter a setting that this study did not suggest as a running trial, and number it."""
         params = parameters(setting, self._budget.space)
         distributions = {key: distribution(self._budget.space[key]) for key in params}
         self._study.add_trial(
@@ -96,7 +103,22 @@ class Sampler:
         if isinstance(sampler := self._study.sampler, samplers.NSGAIISampler):
             # It breeds only from trials that it has placed in a generation while they ran.
             sampler.get_trial_generation(self._study, added)
-        self._study.tell(added.number, losses)
+        return added.number
+
+    def _thin_out(self) -> None:
+        """Start the model again from the best trials and an even sample of the others."""
+        ranks = moocore.pareto_rank([losses for _, losses in self._told])
+        ranked, half = np.argsort(ranks, kind="stable"), 3 * MOST_MODELLED // 8
+        others = np.linspace(half, len(ranked) - 1, half, dtype=int)
+        self._told = [self._told[index] for index in sorted([*ranked[:half], *ranked[others]])]
+        self._study = self._new_study()
+        for setting, losses in self._told:
+            self._study.tell(self._add(setting), losses)
+        self._open = {key: (each, self._add(each)) for key, (each, _) in self._open.items()}
+
+    def _new_study(self) -> optuna.Study:
+        self._seed = (self._seed + 1) % 2**32
+        return new_study("search", ["minimize"] * 2, make_sampler(self._name, self._seed))
 
 
 def _suggest(trial: optuna.Trial, key: str, bounds: Range) -> Any:

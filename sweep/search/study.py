@@ -35,7 +35,7 @@ def rebuild(results: Results, study: StudyRecord) -> optuna.Study:
 
 
 def new_study(
-    name: str, directions: Sequence[str], sampler: optuna.samplers.BaseSampler | None = None
+    name: str, directions: Sequence[Any], sampler: optuna.samplers.BaseSampler | None = None
 ) -> optuna.Study:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -41,7 +41,7 @@ class AgendaSearcher(Searcher):
         self._flying: dict[str, tuple[RunSpec, float]] = {}
         self._deaths: Counter[str] = Counter()
         self._gpu_shares: dict[str | None, float] = {}
-        self._warned_of_cpu = False
+        self._warned: set[str] = set()
 
     def suggest(self, trial_id: str) -> Any:
         if len(self._flying) >= self.slots.count:
@@ -98,14 +98,24 @@ class AgendaSearcher(Searcher):
             self._enlarge_share(spec, share)
             self._agenda.put_back(spec)
             return
-        if share and run.environment.get("device") == "cpu" and not self._warned_of_cpu:
-            self._warned_of_cpu = True
-            log.warning("A worker's GPU does not work with its PyTorch, so it trains on the CPU.")
+        if share and run.environment.get("device") == "cpu":
+            self._warn_once(
+                "A worker's GPU does not work with its PyTorch, so it trains on the CPU"
+            )
+        if fault := run.environment.get("graph_fault"):
+            self._warn_once(
+                f"{spec.method or 'The reference'} trains without a CUDA graph: {fault}"
+            )
         if finished.model:
             write_atomically(self._store.folder / "models" / f"{spec.key}.pt", finished.model)
         placed = run.environment | {"gpu_share": share, "ray": ray.__version__}
         self._agenda.finish(run.model_copy(update={"environment": placed}))
         self._checkpoints.delete(spec.key)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s.", message)
 
     def _enlarge_share(self, spec: RunSpec, share: float) -> None:
         """The method's later runs would need as much, so they keep the larger share."""

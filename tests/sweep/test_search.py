@@ -3,10 +3,13 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from optuna.trial import TrialState
 
 import sweep
 from sweep import fronts
 from sweep.progress import measure_progress
+from sweep.search import sampler as sampler_module
+from sweep.store.records import Budget, Range, digest
 from tests.sweep.formula import Formula, strength_of
 from tests.sweep.in_process import launch
 
@@ -75,6 +78,24 @@ def test_a_finite_space_is_searched_to_its_last_setting(here):
     done = launch(*EWC, "space=ewc.yaml", "trials=500", "sampler=random")
     assert len({str(trial.record.setting) for trial in done.trials("ewc")}) == 80
     assert measure_progress(done.results).done
+
+
+@pytest.mark.parametrize("name", ["tpe", "nsga-ii"])
+def test_a_long_search_models_a_bounded_sample_that_keeps_the_best(name, monkeypatch):
+    monkeypatch.setattr(sampler_module, "MOST_MODELLED", 24)
+    space = {"x": Range(low=0, high=10)}
+    budget = Budget(defaults={}, space=space, trials=80, ladder=0, confirm=0, confirm_points=1)
+    sampler, tried, waiting = sampler_module.Sampler(name, budget, seed=0), {}, []
+    for _ in range(80):
+        waiting.append(sampler.ask(tried) or sampler.ask(tried, at_random=True))
+        if len(waiting) > 2:
+            setting = waiting.pop(0)
+            tried[digest(setting)] = abs(setting["x"] - 7)
+            sampler.tell(setting, [tried[digest(setting)]] * 2)
+    modelled = sampler._study.get_trials(states=[TrialState.COMPLETE])
+    assert 18 <= len(modelled) <= 24
+    assert min(trial.values[0] for trial in modelled) == min(tried.values())
+    assert all(abs(abs(t.params["x"] - 7) - t.values[0]) < 0.01 for t in modelled)
 
 
 def test_a_combination_joins_spaces_and_its_ladder_varies_the_first_method():
