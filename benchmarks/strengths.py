@@ -3,7 +3,7 @@
     python -m benchmarks.strengths [METHOD ...]
 
 Trains the first tasks of c10-k-2 at five strengths across the range, and at the default.
-Forgetting is also given under norm_stats=per-task, where no drift of the statistics hides the trend.
+Forgetting is also given under norm_stats=per-task, where drifting statistics hide nothing.
 """
 
 import argparse

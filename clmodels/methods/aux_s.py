@@ -18,7 +18,7 @@ class AuxS(Method):
     later_options = ("decay",)
 
     strength: float = option(
-        1e-3, "λ, the weight of the clusters' losses", at_least=0, by_protocol={"quick": 1.0}
+        1e-3, "λ, the weight of the clusters' losses", at_least=0, by_protocol={"quick": 0.1}
     )
     decay: float = option(6.0, "λ is divided by this after each task", at_least=1)
 

@@ -20,7 +20,9 @@ class DER(Memory):
 
     later_options = ("strength", "label_weight")
 
-    strength: float = option(0.5, "α, the weight of the memory's loss", at_least=0)
+    strength: float = option(
+        0.5, "α, the weight of the memory's loss", at_least=0, by_protocol={"quick": 5.0}
+    )
     label_weight: float = option(1.0, "β/α: the ++ term, on the labels; 0 is plain DER", at_least=0)
 
     #: A row for each remembered image, as long as its head.

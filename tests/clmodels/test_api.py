@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pytest import approx
 
 import clmodels
 from clmodels.data import sequence_from_datasets
@@ -25,7 +24,7 @@ def test_three_lines():
     assert [len(row) for row in result.accuracy] == [1, 2, 3, 4, 5]
     assert min(row[-1] for row in result.accuracy) > 80
     assert -10 < result.intransigence < 15
-    assert result.confusion == approx(result.final_accuracy - result.single_head_accuracy)
+    assert result.confusion == pytest.approx(result.final_accuracy - result.single_head_accuracy)
     assert result.network(torch.zeros(3, 1, 8, 8), task=1).shape == (3, 2)
 
     again = clmodels.train("digits-2", method("ewc", strength=1e3), protocol=SMALL, reference=False)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from pytest import approx
 
 from clmodels import Batch, Lesson, Network
 from clmodels.methods import clusters
@@ -69,7 +68,7 @@ def test_lwf(kind):
 
     then, now = softened(evaluated(lesson, batch.images)), softened(numbers(batch.features))
     expected = -0.7 * (then * np.log(now)).sum() / 5
-    assert lwf.extra_loss(lesson, batch).item() == approx(expected, rel=1e-5)
+    assert lwf.extra_loss(lesson, batch).item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("temperature", [0.01, 2, 1000])
@@ -87,7 +86,7 @@ def test_hidden_supervision():
     weight, bias = map(numbers, chosen.parameters())
     hidden = numbers(batch.dense[0])
     expected = cross_entropy(np.maximum(hidden, 0.1 * hidden) @ weight.T + bias, batch.targets)
-    assert chosen.extra_loss(lesson, batch).item() == approx(0.3 * expected, rel=1e-5)
+    assert chosen.extra_loss(lesson, batch).item() == pytest.approx(0.3 * expected, rel=1e-5)
 
 
 def test_hidden_supervision_can_be_switched_off():
@@ -109,7 +108,7 @@ def test_reconstruction(changes):
     guess = sigmoid(numbers(deepcopy(aux.decoder).double()(features.double())))[..., :size, :size]
     expected = -np.mean(x * np.log(guess) + (1 - x) * np.log(1 - guess))
     batch = Batch(0, INDEX, images, None, features, None, [])
-    assert aux.extra_loss(lesson, batch).item() == approx(20 * expected, rel=1e-5)
+    assert aux.extra_loss(lesson, batch).item() == pytest.approx(20 * expected, rel=1e-5)
 
 
 def test_decoder_lays_each_patch_where_it_belongs():
@@ -145,7 +144,7 @@ def test_aux_s_sums_eight_clusterings_and_fades():
     weight, bias = map(numbers, aux.parameters())
     heads = np.split(numbers(batch.features) @ weight.T + bias, np.cumsum(sizes)[:-1], axis=1)
     expected = sum(map(cross_entropy, heads, labels[:, INDEX]))
-    assert aux.extra_loss(lesson, batch).item() == approx(0.9 / 36 * expected, rel=1e-5)
+    assert aux.extra_loss(lesson, batch).item() == pytest.approx(0.9 / 36 * expected, rel=1e-5)
 
 
 def test_clusters_are_found_once_and_follow_the_images():
@@ -177,11 +176,11 @@ def test_supervised_pretraining(name, monkeypatch):
     each = list(map(cross_entropy, heads, clusters.cluster_labels(lesson.pixels)[:, INDEX]))
     found = [loss(epoch, INDEX).item() for epoch in range(12)]
     if name == "pre-s-v1":
-        assert found == approx([sum(each)] * 12, rel=1e-5)
+        assert found == pytest.approx([sum(each)] * 12, rel=1e-5)
     else:
         assert found[::2] == found[1::2]
         assert len(set(found)) > 1
-        assert all(any(value == approx(one, rel=1e-5) for one in each) for value in found)
+        assert all(any(value == pytest.approx(one, rel=1e-5) for one in each) for value in found)
 
 
 def test_unsupervised_pretraining_learns_to_reconstruct(monkeypatch):
@@ -208,7 +207,7 @@ def test_open_set(extra):
         ]
         expected += np.mean(terms + [-0.5 * np.log(1 - row[unit]) for row in others])
     found = method("open-set", strength=0.5).task_loss(lesson, batch)
-    assert found.item() == approx(expected, rel=1e-5)
+    assert found.item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(("share", "images"), [(0.5, 12), (0.25, 4), (0.75, 36)])
@@ -242,7 +241,7 @@ def test_dark_experience_replay():
     now = list(map(apply, heads, numbers(batch.extra_features)))
     dark = np.mean((np.concatenate(now) - np.concatenate(then)) ** 2)
     expected = 0.4 * (dark + 2 * cross_entropy(now, der.targets[places]))
-    assert der.extra_loss(lesson, batch).item() == approx(expected, rel=1e-5)
+    assert der.extra_loss(lesson, batch).item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_rehearsal_loss(monkeypatch):
@@ -253,7 +252,7 @@ def test_rehearsal_loss(monkeypatch):
     features = numbers(core(replay.pixels.permute(0, 3, 1, 2).double() / 255))
     rows = map(apply, map(lesson.network.head, replay.tasks), features)
     expected = 0.4 * cross_entropy(rows, replay.targets)
-    assert [loss.item() for loss in losses] == approx([expected], rel=1e-4)
+    assert [loss.item() for loss in losses] == pytest.approx([expected], rel=1e-4)
 
 
 def rehearsals(replay, protocol=TOY):

@@ -2,7 +2,6 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from pytest import approx
 
 from clmodels import metrics
 
@@ -48,10 +47,10 @@ def test_properties(seed):
     forgetting, shortfall = metrics.forgetting(matrix), metrics.intransigence(matrix, reference)
 
     final = fmean(reference) - shortfall - forgetting * (tasks - 1) / tasks
-    assert metrics.final_accuracy(matrix) == approx(final)
+    assert metrics.final_accuracy(matrix) == pytest.approx(final)
     assert -100 <= forgetting <= metrics.peak_forgetting(matrix) <= 100
     assert metrics.backward_transfer(matrix) == -forgetting
-    assert metrics.intransigence(matrix, reference + 3) == approx(shortfall + 3)
+    assert metrics.intransigence(matrix, reference + 3) == pytest.approx(shortfall + 3)
 
     learned = [row[-1] for row in matrix]
     held = [learned[: row + 1] for row in range(tasks)]

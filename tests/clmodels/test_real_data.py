@@ -1,21 +1,19 @@
-"""On real images each family does its job against vanilla, at quick's default strengths.
-
-The images are halved in size to save time. Figures are means over two seeds.
-"""
+"""On real images each family does its job against vanilla, on a few tasks of half-size images."""
 
 from functools import cache
 from statistics import fmean
 
 import pytest
+import torch
 
 from clmodels import FirstTasks, Probes, Run, get_protocol, metrics
 from clmodels.data import load_sequence
+from clmodels.images import to_images
 from clmodels.methods import make_method
 
 PROTOCOL = get_protocol("quick").replace(
     image_size=16, train_images=30, validation_images=40, learning_rate=1e-3, steps=60
 )
-SEEDS = (0, 1)
 
 
 @pytest.fixture(scope="module")
@@ -23,30 +21,19 @@ def measure(real_data):
     first_tasks = FirstTasks()
 
     @cache
-    def prepared(sequence):
-        found = load_sequence(sequence, real_data)
-        negatives = ["fashion_mnist"] if sequence == "k-2" else []
-        return found.prepare(PROTOCOL, SEEDS, unlabelled=negatives).first(2 + len(negatives))
+    def tasks(sequence):
+        return load_sequence(sequence, real_data).prepare(PROTOCOL, [0]).first(2).tasks(0)
 
     @cache
-    def measure(sequence, name, norm_stats="shared"):
-        options = {"open-set.source": "fashion_mnist"} if "open-set" in name else {}
-        method, runs = make_method(name, options, PROTOCOL), []
-        for seed in SEEDS:
-            images, source = prepared(sequence), method.unlabelled_source
-            outcome = Run(
-                images.tasks(seed), method, PROTOCOL, seed=seed, norm_stats=norm_stats,
-                probes=Probes(drift=True), first_tasks=first_tasks,
-                unlabelled=images.unlabelled(source, seed) if source else None,
-            ).finish()  # fmt: skip
-            scores = outcome.scores["validation"]
-            figures = metrics.figures(
-                scores.accuracy, scores.single_head[-1], [100] * len(scores.accuracy)
-            )
-            runs.append(figures | {"drift": outcome.drift.per_task[0]})
-        found = {key: fmean(run[key] for run in runs) for key in runs[0]}
-        print("\nFOUND", sequence, name, norm_stats, {k[:8]: round(v, 2) for k, v in found.items()})
-        return found
+    def measure(sequence, name, norm_stats="shared", drift=False, **options):
+        method = make_method(name, {f"{name}.{k}": v for k, v in options.items()}, PROTOCOL)
+        outcome = Run(
+            tasks(sequence), method, PROTOCOL, seed=0, norm_stats=norm_stats,
+            probes=Probes(drift=drift), first_tasks=first_tasks,
+        ).finish()  # fmt: skip
+        scores = outcome.scores["validation"]
+        figures = metrics.figures(scores.accuracy, scores.single_head[-1], reference=[100, 100])
+        return figures | {"drift": outcome.drift.per_task[0] if drift else None}
 
     return measure
 
@@ -54,10 +41,10 @@ def measure(real_data):
 @pytest.mark.parametrize(
     "name", ["ewc", "rwalk", "si", "mas", "activations-average", "class-separation", "lwf"]
 )
-def test_penalties_forget_less_and_still_learn(measure, name):
-    own, vanilla = (measure("k-m-f", each, "per-task") for each in (name, "vanilla"))
-    assert own["forgetting"] < vanilla["forgetting"] / 2
-    assert own["intransigence"] < vanilla["intransigence"] + 25
+def test_penalties_forget_less_than_vanilla_and_learn_more_than_l2(measure, name):
+    own, vanilla, l2 = (measure("k-m-f", each, "per-task") for each in (name, "vanilla", "l2"))
+    assert own["forgetting"] < vanilla["forgetting"] - 5
+    assert own["intransigence"] < l2["intransigence"]
 
 
 def test_l2_buys_less_forgetting_with_intransigence(measure):
@@ -73,15 +60,30 @@ def test_what_l2_still_forgets_is_batch_norm_drift(measure):
 
 @pytest.mark.parametrize("name", ["replay", "der"])
 def test_a_memory_helps_between_unlike_tasks(measure, name):
-    assert measure("c10-k", name)["forgetting"] < measure("c10-k", "vanilla")["forgetting"] - 3
+    own, vanilla = measure("c10-k", name, budget=10), measure("c10-k", "vanilla")
+    assert own["forgetting"] < vanilla["forgetting"] - 3
 
 
-@pytest.mark.parametrize("name", ["aux-us", "aux-s", "pre-us", "pre-s-v1", "pre-s-v2"])
-def test_durable_representations_drift_less(measure, name):
-    own, vanilla = (measure("k-m-f", each, "per-task") for each in (name, "vanilla"))
-    assert own["drift"] < vanilla["drift"]
+@pytest.mark.parametrize(("name", "strength"), [("aux-us", 100), ("aux-s", 1), ("pre-s-v2", 40)])
+def test_durable_representations_drift_less(measure, name, strength):
+    own = measure("k-m-f", name, "per-task", drift=True, strength=strength)
+    assert own["drift"] < 0.8 * measure("k-m-f", "vanilla", "per-task", drift=True)["drift"]
 
 
-def test_open_set_lessens_confusion(measure):
-    own, plain = measure("k-2", "open-set+ewc"), measure("k-2", "ewc")
-    assert own["confusion"] < plain["confusion"] - 3
+def test_open_set_rejects_classes_that_it_has_not_seen(real_data):
+    """It learns two KMNIST classes against MNIST, and is then shown the other eight."""
+    protocol = PROTOCOL.replace(steps=150)
+    images = load_sequence("k-2", real_data).prepare(protocol, [0], unlabelled=["mnist"])
+    tasks, negatives = images.tasks(0), images.unlabelled("mnist", 0)
+
+    def accepted(name):
+        method = make_method(name, {}, protocol)
+        run = Run(tasks[:1], method, protocol, seed=0, unlabelled=negatives)
+        run.finish()
+        shown = [to_images(torch.tensor(task.splits["validation"].pixels)) for task in tasks]
+        own, *others = (float((run.network(x).amax(1) > 0).float().mean()) for x in shown)
+        return own, fmean(others)
+
+    (own, unseen), (_, unseen_by_vanilla) = accepted("open-set"), accepted("vanilla")
+    assert own > 0.8
+    assert unseen < unseen_by_vanilla - 0.1

@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 import torch
-from pytest import approx
 
 from clmodels import InputError, Probes, Reference, Run
 from clmodels.testing import TOY
@@ -20,7 +19,7 @@ def as_floats(pixels):
 
 
 def percent(guesses, truth):
-    return approx(100 * np.mean(np.asarray(guesses) == np.asarray(truth)))
+    return pytest.approx(100 * np.mean(np.asarray(guesses) == np.asarray(truth)))
 
 
 def with_a_recurring_class():
@@ -110,7 +109,7 @@ def test_drift():
     def kl(one, other, head, pixels):
         head, images = deepcopy(head).double(), as_floats(pixels).double()
         p, q = (head(cores[at](images)).softmax(1) for at in (one, other))
-        return approx((p * (p / q).log()).sum(1).mean().item(), rel=1e-3, abs=1e-7)
+        return pytest.approx((p * (p / q).log()).sum(1).mean().item(), rel=1e-3, abs=1e-7)
 
     union = np.concatenate([task.train.pixels for task in run.tasks])
     assert drift.one_step == [kl(at, at + 1, probe.dummy_head, union) for at in (0, 1)]
@@ -120,8 +119,8 @@ def test_drift():
     ]
     thetas = [torch.cat([p.detach().flatten() for p in core.parameters()]) for core in cores]
     for at, (a, b) in enumerate(zip(thetas, thetas[1:], strict=False)):  # noqa: RUF007
-        assert drift.distance[at] == approx((a - b).norm().item())
-        assert drift.angle[at] == approx(
+        assert drift.distance[at] == pytest.approx((a - b).norm().item())
+        assert drift.angle[at] == pytest.approx(
             np.degrees(np.arccos((a @ b / a.norm() / b.norm()).item()))
         )
 
