@@ -3,8 +3,8 @@
     python -m benchmarks.report
 
 The sweeps are made up (tests/report/factory.py): ten tasks, vanilla and four methods, five
-confirmation seeds. Only their size matters here. Python's figures are CPU seconds without the
-imports. The page's are seconds on the clock in a headless Chromium, the median of three visits.
+confirmation seeds. Only their size matters here. All figures are CPU seconds: Python's without the
+imports, and the page's those of a headless Chromium's main thread, the median of three visits.
 """
 
 import tempfile
@@ -34,13 +34,20 @@ def cpu_seconds(work):
 def visit(browser, page, name):
     """Seconds until the plot is drawn, a click is answered, and a method is switched off."""
     tab = browser.new_page(viewport={"width": 1400, "height": 900})
+    tab.set_default_timeout(300_000)
+    tools = tab.context.new_cdp_session(tab)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy():
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
 
     def seconds(action, condition):
-        started = time.monotonic()
+        started = busy()
         action()
         tab.wait_for_function(f"() => {condition}")
         tab.evaluate(PAINTED)
-        return time.monotonic() - started
+        return busy() - started
 
     shown, points = "document.querySelector('#trial h3')", "plot.querySelectorAll('.point').length"
     opening = seconds(lambda: tab.goto(page.as_uri()), shown)

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from sweep.cli.values import spell
 from sweep.describe import searched, train_command
+from sweep.report.figures.looks import looks_of
 from sweep.report.findings import (
     Findings,
     Method,
@@ -78,6 +79,7 @@ def method_entry(findings: Findings, method: Method) -> Entry:
     results, done = findings.results, len(method.search)
     progress = f"{done} of {method.budget.trials} trials"
     tags = {"method": method.label, "progress": progress, "split": "validation"}
+    tags["mlflow.runColor"] = looks_of(results.studies)[method.label].colour  # as in the figures
     points: list[Point] = []
     if pick := method.pick:
         points += _figures(pick.means["validation"], step=done)

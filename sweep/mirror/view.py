@@ -29,10 +29,12 @@ def view(objectives: Sequence[str], created: float) -> str:
         "displayPoints": True,
         "lineSmoothness": 0,
     }
+    widths = {"attributes.`Run Name`": 460, **dict.fromkeys(metrics, 130), "tags.`split`": 100}
     section = {"uuid": "trade-off", "name": "Trade-off", "display": True, "columns": 1}
     state = {
         "selectedColumns": [*metrics, "tags.`split`"],
-        "columnWidths": {"attributes.`Run Name`": 420} | dict.fromkeys(metrics, 130),
+        "columnOrder": list(widths),
+        "columnWidths": widths,
         "runsHiddenMode": "SHOW_ALL",
         "compareRunCharts": [chart],
         "compareRunSections": [section],

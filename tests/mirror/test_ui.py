@@ -19,7 +19,7 @@ from sweep.report import write_report
 from sweep.report.folder import publish
 from sweep.store.folder import Store
 from tests.commands import Command, is_alive, run, wait_for
-from tests.mirror.checks import assert_mirrored, client_of, runs_of, small
+from tests.mirror.checks import assert_mirrored, client_of, runs_of, series, small
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path):
@@ -53,47 +53,47 @@ def served(tmp_path_factory, empty_database):
         yield SimpleNamespace(command=command, url=address_of(command), out=out)
 
 
-@pytest.fixture
-def runs_page(served, tab):
-    # Its assistant's panel opens by itself on a first visit.
-    tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = 'true'")
-    tab.goto(served.url)
-    return tab
-
-
 @pytest.mark.browser
 class TestServed:
-    def test_it_opens_on_the_runs_with_the_objectives(self, served, runs_page, tmp_path):
+    def test_a_visit(self, served, tab, tmp_path):
+        """One test, since loading the UI takes long. It leaves screenshots in its folder."""
+        store = Store(served.out / "toy-quick")
+        curve = [value for _, value in series(store, runs_of(store)["ewc"], "curve/forgetting")]
+        # Its assistant's panel opens by itself on a first visit.
+        tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
+        tab.goto(served.url)
+
         for name in ("forgetting", "intransigence"):
-            expect(runs_page.get_by_role("columnheader", name=name)).to_be_in_viewport()
-        parent = runs_of(Store(served.out / "toy-quick"))["ewc"]
-        forgetting = str(parent.data.metrics["forgetting"])[:6]
-        expect(runs_page.get_by_role("gridcell", name=forgetting)).to_be_visible()
-        row = runs_page.get_by_role("row").filter(has=runs_page.get_by_text("ewc", exact=True))
-        row.get_by_role("button").first.click()
-        child = runs_page.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared").first
-        expect(child).to_be_visible()
-        runs_page.screenshot(path=tmp_path / "runs.png")
+            expect(tab.get_by_role("columnheader", name=name).first).to_be_in_viewport()
+        forgetting = str(runs_of(store)["ewc"].data.metrics["forgetting"])[:6]
+        expect(tab.get_by_text(forgetting).first).to_be_in_viewport()
+        expander = tab.locator(".ag-row", has=tab.get_by_text("ewc", exact=True)).locator("button")
+        expander.first.click()
+        child = tab.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared", exact=True)
+        expect(child).to_be_in_viewport(ratio=1)
+        tab.screenshot(path=tmp_path / "runs.png")
+        expander.first.click()
 
-    def test_the_first_chart_has_the_trade_off_curves(self, served, runs_page, tmp_path):
-        runs_page.locator("label:has(input[value=CHART])").click()
-        chart = runs_page.get_by_test_id("experiment-view-compare-runs-card").first
+        tab.locator("label:has(input[value=CHART])").click()
+        chart = tab.get_by_test_id("experiment-view-compare-runs-card").first
         expect(chart).to_contain_text("curve/intransigence")
-        expect(chart.locator(".scatterlayer .js-line")).to_have_count(2)
-        runs_page.screenshot(path=tmp_path / "chart.png")
+        expect(chart.locator(".js-line").first).to_be_attached()
+        tab.screenshot(path=tmp_path / "chart.png")
+        drawn = chart.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => line.x)")
+        assert sorted(curve) in map(sorted, drawn)
 
-    def test_the_figure_and_the_page_show_among_the_artifacts(self, served, runs_page, tmp_path):
-        runs_page.get_by_role("link", name="ewc", exact=True).click()
-        runs_page.get_by_role("tab", name="Artifacts").click()
-        runs_page.get_by_text("curve.png", exact=True).first.click()
-        runs_page.wait_for_function("[...document.images].some(i => i.naturalWidth === 1020)")
-        runs_page.screenshot(path=tmp_path / "figure.png")
-        runs_page.get_by_text("report", exact=True).click()
-        runs_page.get_by_text("index.html", exact=True).click()
-        report = runs_page.frame_locator("iframe").first
+        tab.get_by_role("link", name="ewc", exact=True).click()
+        tab.get_by_role("tab", name="Artifacts").click()
+        tab.get_by_text("curve.png", exact=True).first.click()
+        tab.wait_for_function("() => [...document.images].some(i => i.naturalWidth === 1020)")
+        tab.screenshot(path=tmp_path / "figure.png")
+
+        tab.get_by_text("report", exact=True).click()
+        tab.get_by_text("index.html", exact=True).click()
+        report = tab.frame_locator("iframe").first
         expect(report.locator(".headline")).to_contain_text("ranks first")
         expect(report.locator("#trial pre")).to_contain_text("sweep.train")
-        runs_page.screenshot(path=tmp_path / "page.png")
+        tab.screenshot(path=tmp_path / "page.png")
 
     def test_it_takes_in_a_sweep_that_starts_later(self, served):
         store = small(served.out / "later").sweep(2, confirm=0).store

@@ -34,6 +34,7 @@ def average_accuracy(picks: Picks) -> Chart:
         axes.vlines(boundaries, 0, 1, transform=place, color="#c8c8c8", lw=0.5, ls="--", zorder=0)
         axes.set(xlabel=_PROGRESS, ylabel=f"Average {picks.split} accuracy (%)")
         axes.set_xlim(0, 1.02 * len(picks.tasks))
+        axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10]))
         _keep_to_percent(axes)
         legend(figure, picks.looks_in(numbers))
 
@@ -90,7 +91,8 @@ def matrix(picks: Picks) -> Chart:
         for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
             _draw_matrix(axes, cells, len(picks.tasks), lowest)
             axes.set_title(shortened(label, 44 // across))
-        bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03)
+        ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
+        bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03, ticks=ticks)
         bar.set_label(f"{picks.split.capitalize()} accuracy (%)")
         bar.ax.spines[:].set_visible(False)
         figure.supxlabel("Task scored")

@@ -86,8 +86,9 @@ def chart_of(panels: Sequence[Panel], looks: Mapping[str, Look], caption: str) -
         across = min(len(panels), 2)
         rows = math.ceil(len(panels) / across)
         figure.set_size_inches(COLUMN * across, 2.8 * rows)
+        grid = figure.add_gridspec(rows, across, wspace=0.06, hspace=0.06)
         for index, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(rows, across, index + 1), panel, looks)
+            _draw_panel(figure.add_subplot(grid[index]), panel, looks)
         present = set(numbers["method"])
         legend(figure, {label: looks[label] for label in looks if label in present}, _keys(numbers))
 
