@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -73,7 +74,7 @@ def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None
             setattr(owner, name, value)
 
         if device.type == "cuda":
-            cudnn = torch.backends.cudnn
+            cudnn: Any = torch.backends.cudnn  # its switches are made at run time
             # Left to itself, PyTorch rounds convolutions to TF32 but not matrix products.
             arithmetic = "ieee" if acceleration.precision == "float32" else "tf32"
             for kernels in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):

@@ -84,7 +84,7 @@ class Lesson:
         Heads with fewer classes than the widest are padded with `ABSENT`.
         """
         weight, bias = self._old_heads
-        return F.linear(features, weight, bias).unflatten(1, (self.task, -1))
+        return torch.unflatten(F.linear(features, weight, bias), 1, (self.task, -1))
 
     @cached_property
     def _old_heads(self) -> tuple[Tensor, Tensor]:

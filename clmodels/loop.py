@@ -95,7 +95,7 @@ def _forward(
         output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
     if bf16:  # heads and losses stay in single precision
         output, dense = output.float(), [layer.float() for layer in dense]
-    pieces = iter(output.split([len(piece) for piece in together]))
+    pieces = iter(torch.split(output, [len(piece) for piece in together]))
     features = next(pieces)
     batch = Batch(
         step, index, images, lesson.targets[index], features, lesson.head(features), dense
