@@ -139,9 +139,9 @@ def optimism(findings: Findings) -> Table:
 def hypervolume(findings: Findings) -> Table:
     point = worst_point(findings)
     found = [(m, volumes(m, point)[-1]) for m in findings.methods if point and m.search]
+    worst: dict[str, Cell] = {f"worst_{name}": value for name, value in (point or {}).items()}
     rows: list[dict[str, Cell]] = [
-        {"method": method.label, "trials": len(method.search), "hypervolume": volume}
-        | {f"worst_{name}": value for name, value in (point or {}).items()}
+        {"method": method.label, "trials": len(method.search), "hypervolume": volume, **worst}
         for method, volume in sorted(found, key=lambda pair: -pair[1])
     ]
     columns = [_METHOD, Column("trials", "Trials"), Column("hypervolume", "Hypervolume")]

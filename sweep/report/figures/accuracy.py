@@ -1,6 +1,7 @@
 """Accuracy along the sequence: the average, each task's own, the matrix, and without the task."""
 
 import math
+import textwrap
 from statistics import fmean
 
 import numpy as np
@@ -35,7 +36,7 @@ def average_accuracy(picks: Picks) -> Chart:
         axes.set(xlabel=_PROGRESS, ylabel=f"Average {picks.split} accuracy (%)")
         axes.set_xlim(0, 1.02 * len(picks.tasks))
         axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10]))
-        _keep_to_percent(axes)
+        _fit_to_means(axes, numbers["accuracy"])
         legend(figure, picks.looks_in(numbers))
 
     caption = (
@@ -61,9 +62,9 @@ def task_accuracy(picks: Picks) -> Chart:
             axes.axvspan(task, task + 1, color="#eeeeee", lw=0)
             own = numbers[numbers["task"] == task]
             draw_lines(axes, own, "tasks_learned", "accuracy", picks.looks, size=2)
-            axes.set_title(shortened(f"Task {task}: {picks.tasks[task]}", 30))
-        grid[0].yaxis.set_major_locator(MaxNLocator(3))
-        _keep_to_percent(grid[0])
+            axes.set_title(shortened(f"Task {task} ({picks.tasks[task]})", 30))
+        grid[0].yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        _fit_to_means(grid[0], numbers["accuracy"])
         figure.supxlabel(_PROGRESS)
         figure.supylabel(f"{picks.split.capitalize()} accuracy (%)")
         legend(figure, picks.looks_in(numbers))
@@ -86,11 +87,12 @@ def matrix(picks: Picks) -> Chart:
 
     def draw(figure: Figure) -> None:
         across = 2 if len(picks.trials) in (2, 4) else min(3, len(picks.trials))
-        height = (COLUMN - 1) / across + 0.18
+        height = (COLUMN - 1) / across + 0.25
         grid = panels(figure, len(picks.trials), across, height, sharex=True, sharey=True)
         for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
             _draw_matrix(axes, cells, len(picks.tasks), lowest)
-            axes.set_title(shortened(label, 44 // across))
+            width = 44 // across
+            axes.set_title(textwrap.fill(shortened(label, 2 * width), width))
         ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
         bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03, ticks=ticks)
         bar.set_label(f"{picks.split.capitalize()} accuracy (%)")
@@ -120,7 +122,7 @@ def heads(picks: Picks) -> Chart:
         for axes, (scoring, points) in zip(grid, numbers.groupby("scoring"), strict=True):
             draw_lines(axes, points, "tasks_learned", "accuracy", picks.looks, size=2.5)
             axes.set(title=scoring.capitalize(), xlabel=_PROGRESS)
-        grid[0].set(ylabel=f"Average {picks.split} accuracy (%)", ylim=(0, 101))
+        grid[0].set(ylabel=f"Average {picks.split} accuracy (%)", ylim=(0, 103))
         legend(figure, picks.looks_in(numbers))
 
     caption = (
@@ -138,10 +140,11 @@ def _timeline(picks: Picks, outcome: Outcome) -> dict[float, list[float]]:
     return dict(sorted(rows.items()))
 
 
-def _keep_to_percent(axes: Axes) -> None:
-    """An interval may reach past what an accuracy can be."""
+def _fit_to_means(axes: Axes, means: pd.Series) -> None:
+    """With few seeds the bands would flatten the lines, and reach past what an accuracy can be."""
+    room = max(5, (means.max() - means.min()) / 4)
     low, high = axes.get_ylim()
-    axes.set_ylim(max(low, -1), min(high, 101))
+    axes.set_ylim(max(low, means.min() - room, -2), min(high, means.max() + room, 102))
 
 
 def _draw_matrix(axes: Axes, cells: pd.DataFrame, count: int, lowest: float) -> None:
@@ -154,7 +157,7 @@ def _draw_matrix(axes: Axes, cells: pd.DataFrame, count: int, lowest: float) -> 
     axes.set(xticks=ticks, yticks=ticks, ylim=(count - 0.5, -0.5))
     axes.spines[:].set_visible(False)
     if count <= _MOST_WRITTEN_TASKS:
-        for row, column in zip(*np.tril_indices(count), strict=True):
+        for row, column in zip(cells["after_task"], cells["task"], strict=True):
             value = values[row, column]
             ink = "black" if value > (lowest + 100) / 2 else "white"
             axes.text(column, row, f"{value:.0f}", color=ink, size=5.5, ha="center", va="center")

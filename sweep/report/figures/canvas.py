@@ -104,7 +104,11 @@ def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist]
     """Put the methods above the panels and other keys below them, in room added for that."""
     lines = {label: Line2D([], [], ms=4, **look.as_line()) for label, look in looks.items()}
     width, height = figure.get_size_inches()
-    for entries, place in ((lines, "outside upper center"), (keys, "outside lower center")):
+    places: dict[Any, Mapping[str, Artist]] = {
+        "outside upper center": lines,
+        "outside lower center": keys,
+    }
+    for place, entries in places.items():
         if not entries:
             continue
         labels = [shortened(label, 48) for label in entries]

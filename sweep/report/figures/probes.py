@@ -1,5 +1,7 @@
 """What the probes measured: drift, free capacity, and units. None where they did not run."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,7 +17,7 @@ from sweep.report.findings import outcomes_of
 from sweep.results import Trial
 
 _SPANS = {"one_step": "Over one task", "two_step": "Over two tasks"}
-_MOST_LAYERS = 6
+_MOST_LAYERS = 4
 #: The thesis pictures the eleventh task.
 _PICTURED_TASK = 10
 _ESTIMATES = {
@@ -74,23 +76,26 @@ def capacity(picks: Picks) -> Chart | None:
     if numbers.empty:
         return None
     layers, cut_offs = list(numbers["layer"].unique()), list(numbers["cut_off"].unique())
-    shown = layers[-_MOST_LAYERS:]
+    dense = {found.layer for trial in picks.trials for found in outcomes_of(trial)[0].units}
+    shown = ([layer for layer in layers if layer in dense] or layers)[-_MOST_LAYERS:]
 
     def draw(figure: Figure) -> None:
         count = len(shown) * len(cut_offs)
-        grid = iter(panels(figure, count, len(cut_offs), 0.9, sharex=True, sharey=True))
+        grid = iter(panels(figure, count, len(cut_offs), 1.05, sharex=True, sharey=True))
         for layer in shown:
             for cut_off, points in numbers[numbers["layer"] == layer].groupby(
                 "cut_off", sort=False
             ):
                 axes = next(grid)
                 draw_lines(axes, points, "tasks_learned", "free_capacity", picks.looks, size=2.5)
-                axes.set(title=f"{shortened(layer, 14)}, cut-off {cut_off}", ylim=(-3, 103))
+                axes.set(title=f"{shortened(layer, 14)}, cut-off {cut_off}")
+        top = min(100, max(5, numbers[numbers["layer"].isin(shown)]["free_capacity"].max() * 1.3))
+        axes.set_ylim(-0.03 * top, 1.03 * top)
         figure.supxlabel("Tasks learned")
         figure.supylabel("Free units (%)")
         legend(figure, picks.looks_in(numbers))
 
-    some = "" if shown == layers else f" The last {len(shown)} layers are drawn; the CSV has all."
+    some = "" if shown == layers else " The CSV has the other layers too."
     caption = (
         "The share of each layer's live units whose importance is below the cut-off, for the "
         f"methods that keep unit importances.{some} {picks.note}{band_note(numbers)}"
@@ -111,9 +116,9 @@ def units(picks: Picks) -> Chart | None:
     def draw(figure: Figure) -> None:
         top, middle, bottom = panels(figure, 3, 1, 1.05, sharex=True)
         ranks = np.arange(len(numbers))
-        dots = {"ls": "", "ms": 2 if len(ranks) < 300 else 1, "mew": 0}
+        dots: dict[str, Any] = {"ls": "", "ms": 2 if len(ranks) < 300 else 1, "mew": 0}
         for index in range(len(found.class_means)):
-            look = nth_look(2 * index)
+            look = nth_look(4 * index)
             means = numbers[f"class_{index}_activation"]
             top.plot(ranks, means, color=look.colour, marker=look.marker, **dots)
         for name, look in _ESTIMATES.items():

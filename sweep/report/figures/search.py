@@ -1,6 +1,7 @@
 """How the search went: the objectives against strength, hypervolume, and the options' weight."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def strength(findings: Findings) -> Chart | None:
     drawn = [(method, group) for method in methods for group in groups]
 
     def draw(figure: Figure) -> None:
-        height = 1.1 if len(drawn) > 1 else 1.8
+        height = 1.1 if len(drawn) > 2 else 1.8
         grid = panels(figure, len(drawn), 2, height, sharey=True if len(groups) == 1 else "col")
         for axes, (method, group) in zip(grid, drawn, strict=True):
             _draw_strength(axes, method, numbers[numbers["method"] == method.label], group)
@@ -125,7 +126,7 @@ def _draw_strength(
     curve, rest = points[points["on_curve"]].sort_values("strength"), points[~points["on_curve"]]
     crowd = min(1.0, 10 / math.sqrt(len(points)))
     for name, look in looks.items():
-        faint = look.as_line() | {"ls": "", "mew": 0, "ms": 2.5, "alpha": 0.4 * crowd}
+        faint: dict[str, Any] = {**look.as_line(), "ls": "", "ms": 2.5, "alpha": 0.4 * crowd}
         axes.plot(rest["strength"], rest[name], rasterized=crowd < 1, **faint)
         axes.plot(curve["strength"], curve[name], **look.as_line())
     low, high = points["strength"].min(), points["strength"].max()

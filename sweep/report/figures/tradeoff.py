@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -142,7 +143,7 @@ def _draw_search(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look, f
     curve = points[points["on_curve"]].sort_values("strength")
     front = points[points["on_front"]].sort_values(x)
     rest, thesis = points[~points["on_front"]], points[points["thesis_default"]]
-    marks = {"color": look.colour, "marker": look.marker, "mew": 0}
+    marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "mew": 0}
     crowd = min(1.0, 10 / math.sqrt(len(points)))
     axes.plot(
         rest[x], rest[y], ls="", ms=2.8, alpha=alpha * 0.6 * crowd, rasterized=crowd < 1, **marks
