@@ -53,7 +53,7 @@ def _add_by_layer(
     sums: dict[nn.Parameter, Tensor],
 ) -> list[nn.Parameter]:
     """Add what the layers' inputs and output gradients give. Returns the parameters left."""
-    seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    seen: dict[Any, tuple[Tensor, Tensor]] = {}
 
     def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         flat = output.ndim == 2 or not isinstance(module, nn.Linear)

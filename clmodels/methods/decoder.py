@@ -44,7 +44,7 @@ class Decoder(nn.Module):
         """Logits of the pixels."""
         maps = self.dense(features).unflatten(1, self._shape).permute(0, 3, 1, 2)
         patches: Tensor = self.patches(self.convolutions(maps).permute(0, 2, 3, 1))
-        rows = patches.unflatten(3, (self._patch, -1)).transpose(2, 3)
+        rows: Tensor = patches.unflatten(3, (self._patch, -1)).transpose(2, 3)
         side = patches.shape[1] * self._patch
         return rows.reshape(len(features), side, side, -1).permute(0, 3, 1, 2)
 

@@ -16,8 +16,10 @@ _NEED_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 class Elsewhere(TorchDispatchMode):
     """Refuses to mix meta tensors with the CPU's, as a GPU would. Their values read as ones."""
 
-    #: How often a GPU would have been waited for.
-    reads = 0
+    def __init__(self) -> None:
+        super().__init__()
+        #: How often a GPU would have been waited for.
+        self.reads = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, operator = kwargs or {}, func.overloadpacket
