@@ -33,14 +33,17 @@ class Look:
         return {"color": self.colour, "marker": self.marker, "ls": self.line, "mew": 0.3}
 
 
+BASELINE = Look("#000000", "X", "x")
+
+
 def looks_of(studies: Iterable[StudyRecord]) -> dict[str, Look]:
     """By label. Vanilla, the baseline, is a black X."""
     looks: dict[str, Look] = {}
-    baseline, indices = Look("#000000", "X", "x"), count()
+    indices = count()
     for study in studies:
         if study.label not in looks:
-            plain = study.method == "vanilla" and baseline not in looks.values()
-            looks[study.label] = baseline if plain else nth_look(next(indices))
+            plain = study.method == "vanilla" and BASELINE not in looks.values()
+            looks[study.label] = BASELINE if plain else nth_look(next(indices))
     return looks
 
 

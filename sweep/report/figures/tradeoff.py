@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from sweep.report import notes
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
-from sweep.report.figures.looks import Look, looks_of
+from sweep.report.figures.looks import BASELINE, Look, looks_of
 from sweep.report.findings import Findings, Method, estimate_of, split_of, strength_of
 from sweep.report.text import titled
 from sweep.results import Trial
@@ -149,7 +149,7 @@ def _draw_search(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look, f
         rest[x], rest[y], ls="", ms=2.8, alpha=alpha * 0.6 * crowd, rasterized=crowd < 1, **marks
     )
     axes.plot(curve[x], curve[y], ls=":", lw=0.8, color=look.colour, alpha=alpha)
-    size = 3.8 if len(points) > 1 else 6
+    size = 3.8 if len(points) > 1 or faint else 6
     axes.plot(front[x], front[y], ls=look.line, ms=size, alpha=alpha, zorder=3, **marks)
     axes.plot(thesis[x], thesis[y], "o", ms=7.5, mfc="none", mec=look.colour, mew=0.6, zorder=3)
 
@@ -161,14 +161,13 @@ def _draw_confirmed(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look
         xerr=(points[f"{x}_high"] - points[x]).fillna(0),
         yerr=(points[f"{y}_high"] - points[y]).fillna(0),
         ls="",
-        elinewidth=0.8,
+        elinewidth=0.7,
         color=look.colour,
-        marker=look.marker,
-        ms=5.5,
-        mec="white",
-        mew=0.5,
         zorder=4,
     )
+    # Over every bar, and the baseline over all: a weak penalty lands right on it.
+    style: dict[str, Any] = {**look.as_line(), "ls": "", "mec": "white", "mew": 0.4}
+    axes.plot(points[x], points[y], ms=5.5, zorder=6 if look == BASELINE else 5, **style)
 
 
 def _keys(numbers: pd.DataFrame) -> dict[str, Artist]:

@@ -78,7 +78,7 @@ function draw() {
   const groups = panel().methods.map((series, index) => tracesOf(series, index, confirmed));
   return Plotly.react(
     plot,
-    [...groups.flatMap((group) => group.below), ...groups.map((group) => group.above)],
+    [...groups.flatMap((group) => group.below), ...groups.map((group) => group.above).reverse()],
     {
       xaxis: axis(data.axes[0]),
       yaxis: axis(data.axes[1]),
