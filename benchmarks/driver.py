@@ -27,7 +27,7 @@ WORKERS = 2
 
 
 class Trivial:
-    """Noisy accuracies with a trade-off in the strength, so that the sampler has a front to model."""
+    """Noisy accuracies that trade off with the strength, so that the sampler has a front."""
 
     def __init__(self, workload: Workload, folder: Path) -> None:
         self._workload = workload

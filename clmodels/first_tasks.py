@@ -34,7 +34,7 @@ class FirstTasks:
             self._states.popitem(last=False)
 
 
-def first_task_setting(method: Method) -> Hashable | None:
+def first_task_setting(method: Method) -> tuple[tuple[type, str], ...] | None:
     """What the first task depends on in `method`, or None where it is not to be shared."""
     if not all(part.later_options is not None for part in method.parts):
         return None

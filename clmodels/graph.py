@@ -113,7 +113,7 @@ def capture(step: Callable[[], None], device: torch.device) -> Callable[[], None
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """One for all captures, since each stream keeps workspaces of its own."""
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 def _agrees(before: Tensor, replayed: Tensor, plain: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ class Elsewhere(TorchDispatchMode):
     """Refuses to mix meta tensors with the CPU's, as a GPU would. Their values read as ones."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         #: How often a GPU would have been waited for.
         self.reads = 0
 

@@ -29,7 +29,7 @@ def find_ray(cluster: str) -> Ray | None:
     config = _head_config()
     address = cluster if is_address(cluster) else None
     if cluster == "auto":
-        address = address_in_environment() or (config and _own_address())
+        address = address_in_environment() or (_own_address() if config else None)
     if not address:
         return None
     try:

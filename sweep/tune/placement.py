@@ -20,7 +20,7 @@ class SparingScheduler(FIFOScheduler):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._pending_since: dict[Any, float] = {}
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
