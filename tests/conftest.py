@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 from sweep.mirror.backend import SILENT
 
 os.environ.update(SILENT)  # before any test imports MLflow
+# A shell's background job ignores Ctrl-C, and so would every command that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
