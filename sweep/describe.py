@@ -1,6 +1,7 @@
 """A trial's setting in words, and as a command that can be run."""
 
 import dataclasses
+from collections.abc import Container
 
 from clmodels.options import options_of
 from clmodels.protocol import Protocol, get_protocol
@@ -8,13 +9,15 @@ from sweep.cli.values import command, spell
 from sweep.results import Results, Trial
 
 
-def changed_fields(protocol: Protocol, sequence: str) -> dict[str, object]:
+def changed_fields(
+    protocol: Protocol, sequence: str, also: Container[str] = ()
+) -> dict[str, object]:
     """The fields in which a protocol differs from the one it is named after, as users give them."""
     base = dataclasses.asdict(get_protocol(protocol.name, sequence))
     return {
         name: option.none_means if value is None else value
         for name, option in options_of(Protocol).items()
-        if (value := getattr(protocol, name)) != base[name]
+        if (value := getattr(protocol, name)) != base[name] or name in also
     }
 
 
@@ -32,8 +35,9 @@ def train_command(results: Results, trial: Trial) -> str:
     """The fully pinned `sweep.train` command that repeats a trial's first run."""
     record = trial.record
     launch = next(item for item in reversed(results.launches) if record.sequence in item.sequences)
-    protocol = results.sequences[record.sequence].protocol
-    fields = changed_fields(protocol, record.sequence)
+    sequence = results.sequences[record.sequence]
+    protocol = sequence.protocol
+    fields = changed_fields(protocol, record.sequence, also=sequence.file_fields)
     optional = {
         "data": launch.data,
         "tasks": results.header.tune_tasks if record.phase == "search" else None,

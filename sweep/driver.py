@@ -38,9 +38,10 @@ def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None
         budget = job.scheduling.time_budget
         supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
         agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
+        supervisor.status = lambda: FAILED if agenda.failed_runs else DONE
         if not agenda.done:
             _train(job, agenda, supervisor, make_trainer)
-        supervisor.end(FAILED if agenda.failed_runs else DONE)
+        supervisor.end(supervisor.status())
 
 
 def open_results(job: Job) -> Results:

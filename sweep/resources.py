@@ -20,6 +20,8 @@ class Slots:
 
     count: int
     gpu_share: float
+    #: The most that their shares may add up to, since a run out of memory gets a larger one.
+    gpus: float = math.inf
 
 
 def plan_slots(
@@ -41,7 +43,7 @@ def plan_slots(
     count = min(limit for limit in limits if limit is not None)
     if count == 0:
         raise InputError(_refusal(nodes, share, may_grow))
-    return Slots(count, share)
+    return Slots(count, share, scheduling.gpus or math.inf)
 
 
 def _per_card(share: float) -> int:

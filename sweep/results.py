@@ -124,7 +124,7 @@ class Results:
         if record.id in self._complete:
             return self._complete[record.id]
         # While seeds are being added, the trial stands on the most that are all there.
-        for count in self._seed_counts(record):
+        for count in sorted(set(self._seed_counts(record)), reverse=True):
             trial = self._assemble(record, seeds_of(record.phase, count))
             if trial.state != "pending":
                 break
@@ -133,8 +133,8 @@ class Results:
         return trial
 
     def specs(self, record: TrialRecord) -> list[RunSpec]:
-        """Every run that is asked of a trial."""
-        seeds = seeds_of(record.phase, self._seed_counts(record)[0])
+        """Every run that was last asked of a trial."""
+        seeds = seeds_of(record.phase, self._seed_counts(record)[-1])
         return [self._spec(record, seed) for seed in seeds]
 
     def _add(self, record: Record) -> None:
@@ -181,10 +181,11 @@ class Results:
         return [item.budgets[study.id] for item in self.launches if study.id in item.budgets]
 
     def _seed_counts(self, record: TrialRecord) -> list[int]:
+        """How many seeds each launch asked of a trial, oldest first."""
         if record.phase == "search":
             return [self.header.seeds]
-        counts = {budget.confirm for budget in self._budgets(self._studies[record.study])}
-        return sorted(counts - {0}, reverse=True) or [1]
+        budgets = self._budgets(self._studies[record.study])
+        return [budget.confirm for budget in budgets if budget.confirm] or [1]
 
     def _spec(self, record: TrialRecord, seed: int) -> RunSpec:
         return RunSpec(

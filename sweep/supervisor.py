@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -37,6 +38,8 @@ class Supervisor:
         self._stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
         self._signalled = threading.Event()
         self._ending = threading.Lock()
+        #: The exit status if the work were to end now.
+        self.status: Callable[[], int] = lambda: DONE
         #: Held by the main thread while it writes to the store.
         self.writing = threading.Lock()
 
@@ -89,7 +92,7 @@ class Supervisor:
         started = time.monotonic()
         while not self._signalled.wait(0.25) and not is_asked_to_stop(self._store):
             if time_budget is not None and time.monotonic() - started > time_budget:
-                self.end(DONE, "Warning: time_budget is spent, so the sweep stops here.")
+                self.end(self.status(), "Warning: time_budget is spent, so the sweep stops here.")
         self.end(INTERRUPTED)
 
     def _wait_for_parent(self, pipe: int) -> None:

@@ -59,6 +59,8 @@ def make_plan(request: Request, place: Place) -> Plan:
         _sequence_record(sequence, keys.protocol(protocol_name, name, sequence.protocol_fields))
         for name, sequence in loaded.items()
     ]
+    for sequence in sequences:
+        _check_objectives(request.objectives, sequence)
     header = _header(request, settings, sequences[0])
     store = Store(request.folder(header.sequence, header.protocol))
     if place.cluster:
@@ -122,8 +124,18 @@ def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
         tasks=tuple(sequence.task_names),
         classes=tuple(len(row.classes) for row in sequence.prepare(protocol, [0]).summary()),
         protocol=protocol,
+        file_fields=tuple(sequence.protocol_fields),
         fingerprint=sequence.fingerprint(),
     )
+
+
+def _check_objectives(objectives: tuple[str, str], sequence: SequenceRecord) -> None:
+    between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
+    if len(sequence.tasks) == 1 and (names := between_tasks & set(objectives)):
+        raise InputError(
+            f"{sequence.name} has one task, so it has no {min(names)}. "
+            "Give other objectives, such as objectives=final_accuracy,seconds."
+        )
 
 
 def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord) -> Header:
@@ -131,12 +143,6 @@ def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord
     if settings.tune_tasks and settings.tune_tasks > count:
         raise InputError(
             f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
-        )
-    between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
-    if count == 1 and (names := between_tasks & set(request.objectives)):
-        raise InputError(
-            f"{sequence.name} has one task, so it has no {names.pop()}. "
-            "Give other objectives, such as objectives=final_accuracy,seconds."
         )
     network = sequence.protocol.network
     return Header(

@@ -71,7 +71,12 @@ def read_request(argv: Sequence[str]) -> Request:
         raise InputError(
             "confirm=0 skips the confirmation that confirm_trials or confirm_on asks for."
         )
-    return Request(keys, methods, space, _objectives(settings.objectives), split_arguments(argv))
+    typed = split_arguments(argv)
+    if "redo" in keys.given and "redo" not in typed:
+        raise InputError(
+            "redo in a config file would start afresh at every resume. Give it on the command line."
+        )
+    return Request(keys, methods, space, _objectives(settings.objectives), typed)
 
 
 def _objectives(given: Sequence[str]) -> tuple[str, str]:

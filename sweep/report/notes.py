@@ -1,6 +1,7 @@
 """What the report says in words, shared by the terminal, the page and the captions."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from sweep import fronts
 from sweep.cli.values import command, spell
@@ -11,6 +12,7 @@ from sweep.report.ranking import Ranking, rankings
 from sweep.report.stats import FEWEST_SEEDS
 from sweep.report.text import counted, listed, show
 from sweep.results import Trial
+from sweep.store.records import LaunchRecord
 
 IDENTITY = (
     "Every setting is told the task to choose a head; one that needs the task's identity also "
@@ -162,27 +164,39 @@ def commands(findings: Findings) -> list[tuple[str, str]]:
     ]
 
 
-def launch_command(findings: Findings, **changes: str) -> str:
-    """The command that repeats or resumes the sweep."""
-    launches = findings.results.launches
-    words = launches[-1].arguments if launches else ()
-    kept = [word for word in words if word.partition("=")[0] not in changes]
-    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
+def launch_command(findings: Findings) -> str:
+    """The command that repeats or resumes the sweep: several, if methods were launched apart."""
+    return "\n".join(_launch(launch) for launch, _ in _by_launch(findings))
 
 
 def confirm_command(findings: Findings) -> str | None:
-    """The command that confirms the recommended settings that are not confirmed yet."""
+    """The commands that confirm the recommended settings that are not confirmed yet."""
     waiting = {
-        standing.trial.name: standing.method
+        standing.method.label: standing.trial.name
         for each in rankings(findings)
         for standing in each.standings
         if standing.trial and standing.status == "unconfirmed"
     }
-    if not waiting:
-        return None
-    skipped = any(method.budget.confirm == 0 for method in waiting.values())
-    seeds = {"confirm": str(FEWEST_SEEDS)} if skipped else {}
-    return launch_command(findings, **seeds, confirm_trials=",".join(waiting))
+    lines = []
+    for launch, methods in _by_launch(findings):
+        if names := [waiting[method.label] for method in methods if method.label in waiting]:
+            seeds = {} if launch.confirm else {"confirm": str(FEWEST_SEEDS)}
+            lines.append(_launch(launch, **seeds, confirm_trials=",".join(names)))
+    return "\n".join(lines) or None
+
+
+def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[Method]]]:
+    """Each launch that was the last to ask for some methods, with those methods."""
+    launches = findings.results.launches
+    last = {study: launch.id for launch in launches for study in launch.budgets}
+    for launch in launches:
+        if methods := [each for each in findings.methods if last[each.study.id] == launch.id]:
+            yield launch, methods
+
+
+def _launch(launch: LaunchRecord, **changes: str) -> str:
+    kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
+    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
 
 
 _UNITS = "Accuracies are in percent, and their differences in percentage points."

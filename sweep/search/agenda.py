@@ -8,9 +8,17 @@ from sweep.errors import SweepError
 from sweep.fronts import worth_confirming
 from sweep.results import Results, is_settled, seeds_of
 from sweep.search.strategy import Strategy
-from sweep.store.records import LaunchRecord, Phase, RunRecord, RunSpec, StudyRecord, TrialRecord
+from sweep.store.records import (
+    LaunchRecord,
+    Phase,
+    RunRecord,
+    RunSpec,
+    StudyRecord,
+    TrialRecord,
+    digest,
+)
 
-#: A method is given up after this many failed runs in a row.
+#: A method is given up once this many settings have failed, and none has ever worked.
 PATIENCE = 3
 
 log = logging.getLogger(__name__)
@@ -33,7 +41,8 @@ class Agenda:
         #: The keys of the runs that are queued or in training, with the trials that wait for each.
         self._awaited: dict[str, list[TrialRecord]] = {}
         self._missing: Counter[str] = Counter()
-        self._failed_in_a_row: Counter[str] = Counter()
+        self._failed_settings: dict[str, set[str]] = defaultdict(set)
+        self._working = {run.spec.study for run in results.runs.values() if is_settled(run)}
         self._errors_shown: dict[str, set[str]] = defaultdict(set)
         self._given_up: set[str] = set()
 
@@ -145,20 +154,23 @@ class Agenda:
 
     def _count_failures(self, study: StudyRecord, run: RunRecord) -> None:
         if is_settled(run):
-            self._failed_in_a_row[study.id] = 0
+            self._working.add(study.id)
             return
         self.failed_runs += 1
-        self._failed_in_a_row[study.id] += 1
+        self._failed_settings[study.id].add(digest(run.spec.setting))
         error = (run.error or "").rstrip()
         kind = error.rpartition("\n")[2].partition(":")[0]
         if kind not in self._errors_shown[study.id]:
             self._errors_shown[study.id].add(kind)
             log.warning("A run of %s failed:\n%s", study.label, error)
-        if self._failed_in_a_row[study.id] >= PATIENCE and study.id not in self._given_up:
+        hopeless = len(self._failed_settings[study.id]) >= PATIENCE
+        if hopeless and study.id not in self._working and study.id not in self._given_up:
             self._give_up(study)
 
     def _give_up(self, study: StudyRecord) -> None:
-        log.warning("%s failed %d times in a row, so it stops here.", study.label, PATIENCE)
+        log.warning(
+            "%s failed at each of its first %d settings, so it stops.", study.label, PATIENCE
+        )
         self._given_up.add(study.id)
         self._searching.pop(study.id, None)
         for queue in self._queues.values():

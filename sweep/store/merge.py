@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clmodels.errors import InputError
+from clmodels.protocol import Protocol
 from sweep.store.folder import Store
 from sweep.store.records import Header, Record, SequenceRecord, StudyRecord
 
@@ -37,6 +38,9 @@ def refuse_unlike(
         if isinstance(record, SequenceRecord) and (old := sequences.get(record.name)):
             parts = _unequal_keys(old.fingerprint, record.fingerprint)
             whole += [f"the data of {record.name} differ ({', '.join(parts)})"] if parts else []
+            if record.name != header.sequence:  # whose protocol is the header's
+                changed = _differences(_fields(old.protocol), _fields(record.protocol))
+                whole += [f"for {record.name}, {cause}" for cause in changed]
         elif isinstance(record, StudyRecord):
             study = studies.get((record.label, record.generation))
             if study and study.id != record.id:
@@ -58,17 +62,20 @@ def _study_differences(old: StudyRecord, new: StudyRecord) -> list[str]:
 
 
 def _keys(header: Header) -> dict[str, Any]:
-    fields = dataclasses.asdict(header.protocol)
     return {
         "seq": header.sequence,
-        "protocol": fields.pop("name"),
-        **{f"protocol.{name}": value for name, value in fields.items()},
+        **_fields(header.protocol),
         "objectives": ",".join(header.objectives),
         "seeds": header.seeds,
         "tune_tasks": header.tune_tasks,
         "precision": header.precision,
         "the hash of the network's code": header.network_code,
     }
+
+
+def _fields(protocol: Protocol) -> dict[str, Any]:
+    fields = dataclasses.asdict(protocol)
+    return {"protocol": fields.pop("name")} | {f"protocol.{key}": fields[key] for key in fields}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

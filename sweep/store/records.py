@@ -72,6 +72,8 @@ class SequenceRecord(Record):
     #: How many classes each task has.
     classes: tuple[int, ...] = ()
     protocol: Protocol
+    #: The protocol's fields that the sequence's file sets.
+    file_fields: tuple[str, ...] = ()
     fingerprint: dict[str, str]
 
     @property

@@ -52,8 +52,11 @@ class AgendaSearcher(Searcher):
             spec = self._agenda.next_run()
         if spec is None:
             return None
-        self.allowance -= 1
         share = self._gpu_shares.get(spec.study, self.slots.gpu_share)
+        if share + sum(taken for _, taken in self._flying.values()) > self.slots.gpus + 1e-9:
+            self._agenda.put_back(spec)
+            return None
+        self.allowance -= 1
         self._flying[trial_id] = spec, share
         checkpoint = self._checkpoints.load(spec.key)
         return {

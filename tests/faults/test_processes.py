@@ -82,7 +82,7 @@ def test_a_raising_method_is_shown_once_and_stops_while_the_others_finish(scene)
     scene.keys |= {"methods": f"{TROUBLED}:Broken,{TROUBLED}:Unstable", "trials": 8}
     stderr = scene.start().finish(status=1).stderr
     assert stderr.count("Traceback") == stderr.count("ZeroDivisionError: a slip") == 1
-    assert "broken failed 3 times in a row" in stderr
+    assert "broken failed at each of its first 3 settings" in stderr
     states = {"broken": [], "unstable": []}
     for trial in Results.load(scene.store).trials():
         states[trial.study.label].append(trial.state)

@@ -49,6 +49,15 @@ def test_a_run_out_of_memory_is_issued_again_with_more_until_a_whole_card_fails(
     assert "lwf ran out of GPU memory, and goes on with 0.5 of a GPU" in stderr
 
 
+def test_larger_shares_stay_within_the_gpus_allowed(tmp_path):
+    nodes = ({"CPU": 2, "GPU": 2},)
+    arguments = ("methods=lwf", "trials=5", "seeds=3", "gpus=1", "gpus_per_trial=0.5")
+    placements, *_ = drive(tmp_path, *arguments, nodes=nodes, run_seconds=1)
+    assert [item.share for item in placements].count(1) == 15
+    for item in placements:
+        assert sum(o.share for o in placements if o.started <= item.started < o.ended) <= 1
+
+
 def test_workers_that_never_arrive_end_in_a_message(tmp_path):
     head, promised = {"CPU": 0}, {"CPU": 4, "GPU": 1, "count": 2}
     arguments = ("methods=l2", "worker_timeout=3s")

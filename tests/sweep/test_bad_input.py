@@ -50,6 +50,12 @@ def test_the_cause_is_named_and_nothing_is_written(here, arguments, message):
     assert not list(here.iterdir())
 
 
+def test_redo_in_a_config_file_is_refused_since_every_resume_would_obey_it(here):
+    (here / "c.yaml").write_text("seq: digits-2\nredo: ewc\n")
+    with pytest.raises(InputError, match="redo in a config file"):
+        plan("config=c.yaml")
+
+
 def test_a_folder_with_other_files_is_not_taken_for_a_sweep(here):
     (here / "runs/notes").mkdir(parents=True)
     (here / "runs/notes/todo.txt").touch()

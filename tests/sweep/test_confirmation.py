@@ -1,9 +1,16 @@
+import shlex
+
 import pytest
 
 from clmodels import InputError
 from sweep import fronts
+from sweep.describe import train_command
+from sweep.progress import measure_progress
+from sweep.report import notes
+from sweep.report.findings import Findings
 from sweep.worker import Worker
 from tests.commands import TINY
+from tests.sweep.formula import Formula
 from tests.sweep.in_process import launch, plan
 from tests.sweep.own_files import write_images
 
@@ -34,6 +41,48 @@ def test_raising_confirm_adds_seeds_and_the_old_figures_stand_meanwhile():
     done = launch(*SWEEP, "confirm=3")
     assert [spec.seed for spec in done.trained] == [1002] * 3
     assert {len(trial.seeds) for trial in done.results.trials(phase="confirm")} == {3}
+
+
+def test_a_lower_confirm_asks_for_fewer_seeds_and_keeps_those_that_are_there():
+    class Checking(Formula):
+        def verdict(self, spec):
+            self.workload.images[spec.sequence, spec.phase].tasks(spec.seed)
+            return "complete"
+
+    launch(*SWEEP, "confirm=4")
+    launch(*SWEEP, "confirm=9", stop_after=1)
+    done = launch("seq=digits-2", "methods=vanilla,ewc,l2", "confirm=2", trainer=Checking)
+    assert {spec.seed for spec in done.trained} == {0, 1000, 1001}
+    seeds = {trial.study.label: len(trial.seeds) for trial in done.results.trials(phase="confirm")}
+    assert seeds == {"vanilla": 4, "ewc": 4, "l2": 2}
+    assert measure_progress(done.results).done
+
+
+def test_the_printed_commands_confirm_methods_that_were_launched_apart():
+    launch("seq=digits-2", "methods=ewc", "trials=2", "confirm=0")
+    done = launch("seq=digits-2", "methods=l2", "trials=2", "confirm=0")
+    for line in notes.confirm_command(Findings(done.results)).splitlines():
+        done = launch(*shlex.split(line)[3:])
+    assert {trial.study.label for trial in done.results.trials(phase="confirm")} == {"ewc", "l2"}
+    assert notes.confirm_command(Findings(done.results)) is None
+
+
+def test_a_sequence_to_confirm_on_is_checked_like_the_searched_one(here):
+    seq = write_images(here)
+    launch(*SWEEP, f"confirm_on={seq}", "trials=1", "confirm=1")
+    seq.write_text(seq.read_text() + "image_size: 16\n")
+    with pytest.raises(InputError, match=r"for own, protocol\.image_size was 32 and is now 16"):
+        plan(*SWEEP, f"confirm_on={seq}")
+    seq.write_text("source: images.npz\nclasses_per_task: 6\n")
+    with pytest.raises(InputError, match="own has one task, so it has no forgetting"):
+        plan(*SWEEP, f"confirm_on={seq}", "name=new")
+
+
+def test_a_printed_command_pins_what_the_user_set_over_a_sequence_file(here):
+    seq = write_images(here)
+    seq.write_text(seq.read_text() + "image_size: 16\n")
+    done = launch(f"seq={seq}", "methods=vanilla", "protocol.image_size=32", "confirm=0")
+    assert "protocol.image_size=32" in train_command(done.results, done.trials("vanilla")[0])
 
 
 def test_a_trial_is_confirmed_by_name():

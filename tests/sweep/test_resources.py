@@ -17,7 +17,7 @@ CLOUD = [HEAD, {"CPU": 4, "GPU": 1, "count": 8}]
         (CLOUD, {"gpus_per_trial": 0.1}, Slots(32, 0.1)),
         (CLOUD, {"gpus_per_trial": 0.6}, Slots(8, 0.6)),
         (CLOUD, {"max_concurrent": 5}, Slots(5, 0.25)),
-        ([{"CPU": 64, "GPU": 8}], {"gpus": 2}, Slots(8, 0.25)),
+        ([{"CPU": 64, "GPU": 8}], {"gpus": 2}, Slots(8, 0.25, gpus=2)),
         ([{"CPU": 64, "GPU": 8}], {"gpus": 0, "cpus": 6}, Slots(6, 0)),
     ],
 )

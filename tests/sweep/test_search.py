@@ -169,6 +169,18 @@ def test_a_failing_method_stops_early_and_is_tried_again_at_the_next_launch():
     assert [trial.state for trial in launch(*arguments).trials("l2")] == ["complete"] * 12
 
 
+def test_a_method_that_fails_at_some_settings_only_is_searched_to_the_end():
+    class FailingWhenStrong(Formula):
+        def verdict(self, spec):
+            return "failed" if (strength_of(spec.setting) or 0) > 1e4 else "complete"
+
+    done = launch("seq=digits-2", "methods=ewc", "seeds=3", trainer=FailingWhenStrong)
+    assert len(done.trials("ewc")) == 12
+    assert done.failed_runs >= 9
+    assert {trial.state for trial in done.trials("ewc", "confirm")} == {"complete"}
+    assert measure_progress(done.results).done
+
+
 def test_the_search_follows_its_objectives_directions(here):
     (here / "ewc.yaml").write_text("strength: {low: 1, high: 1e12, scale: log}\nfisher: fixed\n")
     done = launch(*EWC, "space=ewc.yaml", "objectives=final_accuracy,stored_bytes", "trials=40")
