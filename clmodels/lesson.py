@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,9 @@ from clmodels.streams import draw_batches
 
 #: The logit of a class that a head does not have. Finite, so that 0 × it is 0.
 ABSENT = -1e9
+
+#: How logits become probabilities: one softmax over the classes, or a sigmoid for each.
+Likelihood = Literal["softmax", "binary"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Lesson:
     protocol: Protocol
     #: Bytes like `pixels`, for a method with an `unlabelled_source`.
     unlabelled: Tensor | None = None
+    #: The one that the task is trained with.
+    likelihood: Likelihood = "softmax"
     #: The loop's optimiser. It exists from the first step on.
     optimizer: Optimizer = field(init=False, repr=False)
 

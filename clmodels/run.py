@@ -103,7 +103,9 @@ class Run(Training):
         head = network.add_head(len(self.tasks[task].classes))
         pixels = to_pixels(train.pixels, self.device)
         targets = torch.tensor(train.targets).to(self.device)
-        lesson = Lesson(task, pixels, targets, network, head, protocol, self._unlabelled)
+        lesson = Lesson(
+            task, pixels, targets, network, head, protocol, self._unlabelled, self.method.likelihood
+        )
         order = stream(self.seed, "batches", task)
         batches = draw_batches(len(pixels), protocol.batch_size, protocol.steps, order)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from torch import Tensor, nn
 
 from clmodels.errors import InputError
-from clmodels.lesson import Batch, Lesson
+from clmodels.lesson import Batch, Lesson, Likelihood
 from clmodels.network import Network
 from clmodels.options import options_of
 from clmodels.protocol import Protocol
@@ -109,6 +109,11 @@ class Method:
         """The source of the images that it wants in `lesson.unlabelled`."""
         return None
 
+    @property
+    def likelihood(self) -> Likelihood:
+        """The one that its `task_loss` trains. Every method finds it in `lesson.likelihood`."""
+        return "softmax"
+
     def memory_budget(self, images: int) -> int:
         """How many of a task's `images` it may keep."""
         return 0
@@ -163,6 +168,11 @@ class Combination(Method):
     @property
     def unlabelled_source(self) -> str | None:
         return next(filter(None, (part.unlabelled_source for part in self._parts)), None)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        declared = (part.likelihood for part in self._parts if part.overrides("task_loss"))
+        return next(declared, "softmax")
 
     def memory_budget(self, images: int) -> int:
         return sum(part.memory_budget(images) for part in self._parts)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.lesson import Lesson
+from clmodels.lesson import Lesson, Likelihood
 from clmodels.methods.anchored import AnchoredPenalty, strength_option
 from clmodels.options import option
-from clmodels.sensitivity import sensitivity
+from clmodels.sensitivity import Objective, sensitivity
 
 
 @dataclass
@@ -24,7 +25,7 @@ class EWC(AnchoredPenalty):
     )
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:
-        terms = _true_label if self.fisher == "empirical" else _every_label
+        terms = _TERMS[lesson.likelihood][self.fisher]
         return self.accumulated(sensitivity(lesson, terms, torch.square))
 
 
@@ -37,3 +38,20 @@ def _every_label(logits: Tensor, _targets: Tensor) -> Tensor:
     """F = mean of Σ over classes c of p(c|x) (∂ log p(c|x) / ∂θ)²."""
     log_p = logits.log_softmax(1)
     return log_p.detach().exp().sqrt() * log_p
+
+
+def _true_answers(logits: Tensor, targets: Tensor) -> Tensor:
+    """As `_true_label`, where p(y|x) is the product of each class's yes or no."""
+    own = targets[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    return F.logsigmoid(torch.where(own, logits, -logits)).sum(1, keepdim=True)
+
+
+def _every_answer(logits: Tensor, _targets: Tensor) -> Tensor:
+    """F = mean of Σ over classes of p (1 − p) (∂ logit / ∂θ)², as the answers are independent."""
+    return (logits.sigmoid() * (-logits).sigmoid()).detach().sqrt() * logits
+
+
+_TERMS: dict[Likelihood, dict[str, Objective]] = {
+    "softmax": {"empirical": _true_label, "exact": _every_label},
+    "binary": {"empirical": _true_answers, "exact": _every_answer},
+}

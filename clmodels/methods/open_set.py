@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.images import to_images
-from clmodels.lesson import Batch, Lesson
+from clmodels.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.base import Method
 from clmodels.options import option
 from clmodels.streams import draw_batches
@@ -16,6 +16,7 @@ from clmodels.streams import draw_batches
 class OpenSet(Method):
     """Teaches each class's unit to reject all else, so that heads can be compared."""
 
+    revision = 2
     neutral = {"strength": 0, "binary": False}  # noqa: RUF012
     later_options = ()
 
@@ -33,6 +34,10 @@ class OpenSet(Method):
     @property
     def unlabelled_source(self) -> str | None:
         return self.source if self.strength > 0 else None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return "binary" if self.binary else "softmax"
 
     def before_task(self, lesson: Lesson) -> None:
         if self.unlabelled_source and lesson.unlabelled is not None:

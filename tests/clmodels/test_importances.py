@@ -1,6 +1,7 @@
 """Each importance against a slow, obvious computation in float64."""
 
 from copy import deepcopy
+from itertools import product
 
 import numpy as np
 import pytest
@@ -69,6 +70,40 @@ def test_per_image_gradients(name, options, terms, network, monkeypatch):
             atol = 1e-5 * float(slow.max())
             torch.testing.assert_close(own.double(), tasks * slow, rtol=1e-3, atol=atol)
     assert penalty.importance.max() > 0
+
+
+def binary_log_likelihood(logits, answers):
+    return torch.distributions.Bernoulli(logits=logits).log_prob(answers.double()).sum()
+
+
+def empirical_binary_fisher(logits, target):
+    return [(1, binary_log_likelihood(logits, F.one_hot(target, len(logits))), torch.square)]
+
+
+def exact_binary_fisher(logits, _target):
+    outcomes = torch.tensor(list(product((0, 1), repeat=len(logits))))
+    terms = [binary_log_likelihood(logits, answers) for answers in outcomes]
+    return [(term.exp().item(), term, torch.square) for term in terms]
+
+
+@pytest.mark.parametrize(
+    ("binary", "fisher", "terms"),
+    [
+        (True, "empirical", empirical_binary_fisher),
+        (True, "exact", exact_binary_fisher),
+        (False, "empirical", empirical_fisher),
+    ],
+)
+def test_fisher_follows_the_likelihood_that_was_trained(binary, fisher, terms):
+    expected = []
+
+    def after_task(lesson):
+        expected.append(lesson.network.weights.join(per_image_mean(lesson, terms)))
+
+    both = method("ewc", fisher=fisher) + method("open-set", binary=binary)
+    run = toy_run(both + spy(after_task=after_task))
+    for _ in run:
+        assert_close(run.method.parts[0].importance, sum(expected))
 
 
 def test_fisher_covers_images_beyond_the_first_chunk():
