@@ -4,7 +4,7 @@ import dataclasses
 import io
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from itertools import islice
 from typing import Any
@@ -30,13 +30,7 @@ from clmodels.testing.toy import TOY, toy_run
 
 def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
     """At its `neutral` options it gives vanilla's weights and accuracies exactly."""
-    for part in method.parts:
-        _require(
-            set(part.neutral) <= set(options_of(type(part))),
-            f"{part.name} lacks an option of neutral = {part.neutral}. Set `neutral` to the "
-            "options at which it does nothing.",
-        )
-    neutral = reduce(operator.add, (_changed(part, **part.neutral) for part in method.parts))
+    neutral = reduce(operator.add, (_changed(part, **_neutral(part)) for part in method.parts))
     _require(
         equal(_learned(_trained(neutral, protocol)), _learned(_trained(Vanilla(), protocol))),
         f"{neutral} differs from vanilla. Does a hook that runs at every step draw random numbers, "
@@ -45,12 +39,18 @@ def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
 
 
 def has_an_effect(method: Method, protocol: Protocol = TOY) -> None:
-    """At the given options it does not end with vanilla's weights."""
-    if type(method) is not Vanilla:
-        own, plain = (_trained(each, protocol).network.weights for each in (method, Vanilla()))
+    """Each part changes the weights, against that part at strength 0, or else at `neutral`."""
+    own = _trained(method, protocol).network.weights.vector
+    for part in method.parts:
+        if type(part) is Vanilla:
+            continue
+        off = {"strength": 0} if _neutral(part).get("strength") == 0 else part.neutral
+        parts = [_changed(part, **off) if each is part else each for each in method.parts]
+        without = _trained(reduce(operator.add, parts), protocol).network.weights.vector
         _require(
-            not torch.allclose(own.vector, plain.vector, rtol=1e-5, atol=1e-6),
-            f"{method} trains as vanilla does. Is its penalty zero, or detached from the network?",
+            not torch.allclose(own, without, rtol=1e-5, atol=1e-6),
+            f"{method} trains as it does with {part.name} at {off}. Is that penalty zero, or "
+            "detached from the network?",
         )
 
 
@@ -216,6 +216,15 @@ def equal(one: Any, other: Any) -> bool:
 def _require(condition: bool, message: str) -> None:
     if not condition:
         raise AssertionError(message)
+
+
+def _neutral(part: Method) -> Mapping[str, object]:
+    _require(
+        set(part.neutral) <= set(options_of(type(part))),
+        f"{part.name} lacks an option of neutral = {part.neutral}. Set `neutral` to the "
+        "options at which it does nothing.",
+    )
+    return part.neutral
 
 
 def _changed(part: Method, **options: Any) -> Method:

@@ -6,23 +6,38 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 
 def count_held(root: object, pixels: NDArray[np.uint8]) -> int:
-    """How many of the images can be reached from `root`, as bytes or as floats."""
-    size, held = pixels[0].size, set[bytes]()
+    """How many of the images can be reached from `root`: as bytes, as floats or normalised."""
+    images = torch.tensor(pixels).double()
+    count, height, width, channels = images.shape
+    planes = _standardised(images.flatten(1, 2).mT)
+    seen, normalised = set[bytes](), torch.zeros(count, dtype=torch.bool)
     for tensor in _tensors(root):
-        if tensor.numel() % size == 0:
-            rows = tensor.reshape(-1, size).double()
-            held |= _signatures(rows) | _signatures(rows * 255)
-    return len(held & _signatures(torch.tensor(pixels).flatten(1).double()))
+        if tensor.numel() % pixels[0].size == 0:
+            rows = tensor.reshape(-1, pixels[0].size).double()
+            seen.update(_signatures(rows), _signatures(rows * 255))
+            channels_first = rows.reshape(-1, channels, height * width)
+            channels_last = rows.reshape(-1, height * width, channels).mT
+            for layout in (channels_first, channels_last):
+                correlation = torch.einsum("rcp,icp->ric", _standardised(layout), planes)
+                normalised |= (correlation.abs() > 0.999).all(2).any(0)
+    exact = torch.tensor([signature in seen for signature in _signatures(images.flatten(1))])
+    return int((exact | normalised).sum())
 
 
-def _signatures(rows: Tensor) -> set[bytes]:
+def _signatures(rows: Tensor) -> list[bytes]:
     """An image's sorted values, which no reordering of its axes changes."""
-    return {row.tobytes() for row in rows.round().sort().values.numpy()}
+    return [row.tobytes() for row in rows.round().sort().values.numpy()]
+
+
+def _standardised(planes: Tensor) -> Tensor:
+    """Each channel at mean 0 and length 1, which undoes any scale and shift."""
+    return F.normalize(planes - planes.mean(-1, keepdim=True), dim=-1)
 
 
 def _tensors(root: object) -> Iterator[Tensor]:

@@ -117,6 +117,17 @@ class KeepsFloatsInAClosure(Faulty):
             self.recall = lambda: images
 
 
+@dataclass
+class KeepsNormalised(Faulty):
+    channels_last: bool = option(False, "")
+    memory: list = kept(list)
+
+    def after_task(self, lesson):
+        mean, deviation = torch.tensor([[0.49, 0.48, 0.45], [0.25, 0.24, 0.26]])[..., None, None]
+        images = ((lesson.images() - mean) / deviation).half()
+        self.memory.append((images.movedim(1, -1) if self.channels_last else images).contiguous())
+
+
 class MakesCpuTensors(Faulty):
     def extra_loss(self, lesson, batch):
         return (batch.features @ torch.ones(lesson.network.width)).mean()
@@ -134,7 +145,9 @@ class ActsAtOnce(Faulty):
     [
         (NeverOff, contract.neutral_is_vanilla, "differs from vanilla"),
         (lambda: spy(), contract.neutral_is_vanilla, "Set `neutral`"),
-        (Detached, contract.has_an_effect, "trains as vanilla does"),
+        (Detached, contract.has_an_effect, "with detached at"),
+        (lambda: method("ewc") + Detached(), contract.has_an_effect, "with detached at"),
+        (lambda: method("class-separation", strength=0), contract.has_an_effect, "trains as"),
         (Signed, contract.no_negative_importance, "negative"),
         (Unseeded, contract.repeats, "two results"),
         (Unsaved, contract.resumes, "ends differently"),
@@ -142,6 +155,8 @@ class ActsAtOnce(Faulty):
         (LeavesEvalMode, contract.leaves_the_network_alone, "after_task of"),
         (KeepsASlice, contract.keeps_within_its_memory, "holds 20 images of task 0"),
         (KeepsFloatsInAClosure, contract.keeps_within_its_memory, "holds 20 images of task 0"),
+        (KeepsNormalised, contract.keeps_within_its_memory, "holds 20 images of task 0"),
+        (lambda: KeepsNormalised(channels_last=True), contract.keeps_within_its_memory, "holds 20"),
         (MakesCpuTensors, contract.follows_the_device, "got a CPU tensor"),
         (ActsAtOnce, contract.later_options_act_later, "acts on the first task"),
     ],

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from clmodels import InputError, devices
+from clmodels import InputError, Network, devices
 from clmodels.methods import method_names
 from clmodels.testing import TOY
 from tests.clmodels.helpers import trained
@@ -68,12 +68,29 @@ def test_adam_without_the_fused_kernel_as_on_mps(monkeypatch):
     torch.testing.assert_close(plain, fused, rtol=1e-3, atol=1e-4)
 
 
+# A few small steps, so that the devices' rounding does not grow.
+BRIEF = TOY.replace(optimizer="sgd", steps=2, learning_rate=1e-4)
+
+
+def same_training(found, expected):
+    """Whether the weights' changes from the initial ones differ by under 5% of the expected."""
+    initial = Network(BRIEF, seed=0).weights.vector
+    return (found.cpu() - expected).norm() < 0.05 * (expected - initial).norm()
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_the_comparison_rejects_too_little_training(name):
+    expected = trained(name, BRIEF).network.weights.vector
+    untrained = Network(BRIEF, seed=0).weights.vector
+    assert same_training(expected.nextafter(untrained), expected)
+    assert not same_training(untrained, expected)
+    assert not same_training(untrained.lerp(expected, 0.9), expected)
+
+
+@pytest.mark.parametrize("name", method_names())
 @pytest.mark.parametrize("device", ["cuda", "mps"])
-def test_every_method_on_a_real_accelerator(device):
+def test_every_method_on_a_real_accelerator(device, name):
     if not getattr(torch, device).is_available():
         pytest.skip(f"There is no {device} device.")
-    protocol = TOY.replace(optimizer="sgd", steps=2, learning_rate=1e-4)
-    for name in method_names():
-        there, here = (trained(name, protocol, device=each) for each in (device, "cpu"))
-        found = there.network.weights.vector.cpu()
-        torch.testing.assert_close(found, here.network.weights.vector, rtol=1e-2, atol=1e-3)
+    there, here = (trained(name, BRIEF, device=each).network.weights for each in (device, "cpu"))
+    assert same_training(there.vector, here.vector)
