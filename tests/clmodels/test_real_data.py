@@ -10,6 +10,7 @@ from clmodels import FirstTasks, Probes, Run, get_protocol, metrics
 from clmodels.data import load_sequence
 from clmodels.images import to_images
 from clmodels.methods import make_method
+from clmodels.methods.rwalk import RWalk
 
 PROTOCOL = get_protocol("quick").replace(
     image_size=16, train_images=30, validation_images=40, learning_rate=1e-3, steps=60
@@ -68,6 +69,21 @@ def test_a_memory_helps_between_unlike_tasks(measure, name):
 def test_durable_representations_drift_less(measure, name, strength):
     own = measure("k-m-f", name, "per-task", drift=True, strength=strength)
     assert own["drift"] < 0.8 * measure("k-m-f", "vanilla", "per-task", drift=True)["drift"]
+
+
+def test_rwalks_distance_matters_only_below_the_default_damping(real_data):
+    protocol = get_protocol("quick")
+    tasks = load_sequence("c10-2", real_data).prepare(protocol, [0]).first(1).tasks(0)
+
+    def score(**options):
+        run = Run(tasks, RWalk(**options), protocol, seed=0)
+        run.finish()
+        return run.method.score
+
+    scores = torch.stack([score(damping=1), score(), score(damping=1e-14)])  # 1 hides any distance
+    _, default, small = scores.double().corrcoef()[0]
+    assert default > 0.99
+    assert small < 0.5
 
 
 def test_open_set_rejects_classes_that_it_has_not_seen(real_data):
