@@ -8,6 +8,7 @@ import numpy as np
 
 from sweep.measures import losses
 from sweep.results import Trial
+from sweep.search.ranges import applies, contains
 from sweep.store.records import Range
 
 
@@ -56,10 +57,10 @@ def edges(trial: Trial, space: dict[str, Range]) -> dict[str, str]:
     found = {}
     for key, bounds in space.items():
         value = trial.record.setting.get(key)
-        applies = all(trial.record.setting.get(other) in on for other, on in bounds.when.items())
         if bounds.low is None or bounds.high is None or not isinstance(value, int | float):
             continue
-        if not applies or not bounds.low <= value <= bounds.high or bounds.low == bounds.high:
+        searched = applies(bounds, trial.record.setting) and contains(bounds, value)
+        if not searched or bounds.low == bounds.high:
             continue
         scale = math.log if bounds.log else float
         position = (scale(value) - scale(bounds.low)) / (scale(bounds.high) - scale(bounds.low))

@@ -84,11 +84,10 @@ def _follow(
     followers: dict[str, "Follower"],
     check: Callable[[], None],
 ) -> None:
-    """Take in new results and new sweeps for good. Each trouble is said once."""
+    """Take in new results and new sweeps for good. `run_command` shows each warning once."""
     from sweep.mirror.follower import Follower
     from sweep.store.folder import Store, sweep_names
 
-    said: set[str] = set()
     while True:
         check()
         steps: list[Callable[[], None]] = [partial(cluster.pull, out)] if cluster else []
@@ -98,9 +97,7 @@ def _follow(
             try:
                 step()
             except (InputError, SweepError) as error:
-                if str(error) not in said:
-                    said.add(str(error))
-                    log.warning("%s", error)
+                log.warning("%s", error)
         time.sleep(_POLL_SECONDS)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from clmodels.outcome import Outcome, Scores
 from sweep import fronts
 from sweep.report.stats import Estimate, estimate
-from sweep.results import Results, Trial
+from sweep.results import Results, Trial, is_settled
 from sweep.store.records import Budget, StudyRecord
 
 
@@ -135,7 +135,7 @@ def estimate_of(trial: Trial, measure: str) -> Estimate | None:
 
 def mishap(trial: Trial) -> str:
     """Why a trial has no figures: "2 of 5 diverged". Empty for a complete one."""
-    failed = sum(run.verdict not in ("complete", "diverged") for run in trial.runs.values())
+    failed = sum(not is_settled(run) for run in trial.runs.values())
     counts = {"diverged": trial.diverged, "failed": failed}
     return ", ".join(f"{k} of {len(trial.seeds)} {word}" for word, k in counts.items() if k)
 
