@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from clmodels import winograd
 from clmodels.errors import InputError
 from clmodels.protocol import Protocol
 
@@ -109,7 +110,10 @@ class Cnn(nn.Sequential):
 def _convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _is_grey(maps):  # three equal channels take a third of the work
         maps, weight = maps[:, :1], weight.sum(1, keepdim=True)
-    return F.conv2d(maps, weight, bias, padding=1)
+    if not winograd.pays(maps):
+        return F.conv2d(maps, weight, bias, padding=1)
+    result = winograd.convolve(maps, weight)
+    return result if bias is None else result.add_(bias[:, None, None])
 
 
 def _is_grey(maps: Tensor) -> bool:
