@@ -17,6 +17,9 @@ from clmodels.lesson import Batch, Lesson
 from clmodels.methods.base import Method
 from clmodels.optimizer import Optimizer
 
+#: How many times the learning rate a task's own batch-norm scale and shift get.
+AFFINE_RATE = 30.0
+
 
 def train_steps(
     lesson: Lesson,
@@ -111,7 +114,13 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
         adjusted = part.adjust_gradient(lesson, adjusted)
     observers = [part for part in parts if part.overrides("after_update")]
     before = lesson.weights.clone() if observers else None
-    lesson.optimizer.step([adjusted, *gradients[1:]])
+    places = lesson.network.affine_places
+    if places is None or lesson.task == 0:
+        lesson.optimizer.step([adjusted, *gradients[1:]])
+    else:  # no earlier task reads them, so they go unpenalised, and faster
+        start = lesson.weights[places]
+        lesson.optimizer.step([adjusted.index_copy(0, places, of_loss[places]), *gradients[1:]])
+        lesson.weights.index_copy_(0, places, start.lerp(lesson.weights[places], AFFINE_RATE))
     if before is not None:
         change = torch.sub(lesson.weights, before, out=before)
         for part in observers:

@@ -18,6 +18,7 @@ from clmodels.streams import seeded
 from clmodels.weights import Weights
 
 _STATISTICS = ("running_mean", "running_var")
+_AFFINE = ("weight", "bias")
 
 
 class Network(nn.Module):
@@ -44,7 +45,10 @@ class Network(nn.Module):
             for module in self.core.modules()
             if getattr(module, _STATISTICS[0], None) is not None
         ]
-        #: Under norm_stats=per-task, the running statistics at the end of each task.
+        self._slots = [(norm, name) for norm in self.norms for name in _STATISTICS]
+        #: Under norm_stats=per-task-affine, the places of the norms' pairs in `weights.vector`.
+        self.affine_places: Tensor | None = None
+        #: Under either per-task norm_stats, `statistics()` at the end of each task.
         self.task_statistics: list[list[Tensor]] = []
         #: Under norm_stats=frozen, true after the first task.
         self.statistics_frozen = False
@@ -94,9 +98,18 @@ class Network(nn.Module):
             for module, mode in modes:
                 module.training = mode
 
+    def give_tasks_their_own_affine(self) -> None:
+        """From now on each norm's scale and shift count among its statistics."""
+        vector = self.weights.vector
+        places = self.weights.split(torch.arange(len(vector), device=self.device))
+        pairs = [(norm, name) for norm in self.norms for name in _AFFINE]
+        if pairs := [pair for pair in pairs if getattr(*pair, None) in places]:
+            self._slots += pairs
+            self.affine_places = torch.cat([places[getattr(*pair)] for pair in pairs])
+
     def statistics(self) -> list[Tensor]:
         """The running statistics now in use."""
-        return [getattr(norm, name) for norm in self.norms for name in _STATISTICS]
+        return [getattr(norm, name) for norm, name in self._slots]
 
     @contextmanager
     def statistics_of(self, task: int | None) -> Iterator[None]:
@@ -130,9 +143,10 @@ class Network(nn.Module):
         self.statistics_frozen = checkpoint["statistics_frozen"]
 
     def _use(self, statistics: list[Tensor]) -> None:
-        slots = [(norm, name) for norm in self.norms for name in _STATISTICS]
-        for (norm, name), tensor in zip(slots, statistics, strict=True):
-            setattr(norm, name, tensor)
+        for (norm, name), tensor in zip(self._slots, statistics, strict=True):
+            # setattr would refuse a plain tensor in a parameter's place.
+            held: dict[str, Any] = norm._parameters if name in _AFFINE else norm._buffers
+            held[name] = tensor
 
 
 def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:

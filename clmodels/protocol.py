@@ -7,7 +7,9 @@ from typing import Literal, Self
 from clmodels.errors import InputError, match_name
 from clmodels.options import option, options_of, parse_options
 
-NormStats = Literal["shared", "per-task", "frozen"]
+NormStats = Literal["shared", "per-task", "per-task-affine", "frozen"]
+#: Those that score each task with its own batch norms, and so need its identity.
+PER_TASK = ("per-task", "per-task-affine")
 
 
 @dataclass(frozen=True)

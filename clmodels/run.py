@@ -1,5 +1,6 @@
 """A run: one method at one setting, trained through a sequence on one seed."""
 
+import time
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -26,7 +27,7 @@ from clmodels.methods.base import Method
 from clmodels.network import Network
 from clmodels.outcome import Interim, Outcome, Scores
 from clmodels.probes import Probes
-from clmodels.protocol import NormStats, Protocol
+from clmodels.protocol import PER_TASK, NormStats, Protocol
 from clmodels.state import count_bytes, snapshot
 from clmodels.streams import draw_batches, seeded, stream
 from clmodels.training import Training
@@ -61,6 +62,8 @@ class Run(Training):
         super().__init__(tasks, protocol, seed, device, acceleration)
         self.method = method.fresh()
         self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
+        if self.norm_stats == "per-task-affine":
+            self.network.give_tasks_their_own_affine()
         self._unlabelled = None
         if source := method.unlabelled_source:
             if unlabelled is None or not len(unlabelled):
@@ -82,11 +85,16 @@ class Run(Training):
 
         self._first_tasks = first_tasks
         self._first_task_key: Hashable | None = None
-        if first_tasks is not None and (setting := first_task_setting(self.method)):
+        self._first_steps_key: Hashable | None = None
+        if first_tasks is not None:
             code = load_object(protocol.network) if is_own(protocol.network) else None
+            machine = self.device, acceleration, torch.get_num_threads()
             images = digest(tasks, unlabelled if source else None)
-            conditions = protocol, code, seed, self.norm_stats, probes, self.device, acceleration
-            self._first_task_key = setting, images, conditions, torch.get_num_threads()
+            conditions = images, protocol, code, seed, probes, machine
+            if setting := first_task_setting(self.method):
+                self._first_task_key = setting, self.norm_stats, conditions
+            if all(part.starts_as_vanilla for part in self.method.parts):
+                self._first_steps_key = conditions
 
     def _advance(self) -> None:
         cache, key = self._first_tasks, self._first_task_key
@@ -106,29 +114,53 @@ class Run(Training):
         lesson = Lesson(
             task, pixels, targets, network, head, protocol, self._unlabelled, self.method.likelihood
         )
-        order = stream(self.seed, "batches", task)
-        batches = draw_batches(len(pixels), protocol.batch_size, protocol.steps, order)
 
         network.train()
         self._call_parts("before task", lambda part: part.before_task(lesson))
-        for step in train_steps(
-            lesson, self.method.parts, batches,
-            protocol.warmup_steps, self._optimizer_state, self.acceleration, self._give_up_graph,
-        ):  # fmt: skip
-            if self._every and step % self._every == 0 and step < protocol.steps:
-                self._score_during(task, step)
+        if task == 0 and self._first_tasks is not None and self._first_steps_key:
+            self._share_steps(lesson, self._first_tasks)
+        else:
+            self._take_steps(lesson)
         self._call_parts("after task", lambda part: part.after_task(lesson))
 
-        if protocol.keep_optimizer:
-            self._optimizer_state = lesson.optimizer.state[:1]  # the core's: each head is new
         self._score_after(task)
-        if self.norm_stats == "per-task":
+        if self.norm_stats in PER_TASK:
             network.task_statistics.append(snapshot(network.statistics(), self.device))
         network.statistics_frozen = self.norm_stats == "frozen"
         if self._drift:
             self._drift.after_task(lesson)
         if self._units:
             self._units.after_task(lesson, self.method.parts)
+
+    def _take_steps(self, lesson: Lesson) -> None:
+        protocol = self.protocol
+        order = stream(self.seed, "batches", lesson.task)
+        batches = draw_batches(len(lesson.pixels), protocol.batch_size, protocol.steps, order)
+        for step in train_steps(
+            lesson, self.method.parts, batches,
+            protocol.warmup_steps, self._optimizer_state, self.acceleration, self._give_up_graph,
+        ):  # fmt: skip
+            if self._every and step % self._every == 0 and step < protocol.steps:
+                self._score_during(lesson.task, step)
+        if protocol.keep_optimizer:
+            self._optimizer_state = lesson.optimizer.state[:1]  # the core's: each head is new
+
+    def _share_steps(self, lesson: Lesson, cache: FirstTasks) -> None:
+        if state := cache._recall(self._first_steps_key):
+            self.network.load_state_dict(state["network"])
+            self._optimizer_state = snapshot(state["optimizer"])
+            self._scores = deepcopy(state["scores"])
+            self._seconds += state["seconds"]
+            return
+        started = time.perf_counter()
+        self._take_steps(lesson)
+        state = {
+            "network": snapshot(dict(self.network.state_dict())),
+            "optimizer": snapshot(self._optimizer_state),
+            "scores": deepcopy(self._scores),
+            "seconds": time.perf_counter() - started,
+        }
+        cache._remember(self._first_steps_key, state)
 
     def _call_parts(self, moment: str, call: Callable[[Method], None]) -> None:
         """Each method draws from a stream of its own, which leaves the loop's as vanilla's."""

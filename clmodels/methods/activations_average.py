@@ -15,6 +15,7 @@ class ActivationsAverage(UnitPenalty):
     """Weights each unit by its mean activation."""
 
     later_options = ("strength",)
+    starts_as_vanilla = True
 
     strength: float = strength_option(10.0)
 

@@ -53,10 +53,14 @@ class Method:
     #: The options that first act on the second task. Setting it lets runs that differ only in
     #: these share the first task's training. A subclass does not inherit it.
     later_options: ClassVar[tuple[str, ...] | None] = None
+    #: Whether, at any setting, it does nothing until the first task's steps are over. All such
+    #: methods share those steps. A subclass does not inherit it.
+    starts_as_vanilla: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.later_options = vars(cls).get("later_options")
+        cls.starts_as_vanilla = vars(cls).get("starts_as_vanilla", False)
         if "name" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", cls.__name__)
             cls.name = words.lower().strip("-")

@@ -19,6 +19,7 @@ class DER(Memory):
     """Holds the logits of a few earlier images where they were when their task ended."""
 
     later_options = ("strength", "label_weight")
+    starts_as_vanilla = True
 
     strength: float = option(
         0.5, "α, the weight of the memory's loss", at_least=0, by_protocol={"quick": 5.0}

@@ -18,6 +18,7 @@ class EWC(AnchoredPenalty):
     """Weights each parameter by its Fisher information, summed over tasks."""
 
     later_options = ("strength",)
+    starts_as_vanilla = True
 
     strength: float = strength_option(1e7, {"quick": 1e3})
     fisher: Literal["empirical", "exact"] = option(

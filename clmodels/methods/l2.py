@@ -13,6 +13,7 @@ class L2(AnchoredPenalty):
     """Pulls all of the core equally toward where the last task left it."""
 
     later_options = ("strength",)
+    starts_as_vanilla = True
 
     strength: float = strength_option(1e3, {"quick": 1e2, "thesis-relu": 1e4})
 

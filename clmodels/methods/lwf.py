@@ -16,6 +16,7 @@ class LwF(Method):
 
     name = "lwf"
     later_options = ("strength", "temperature", "softmax")
+    starts_as_vanilla = True
 
     strength: float = option(1.0, "λ, the weight of the distillation loss", at_least=0)
     temperature: float = option(2.0, "Softens both distributions", at_least=0.01, at_most=1000)

@@ -15,6 +15,7 @@ class MAS(AnchoredPenalty):
     """Weights each parameter by how much the size of the output depends on it."""
 
     later_options = ("strength",)
+    starts_as_vanilla = True
 
     strength: float = strength_option(1.0)
 

@@ -17,12 +17,14 @@ LEAST_RATE = 0.1  # of adaptive replay, as a share of the full rate
 class Replay(Memory):
     """Rehearses a few earlier images, in updates of the core alone."""
 
-    later_options = ("strength", "interval", "steps", "adaptive")
+    later_options = ("strength", "interval", "steps", "adaptive", "update")
+    starts_as_vanilla = True
 
     strength: float = option(1.0, "The weight of the rehearsal loss", at_least=0)
     interval: int = option(1, "r: rehearse after every this many steps", at_least=1)
     steps: int = option(1, "s: updates in each rehearsal", at_least=1, at_most=1000)
     adaptive: bool = option(False, "Rehearse less often the more the new task is like the memory")
+    update: bool = option(True, "false is a control: it only refreshes the batch-norm statistics")
 
     def before_task(self, lesson: Lesson) -> None:
         self._rehearsals = {}
@@ -37,5 +39,6 @@ class Replay(Memory):
     def after_step(self, lesson: Lesson, step: int) -> None:
         for index in self._rehearsals.get(step, ()):
             features = lesson.network.features(to_images(self.pixels[index]))
-            logits = self.own_logits(lesson, features, index)
-            lesson.update_core(self.strength * F.cross_entropy(logits, self.targets[index]))
+            if self.update:
+                logits = self.own_logits(lesson, features, index)
+                lesson.update_core(self.strength * F.cross_entropy(logits, self.targets[index]))

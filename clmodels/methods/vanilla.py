@@ -10,3 +10,4 @@ class Vanilla(Method):
     """Plain fine-tuning on each task in turn."""
 
     neutral = {}  # noqa: RUF012
+    starts_as_vanilla = True

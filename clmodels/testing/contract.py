@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from clmodels.errors import InputError
+from clmodels.first_tasks import FirstTasks
 from clmodels.imports import describe
 from clmodels.lesson import Lesson
 from clmodels.methods.anchored import AnchoredPenalty
@@ -181,6 +182,21 @@ def later_options_act_later(method: Method, protocol: Protocol = TOY) -> None:
                 )
 
 
+def starts_as_declared(method: Method, protocol: Protocol = TOY) -> None:
+    """If it `starts_as_vanilla`, it ends as it does alone when vanilla takes its first steps."""
+    if not all(part.starts_as_vanilla for part in method.parts):
+        return
+    cache = FirstTasks()
+    next(iter(toy_run(Vanilla(), protocol, first_tasks=cache)))
+    sharing, alone = toy_run(method, protocol, first_tasks=cache), toy_run(method, protocol)
+    sharing.finish()
+    alone.finish()
+    _require(
+        equal(_learned(sharing), _learned(alone)),
+        f"{method.name} acts on, or watches, the first task's steps. Unset starts_as_vanilla.",
+    )
+
+
 CHECKS: tuple[Callable[..., None], ...] = (
     neutral_is_vanilla,
     has_an_effect,
@@ -191,6 +207,7 @@ CHECKS: tuple[Callable[..., None], ...] = (
     keeps_within_its_memory,
     follows_the_device,
     later_options_act_later,
+    starts_as_declared,
 )
 
 

@@ -9,6 +9,7 @@ import torch
 from clmodels import AnchoredPenalty, Method, Probes, kept, option
 from clmodels.methods import method_names
 from clmodels.methods.l2 import L2
+from clmodels.methods.si import SI
 from clmodels.testing import CHECKS, TOY, check_method, contract
 from clmodels.testing.elsewhere import Elsewhere
 from clmodels.testing.toy import toy_run
@@ -133,8 +134,13 @@ class MakesCpuTensors(Faulty):
         return (batch.features @ torch.ones(lesson.network.width)).mean()
 
 
+class WatchesAtOnce(SI):
+    starts_as_vanilla = True
+
+
 class ActsAtOnce(Faulty):
     later_options = ("strength",)
+    starts_as_vanilla = True
 
     def extra_loss(self, lesson, batch):
         return self.strength * batch.features.square().mean()
@@ -159,6 +165,8 @@ class ActsAtOnce(Faulty):
         (lambda: KeepsNormalised(channels_last=True), contract.keeps_within_its_memory, "holds 20"),
         (MakesCpuTensors, contract.follows_the_device, "got a CPU tensor"),
         (ActsAtOnce, contract.later_options_act_later, "acts on the first task"),
+        (ActsAtOnce, contract.starts_as_declared, "Unset starts_as_vanilla"),
+        (WatchesAtOnce, contract.starts_as_declared, "Unset starts_as_vanilla"),
     ],
 )
 def test_contract_catches(faulty, check, message):

@@ -43,6 +43,19 @@ def test_results_are_exactly_equal(name, learned):
     assert equal(shared.state_dict() | {"seconds": 0}, alone.state_dict() | {"seconds": 0})
 
 
+@pytest.mark.parametrize("norm_stats", ["shared", "per-task", "per-task-affine", "frozen"])
+def test_methods_that_start_as_vanilla_share_its_steps(norm_stats, learned):
+    protocol = TOY.replace(keep_optimizer=True)
+    probes, cache = Probes(every=4, drift=True, units=True), FirstTasks()
+    trained("vanilla", protocol, first_tasks=cache, probes=probes)
+    for chosen in (method("ewc"), method("ewc", fisher="exact"), method("lwf+replay")):
+        learned.clear()
+        shared = trained(chosen, protocol, first_tasks=cache, probes=probes, norm_stats=norm_stats)
+        assert learned == [1, 2]
+        alone = trained(chosen, protocol, probes=probes, norm_stats=norm_stats)
+        assert equal(shared.state_dict() | {"seconds": 0}, alone.state_dict() | {"seconds": 0})
+
+
 def test_shared_task_is_yielded_and_its_seconds_count():
     cache = FirstTasks()
     first, second = (toy_run(method("l2", strength=each), first_tasks=cache) for each in (1, 2))
@@ -61,11 +74,9 @@ def other_images():
     "change",
     [
         {"seed": 1},
-        {"method": method("ewc", fisher="exact")},
-        {"method": method("mas")},
+        {"method": method("si")},
         {"method": method("ewc+aux-us")},
         {"protocol": TOY.replace(learning_rate=0.02)},
-        {"norm_stats": "frozen"},
         {"probes": Probes(drift=True)},
         {"tasks": other_images()},
         {"tasks": toy_tasks(TOY)[:2]},
@@ -90,12 +101,12 @@ def test_only_methods_that_opt_in_share(learned):
     assert learned == [0] * 4
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_STATES", 2), ("MOST_BYTES", 15_000)])
+@pytest.mark.parametrize(("limit", "value"), [("MOST_STATES", 2), ("MOST_BYTES", 22_000)])
 def test_the_least_recently_used_goes(limit, value, monkeypatch, learned):
     monkeypatch.setattr(first_tasks, limit, value)
     cache, hits = FirstTasks(), []
     for seed in (0, 1, 0, 2, 0, 1):
         learned.clear()
-        next(iter(toy_run(method("l2"), seed=seed, first_tasks=cache)))
+        next(iter(toy_run(method("si"), seed=seed, first_tasks=cache)))
         hits.append(not learned)
     assert hits == [False, False, True, False, True, False]

@@ -3,6 +3,7 @@
 import io
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -124,7 +125,44 @@ def test_norm_stats():
     assert one.accuracy[-1] != other.accuracy[-1]
 
 
-@pytest.mark.parametrize("norm_stats", ["per-task", "frozen"])
+def test_a_tasks_own_affine_is_unpenalised_and_faster():
+    def second_task(chosen, norm_stats):
+        run = toy_run(chosen, TOY.replace(steps=3), norm_stats=norm_stats)
+        before, after = (run.network.weights.vector.clone() for _ in islice(run, 2))
+        return run, after - before
+
+    own, moved = second_task(method("l2", strength=1e12), "per-task-affine")
+    _, free = second_task(method("vanilla"), "per-task")
+    pairs = [tensor for norm in own.network.norms for tensor in (norm.weight, norm.bias)]
+    places = own.network.affine_places
+    assert torch.equal(own.network.weights.vector[places], torch.cat(pairs))
+    # Three steps of Adam in one direction go three times the rate.
+    assert moved[places].abs().max() == pytest.approx(30 * 3 * TOY.learning_rate, rel=0.1)
+    assert free[places].abs().max() == pytest.approx(3 * TOY.learning_rate, rel=0.1)
+    assert moved.index_fill(0, places, 0).abs().max() < TOY.learning_rate
+
+
+def test_a_task_keeps_its_own_affine():
+    run = toy_run(method("l2"), norm_stats="per-task-affine")
+    next(iter(run))
+    images, first = torch.rand(4, 3, TOY.image_size, TOY.image_size), deepcopy(run.network)
+    run.finish()
+    with torch.no_grad():
+        for layer, then in zip(run.network.layers, first.layers, strict=True):
+            layer.module.load_state_dict(then.module.state_dict())
+        assert torch.equal(run.network(images, 0), first(images, 0))
+        assert not torch.equal(run.network(images)[:, :2], first(images))
+    per_task, _ = statistics_after_each_task("per-task")
+    assert run.outcome().stored_bytes - per_task.outcome().stored_bytes == 3 * (3 * 2 * 4) * 4
+
+
+def test_replay_without_updates_moves_the_statistics_alone():
+    control, vanilla = trained(method("replay", update=False)), trained("vanilla")
+    assert torch.equal(control.network.weights.vector, vanilla.network.weights.vector)
+    assert not equal(control.network.statistics(), vanilla.network.statistics())
+
+
+@pytest.mark.parametrize("norm_stats", ["per-task", "per-task-affine", "frozen"])
 def test_a_run_resumes_with_its_probes_and_statistics(norm_stats, tmp_path):
     def new():
         probes = Probes(every=4, drift=True, units=True)

@@ -28,7 +28,7 @@ def with_a_recurring_class():
     return [*earlier, replace(last, labels=(1, 0))]
 
 
-@pytest.mark.parametrize("norm_stats", ["shared", "per-task"])
+@pytest.mark.parametrize("norm_stats", ["shared", "per-task", "per-task-affine"])
 @pytest.mark.parametrize("tasks", [toy_tasks(TOY), with_a_recurring_class()])
 def test_row_i_scores_tasks_0_to_i_after_task_i(tasks, norm_stats):
     run = Run(tasks, method("l2"), TOY, seed=0, norm_stats=norm_stats)

@@ -55,6 +55,7 @@ def test_a_replayed_method_ends_exactly_as_the_plain_one(name, recordings):
     ("fields", "norm_stats"),
     [
         ({"optimizer": "sgd", "learning_rate": 1e-4, "keep_optimizer": True}, "per-task"),
+        ({}, "per-task-affine"),
         ({"warmup_steps": 2, "steps": 7}, "frozen"),
     ],
 )
