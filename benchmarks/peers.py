@@ -54,9 +54,9 @@ def build(name, tasks, protocol, device, acceleration):
         return Ours(tasks, protocol, strength, device, acceleration)
     if name == "plain":
         return Plain(tasks, protocol, strength, device)
-    from benchmarks.with_avalanche import Avalanche
+    from benchmarks.with_avalanche import Avalanche, ewc
 
-    return Avalanche(tasks, protocol, strength, device)
+    return Avalanche(tasks, protocol, [ewc(strength)], device)
 
 
 def time_one(name, tasks, protocol, arguments):

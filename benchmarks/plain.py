@@ -3,6 +3,7 @@
 It starts from the weights that `clmodels` starts from, and sees the same batches.
 """
 
+from copy import deepcopy
 from itertools import pairwise
 
 import torch
@@ -17,9 +18,17 @@ SEED = 0
 SCORED_AT_ONCE = 100
 
 
-def usual_network(protocol, tasks):
-    """The thesis's core in the usual order of layers and layout of memory, and a head a task."""
-    ours, filters, side = Network(protocol, SEED), protocol.filters, protocol.image_size // 4
+def usual_network(protocol, tasks, seed=SEED):
+    """The core, and a head a task."""
+    ours = Network(protocol, seed)
+    heads = [ours.add_head(len(task.classes)) for task in tasks]
+    core = _usual_cnn(ours, protocol) if protocol.network == "cnn" else deepcopy(ours.core)
+    return core, [head.requires_grad_() for head in heads]  # adding one froze the others
+
+
+def _usual_cnn(ours, protocol):
+    """The thesis's core in the usual order of layers and layout of memory."""
+    filters, side = protocol.filters, protocol.image_size // 4
     layers = []
     for inputs, pooled in ((protocol.channels, True), (filters, True), (filters, False)):
         layers += [nn.Conv2d(inputs, filters, 3, padding=1, bias=False), nn.BatchNorm2d(filters)]
@@ -33,8 +42,7 @@ def usual_network(protocol, tasks):
             parameter.copy_(start)
         first = next(layer for layer in core if isinstance(layer, nn.Linear)).weight
         first.copy_(first.view(-1, side, side, filters).permute(0, 3, 1, 2).flatten(1))
-    heads = [ours.add_head(len(task.classes)) for task in tasks]
-    return core, [head.requires_grad_() for head in heads]  # adding one froze the others
+    return core
 
 
 def as_tensors(images):
@@ -42,8 +50,8 @@ def as_tensors(images):
     return pixels / 255, torch.tensor(images.targets)
 
 
-def batches_of(tasks, number, protocol, steps):
-    order = stream(SEED, "batches", number)
+def batches_of(tasks, number, protocol, steps, seed=SEED):
+    order = stream(seed, "batches", number)
     return draw_batches(len(tasks[number].train), protocol.batch_size, steps, order)
 
 

@@ -1,22 +1,26 @@
-"""Avalanche's EWC on the plain loop's network, weights and batches, set up to run at its fastest.
+"""Avalanche on the plain loop's network, weights and batches, set up to run at its fastest.
 
-It has no logger, no metric but the accuracy, and images that are already floats in memory. Its
-mode is `online` without decay: one anchor and summed Fishers, as ours, and its cheaper mode.
+It has no logger, no metric but the accuracy, and images that are already floats in memory.
 """
 
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.scenarios.supervised import with_classes_timeline
 from avalanche.benchmarks.scenarios.task_aware import with_task_labels
-from avalanche.benchmarks.utils import DataAttribute, TaskLabels, make_avalanche_dataset
+from avalanche.benchmarks.utils import DataAttribute, TaskAwareClassificationDataset, TaskLabels
 from avalanche.core import SupervisedPlugin
 from avalanche.evaluation.metrics import accuracy_metrics
 from avalanche.models import MultiHeadClassifier, MultiTaskModule
-from avalanche.training import EWC
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training import Naive
+from avalanche.training.plugins import EvaluationPlugin, EWCPlugin
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.plain import SCORED_AT_ONCE, as_tensors, batches_of, usual_network
+from benchmarks.plain import SCORED_AT_ONCE, SEED, as_tensors, batches_of, usual_network
+
+
+def ewc(strength, plugin=EWCPlugin):
+    """`online` without decay: one anchor and summed Fishers, as ours. It is the cheaper mode."""
+    return plugin(strength, mode="online", decay_factor=1.0)
 
 
 class Model(MultiTaskModule):
@@ -31,7 +35,7 @@ class Model(MultiTaskModule):
         return self.classifier(self.core(x), task_labels)
 
 
-class OnGivenBatches(EWC):
+class OnGivenBatches(Naive):
     """Overriding `make_train_dataloader` is Avalanche's way to choose the batches."""
 
     def make_train_dataloader(self, batches, **_):
@@ -51,36 +55,31 @@ class GivenHeads(SupervisedPlugin):
 
 
 class Avalanche:
-    def __init__(self, tasks, protocol, strength, device):
-        self.tasks, self.protocol = tasks, protocol
+    def __init__(self, tasks, protocol, plugins, device="cpu", seed=SEED):
+        self.tasks, self.protocol, self.seed = tasks, protocol, seed
         streams = {"train": [_dataset(task.train, n) for n, task in enumerate(tasks)]}
         if tasks[0].splits:
-            streams["test"] = [
-                _dataset(task.splits["validation"], n) for n, task in enumerate(tasks)
-            ]
+            streams["test"] = [_dataset(*task.splits.values(), n) for n, task in enumerate(tasks)]
         scenario = with_classes_timeline(benchmark_from_datasets(**streams))
         self.streams = {
             name: [with_task_labels(experience) for experience in stream]
             for name, stream in scenario.streams.items()
         }
-        self.core, heads = usual_network(protocol, tasks)
-        model = Model(self.core, protocol.dense[-1])
+        self.core, heads = usual_network(protocol, tasks, seed)
+        model = Model(self.core, heads[0].in_features)
         self.strategy = OnGivenBatches(
             model=model,
             optimizer=torch.optim.Adam(model.parameters(), protocol.learning_rate),
             criterion=torch.nn.CrossEntropyLoss(),
-            ewc_lambda=strength,
-            mode="online",
-            decay_factor=1.0,
             train_mb_size=protocol.batch_size,
             eval_mb_size=SCORED_AT_ONCE,
             device=device,
-            plugins=[GivenHeads(heads)],
+            plugins=[GivenHeads(heads), *plugins],
             evaluator=EvaluationPlugin(accuracy_metrics(experience=True), loggers=[]),
         )
 
     def learn(self, number, steps):
-        batches = batches_of(self.tasks, number, self.protocol, steps).tolist()
+        batches = batches_of(self.tasks, number, self.protocol, steps, self.seed).tolist()
         experience = self.streams["train"][number]
         self.strategy.train(experience, batches=batches, reset_optimizer_state=True)
         if "test" not in self.streams:
@@ -94,4 +93,5 @@ def _dataset(images, number):
         DataAttribute(images.targets.tolist(), "targets"),
         TaskLabels([number] * len(images)),
     ]
-    return make_avalanche_dataset(TensorDataset(*as_tensors(images)), data_attributes=attributes)
+    tensors = TensorDataset(*as_tensors(images))
+    return TaskAwareClassificationDataset([tensors], data_attributes=attributes)

@@ -10,6 +10,7 @@ import torch
 from benchmarks import gpu, peers, steps
 from benchmarks.common import noise_tasks
 from clmodels import Acceleration, get_protocol
+from clmodels.methods import make_method
 from tests.commands import Command
 from tests.speed.bare import BARE
 
@@ -33,6 +34,18 @@ def test_the_plain_loop_is_the_same_ewc():
 @pytest.mark.skipif(not find_spec("avalanche"), reason="Avalanche is not installed.")
 def test_avalanche_learns_the_first_task_alike():
     torch.testing.assert_close(learned("avalanche", 1), learned("ours", 1), rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.skipif(not find_spec("avalanche"), reason="Avalanche is not installed.")
+@pytest.mark.parametrize("name", ["ewc", "lwf", "si"])
+def test_avalanche_with_our_conventions_ends_at_our_weights(name):
+    from benchmarks import agreement
+
+    protocol = TINY.replace(network="mlp")
+    found = agreement.compare(make_method(name, {}, protocol), noise_tasks(TINY, 3), protocol, 0)
+    *_, apart = found["Avalanche, our conventions"]
+    *_, as_shipped = found["Avalanche, as shipped"]
+    assert apart < 0.01 < as_shipped
 
 
 def test_the_floor_counts_a_steps_products():
