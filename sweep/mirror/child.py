@@ -12,6 +12,7 @@ from clmodels.errors import InputError
 from sweep.errors import SweepError
 from sweep.mirror.gate import Gate
 from sweep.store.folder import Store
+from sweep.store.records import RunRecord
 
 _POLL_SECONDS, _LONGEST_PAUSE = 3.0, 60.0
 _NICENESS = 5
@@ -22,9 +23,12 @@ def main() -> None:
     gate, finishing, terminated = Gate(), threading.Event(), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     threading.Thread(target=_watch, args=(gate, finishing, terminated), daemon=True).start()
+    store = Store(Path(sys.argv[1]))
+    while not any((store.folder / RunRecord.folder).glob("*.json")) and not finishing.wait(0.5):
+        pass  # loading MLflow now would hold up the workers' start
     from sweep.mirror.follower import Follower  # slow, so only once the watcher is up
 
-    follower = Follower(Store(Path(sys.argv[1])), gate)
+    follower = Follower(store, gate)
     pause = _POLL_SECONDS
     while not finishing.is_set():
         try:
