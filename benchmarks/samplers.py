@@ -45,13 +45,12 @@ class Grid:
             key: Range(low=0, high=len(values) - 1, integer=True)
             for key, values in self._ranked.items()
         }
-        defaults = {"learning_rate": results.header.protocol.learning_rate} | budget.defaults
-        searched = {key: defaults[key] for key in budget.space}
+        searched = {key: budget.defaults[key] for key in budget.space}
         changes = {"space": budget.space | ranks, "defaults": self._ranks(searched)}
         self.budget = budget.model_copy(update=changes)
         self.trials: dict[str, list[Point]] = {}
         for trial in results.trials(study, "search"):
-            setting = {key: trial.record.setting.get(key, defaults[key]) for key in budget.space}
+            setting = {key: trial.record.setting[key] for key in budget.space}
             self.trials[digest(self._ranks(setting))] = _partial_points(results, trial)
 
     def _ranks(self, setting: Setting) -> Setting:

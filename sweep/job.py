@@ -25,6 +25,7 @@ class Job(Model):
     launch: LaunchRecord
     #: Names of search trials to confirm besides the fronts' points.
     confirm_trials: tuple[str, ...]
+    score_halfway: bool = True
     #: By sequence name.
     sources: dict[str, Source]
     #: The sources of unlabelled images that the methods need.

@@ -35,6 +35,14 @@ class Progress:
         return all(method.trials_done >= method.trials for method in self.methods)
 
     @property
+    def tally(self) -> str:
+        """`3 of 12 trials`. Without a search it counts the confirmation's runs."""
+        if planned := sum(method.trials for method in self.methods):
+            return f"{sum(method.trials_done for method in self.methods)} of {planned} trials"
+        planned = sum(method.confirmations for method in self.methods)
+        return f"{sum(method.confirmations_done for method in self.methods)} of {planned} runs"
+
+    @property
     def done(self) -> bool:
         return not any(method.runs_left for method in self.methods)
 
@@ -59,10 +67,11 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
     ]
     confirmed = sum(spec.key in results.runs for spec in specs)
     best = recommended(trials)
-    points = min(budget.confirm_points, planned) if best or done < planned else 0
+    points = min(budget.confirm_points, planned) if best or done < planned else int(not planned)
     confirmations = len(specs) or points * budget.confirm * len(launch.confirm_on)
     runs = [run for trial in trials for run in trial.runs.values()]
-    times = [run.outcome.seconds for run in runs if run.outcome]
+    timed = runs or [results.runs[spec.key] for spec in specs if spec.key in results.runs]
+    times = [run.outcome.seconds for run in timed if run.outcome]
     return MethodProgress(
         label=study.label,
         trials_done=done,

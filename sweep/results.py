@@ -125,12 +125,30 @@ class Results:
             return self._complete[record.id]
         # While seeds are being added, the trial stands on the most that are all there.
         for count in sorted(set(self._seed_counts(record)), reverse=True):
-            trial = self._assemble(record, seeds_of(record.phase, count))
+            trial = self.trial_on(record, seeds_of(record.phase, count))
             if trial.state != "pending":
                 break
         if trial.state == "complete" and record.phase == "search":
             self._complete[record.id] = trial
         return trial
+
+    def trial_on(self, record: TrialRecord, seeds: range) -> Trial:
+        """The trial as it stands on just these seeds."""
+        runs: dict[int, RunRecord] = {}
+        samples: dict[str, dict[int, Figures]] = {split: {} for split in SPLITS[record.phase]}
+        for seed in seeds:
+            spec = self._spec(record, seed)
+            run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
+            if run and not run.outcome:
+                runs[seed] = run
+            elif run and run.outcome and reference and reference.outcome:
+                runs[seed] = run
+                for split, by_seed in samples.items():
+                    by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
+        state = _state([run.verdict for run in runs.values()], len(seeds))
+        means = {split: _means(samples[split]) for split in samples if state == "complete"}
+        study = self._studies[record.study]
+        return Trial(record, study, self._number(record), state, tuple(seeds), runs, samples, means)
 
     def specs(self, record: TrialRecord) -> list[RunSpec]:
         """Every run that was last asked of a trial."""
@@ -197,23 +215,6 @@ class Results:
             seed=seed,
             phase=record.phase,
         )
-
-    def _assemble(self, record: TrialRecord, seeds: range) -> Trial:
-        runs: dict[int, RunRecord] = {}
-        samples: dict[str, dict[int, Figures]] = {split: {} for split in SPLITS[record.phase]}
-        for seed in seeds:
-            spec = self._spec(record, seed)
-            run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
-            if run and not run.outcome:
-                runs[seed] = run
-            elif run and run.outcome and reference and reference.outcome:
-                runs[seed] = run
-                for split, by_seed in samples.items():
-                    by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
-        state = _state([run.verdict for run in runs.values()], len(seeds))
-        means = {split: _means(samples[split]) for split in samples if state == "complete"}
-        study = self._studies[record.study]
-        return Trial(record, study, self._number(record), state, tuple(seeds), runs, samples, means)
 
 
 def _precedence(run: RunRecord) -> tuple[bool, float, str]:

@@ -39,8 +39,11 @@ class Follower:
         self._searching = not progress.search_done
 
 
-def run_sweep(job: Job, place: Place, console: Console) -> int:
-    resume = command("launch", job.launch.arguments)
+def run_sweep(
+    job: Job, place: Place, console: Console, *, resume: str | None = None, summary: bool = True
+) -> int:
+    """Without the `summary` it still writes the report."""
+    resume = resume or command("launch", job.launch.arguments)
     try:
         with following(job.store):
             with Display(console) as display:
@@ -52,7 +55,11 @@ def run_sweep(job: Job, place: Place, console: Console) -> int:
             if status == INTERRUPTED:
                 raise KeyboardInterrupt
             if status in (DONE, FAILED) and job.store.exists():
-                _conclude(Results.load(job.store), resume, console)
+                results = Results.load(job.store)
+                finished = any(trial.state != "pending" for trial in results.trials())
+                paths = _write_report(results) if finished else []
+                if summary:
+                    _conclude(results, paths, resume, console)
     except KeyboardInterrupt:
         action = "attach or resume" if place.cluster else "resume"
         console.print(f"Finished trials are kept. To {action}:\n  {resume}", soft_wrap=True)
@@ -60,11 +67,10 @@ def run_sweep(job: Job, place: Place, console: Console) -> int:
     return status
 
 
-def _conclude(results: Results, resume: str, console: Console) -> None:
+def _conclude(results: Results, paths: list[Path], resume: str, console: Console) -> None:
     from sweep.report.summary import print_paths, print_summary
 
-    if any(trial.state != "pending" for trial in results.trials()):
-        paths = _write_report(results)
+    if paths:
         print_summary(results, console)
         print_paths(paths, console)
         ui = command("ui", [f"out={results.store.folder.parent}"])

@@ -24,25 +24,31 @@ class TrialOptions:
 
 
 @dataclass(frozen=True)
-class TrainingSettings(Acceleration, TrialOptions):
-    """The keys that `sweep.launch` and `sweep.train` share."""
+class Machine(Acceleration):
+    """Where the images are, and what trains on them."""
 
-    seq: str | None = option(
-        None, "A named sequence (c10-k-2, digits-2, ...) or a YAML file", none_means="required"
-    )
     data: str | None = option(
         None,
         "Where data sets are, or are downloaded to; auto is $CLMODELS_DATA, else a cache folder",
         none_means="auto",
-    )
-    protocol: str = option(
-        "auto", "quick, thesis, thesis-relu or thesis-single-head; auto is thesis with a GPU"
     )
     device: Device = option("auto", "Where to train; auto is cuda where it works, else cpu")
 
     @property
     def acceleration(self) -> Acceleration:
         return Acceleration(self.precision, self.cuda_graph, self.deterministic)
+
+
+@dataclass(frozen=True)
+class TrainingSettings(Machine, TrialOptions):
+    """The keys that `sweep.launch` and `sweep.train` share."""
+
+    seq: str | None = option(
+        None, "A named sequence (c10-k-2, digits-2, ...) or a YAML file", none_means="required"
+    )
+    protocol: str = option(
+        "auto", "quick, thesis, thesis-relu or thesis-single-head; auto is thesis with a GPU"
+    )
 
 
 @dataclass(frozen=True)
@@ -58,16 +64,22 @@ class TrainSettings(TrainingSettings):
 
 
 @dataclass(frozen=True)
-class Location:
-    """Which sweep a command is about."""
+class Whereabouts:
+    """Where sweeps are kept, and where they run."""
 
     out: str = option("runs", "The folder that holds the sweeps and MLflow's database")
-    name: str | None = option(None, "The sweep's name, and its folder in out", none_means="auto")
     cluster: str = option(
         "auto",
         "local, a cluster YAML, or the address of a Ray that this machine is part of; "
         "auto is the cluster that is up, else local",
     )
+
+
+@dataclass(frozen=True)
+class Location(Whereabouts):
+    """Which sweep a command is about."""
+
+    name: str | None = option(None, "The sweep's name, and its folder in out", none_means="auto")
 
 
 @dataclass(frozen=True)
@@ -106,7 +118,13 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         at_most=100,
         by_protocol={"quick": 5},
     )
-    seeds: int = option(3, "Runs a trial", at_least=1, at_most=1000, by_protocol={"quick": 1})
+    seeds: int = option(
+        3,
+        "Runs a trial; 0 skips the search, and confirms each method at its pins and defaults",
+        at_least=0,
+        at_most=1000,
+        by_protocol={"quick": 1},
+    )
     objectives: tuple[str, ...] = option(
         ("forgetting", "intransigence"), "The two measures that the search trades"
     )
@@ -127,8 +145,24 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     )
     confirm_trials: tuple[str, ...] = option((), "Trials to confirm besides, such as ewc/7")
     confirm_on: tuple[str, ...] = option((), "Sequences to confirm on, in place of seq")
+    score_halfway: bool = option(True, "The confirmation also scores in the middle of each task")
     redo: tuple[str, ...] = option((), "Methods to start afresh; their old records are kept")
     dry_run: bool = option(False, "Print the plan and its cost, and stop")
+
+
+@dataclass(frozen=True)
+class ReproduceSettings(Scheduling, Whereabouts, Machine):
+    table: tuple[str, ...] = option(
+        (), "Tables of the thesis: 3.1 to 3.3, 4.1, 4.2, 5.1 to 5.5, all"
+    )
+    figure: tuple[str, ...] = option((), "Its figure 4.9")
+    seq: tuple[str, ...] = option((), "Only these of their sequences")
+    methods: tuple[str, ...] = option((), "Only these of their rows")
+    protocol: Literal["auto", "quick", "thesis"] = option(
+        "auto", "thesis is the experiment's own; auto is that with a GPU"
+    )
+    seeds: int = option(10, "Runs a figure", at_least=1, at_most=1000, by_protocol={"quick": 3})
+    dry_run: bool = option(False, "Say how long it will take, and stop")
 
 
 @dataclass(frozen=True)

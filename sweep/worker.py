@@ -68,8 +68,9 @@ def start_run(
     )
 
 
-def all_probes(protocol: Protocol) -> clmodels.Probes:
-    return clmodels.Probes(every=max(1, protocol.steps // 2), drift=True, units=True)
+def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
+    every = max(1, protocol.steps // 2) if halfway else None
+    return clmodels.Probes(every=every, drift=True, units=True)
 
 
 class Worker:
@@ -142,6 +143,7 @@ class Worker:
             method = "+".join(self._own.get(part, part) for part in spec.method.split("+"))
             choice = Choice(method, spec.setting)
         searching = clmodels.Probes(drift=self._workload.search_drift)
+        confirming = all_probes(protocol, halfway=self._workload.score_halfway)
         return start_run(
             choice,
             images.first(spec.tasks) if spec.tasks else images,
@@ -149,7 +151,7 @@ class Worker:
             seed=spec.seed,
             device=self._device,
             acceleration=self._workload.acceleration,
-            probes=all_probes(protocol) if spec.phase == "confirm" else searching,
+            probes=confirming if spec.phase == "confirm" else searching,
             first_tasks=self._first_tasks,
         )
 

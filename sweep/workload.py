@@ -29,6 +29,7 @@ class Workload:
     keep_models: bool = False
     #: Whether the search needs the drift probe for an objective.
     search_drift: bool = False
+    score_halfway: bool = True
 
     def record(
         self, spec: RunSpec, verdict: Verdict, outcome: Outcome | None = None, **details: Any
@@ -56,7 +57,7 @@ def prepare_images(
 ) -> dict[tuple[str, Phase], Prepared]:
     """The images of every run that a sweep can ask for."""
     protocols = {record.name: record.protocol for record in records}
-    needs: list[tuple[str, Phase, int]] = [(header.sequence, "search", header.seeds)]
+    needs: list[tuple[str, Phase, int]] = [(header.sequence, "search", header.seeds or 1)]
     needs += [(name, "confirm", confirm) for name in confirm_on if confirm]
     return {
         (name, phase): loaded[name].prepare(
@@ -85,4 +86,5 @@ def load_workload(job: Job) -> Workload:
         checkpoint_seconds=seconds(job.scheduling.checkpoint_every, "checkpoint_every"),
         keep_models=job.scheduling.keep_models,
         search_drift="kl_drift" in job.header.objectives,
+        score_halfway=job.score_halfway,
     )

@@ -11,7 +11,7 @@ from clmodels.protocol import PROTOCOLS, Protocol
 from sweep.cli.values import spell
 
 #: These lead the list, and then a command's own keys go before those that it shares.
-_FIRST = ("seq", "method", "methods", "data", "protocol", "out", "name")
+_FIRST = ("table", "figure", "seq", "method", "methods", "data", "protocol", "out", "name")
 
 
 def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
@@ -33,7 +33,8 @@ def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
         for name, spec in options_of(Protocol).items()
     }
     _print_options("Protocol fields", fields)
-    print("\nA method's options are <method>.<option>. `--help ewc` lists those of ewc.")
+    if "norm_stats" in options:
+        print("\nA method's options are <method>.<option>. `--help ewc` lists those of ewc.")
 
 
 def _print_methods(names: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from sweep.plan.studies import (
     plan_budget,
     plan_study,
     unlabelled_sources,
+    with_default_rate,
 )
 from sweep.resources import plan_slots
 from sweep.results import Results
@@ -62,6 +63,7 @@ def make_plan(request: Request, place: Place) -> Plan:
     for sequence in sequences:
         _check_objectives(request.objectives, sequence)
     header = _header(request, settings, sequences[0])
+    budgets = [with_default_rate(budget, header.protocol) for budget in budgets]
     store = Store(request.folder(header.sequence, header.protocol))
     if place.cluster:
         place.cluster.pull(store.folder.parent, store.name)
@@ -96,6 +98,7 @@ def make_plan(request: Request, place: Place) -> Plan:
             budgets={study.id: budget for study, budget in zip(studies, budgets, strict=True)},
         ),
         confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
+        score_halfway=settings.score_halfway,
         sources={name: Source(seq=seq, data=settings.data) for name, seq in typed.items()},
         unlabelled=unlabelled,
         code=_bundle(variants, header.protocol),

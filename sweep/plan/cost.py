@@ -1,61 +1,115 @@
-"""What a job will cost, for `dry_run`."""
+"""What a job will cost."""
 
 import time
-from statistics import fmean
+from collections import Counter
+from typing import NamedTuple
 
 import torch
 
 import clmodels
 from clmodels.devices import pick_device
 from clmodels.methods import make_method
+from sweep.job import Job
 from sweep.plan.build import Plan
 from sweep.plan.place import Place
 from sweep.resources import plan_slots
-from sweep.results import is_settled
+from sweep.results import Results, is_settled, seeds_of
+from sweep.store.records import Phase, RunRecord
 from sweep.terminal import duration
 
 
-def describe_cost(plan: Plan, place: Place) -> list[str]:
-    job, launch = plan.job, plan.job.launch
-    budgets = launch.budgets.values()
-    tasks = {sequence.name: len(sequence.tasks) for sequence in job.sequences}
-    searching = job.header.seeds * (1 + sum(budget.trials for budget in budgets))
-    points = sum(min(budget.confirm_points, budget.trials) for budget in budgets)
-    confirming = launch.confirm * (1 + points + len(job.confirm_trials))
-    runs = searching + confirming * len(launch.confirm_on)
-    task_count = searching * (job.header.tune_tasks or tasks[job.header.sequence])
-    task_count += confirming * sum(tasks[name] for name in launch.confirm_on)
-    steps_a_run = task_count * job.header.protocol.steps / runs
+class Kind(NamedTuple):
+    """Runs that differ in their setting alone. The reference has no label."""
 
-    stored = plan.stored.runs.values() if plan.stored else []
-    done = [run for run in stored if is_settled(run) and run.spec.study in (None, *launch.budgets)]
-    left = max(0, runs - len(done))
-    lines = [
-        f"{searching} runs to search and at most {runs - searching} to confirm, references "
-        f"included; {len(done)} are done. That leaves {left * steps_a_run:,.0f} training steps."
+    label: str | None
+    phase: Phase
+    sequence: str
+    seed: int
+
+
+def planned_runs(job: Job) -> Counter[Kind]:
+    """At most: a front may have fewer points than were asked for."""
+    counts: dict[str | None, tuple[int, int]] = {None: (1, 1)}
+    for study in job.studies:
+        budget = job.launch.budgets[study.id]
+        named = sum(name.rpartition("/")[0] == study.label for name in job.confirm_trials)
+        counts[study.label] = budget.trials, min(budget.confirm_points, budget.trials or 1) + named
+    planned: Counter[Kind] = Counter()
+    for label, (trials, points) in counts.items():
+        for seed in seeds_of("search", job.header.seeds):
+            planned[Kind(label, "search", job.header.sequence, seed)] = trials
+        for sequence in job.launch.confirm_on:
+            for seed in seeds_of("confirm", job.launch.confirm):
+                planned[Kind(label, "confirm", sequence, seed)] = points
+    return planned
+
+
+def runs_left(job: Job, stored: Results | None) -> Counter[Kind]:
+    return planned_runs(job) - Counter(kind for kind, _ in _done(job, stored))
+
+
+def count_steps(job: Job, runs: Counter[Kind]) -> int:
+    sequences = {sequence.name: sequence for sequence in job.sequences}
+    total = 0
+    for kind, count in runs.items():
+        sequence = sequences[kind.sequence]
+        first = job.header.tune_tasks if kind.phase == "search" else None
+        total += count * len(sequence.tasks[:first]) * sequence.protocol.steps
+    return total
+
+
+def pace(plan: Plan, place: Place) -> tuple[float, str]:
+    """The seconds that a step takes, and how that is known."""
+    done = [(kind, run.outcome) for kind, run in _done(plan.job, plan.stored) if run.outcome]
+    if steps := count_steps(plan.job, Counter(kind for kind, _ in done)):
+        seconds = sum(outcome.seconds for _, outcome in done)
+        return seconds / steps, "at the pace of the runs that are done"
+    device = pick_device(plan.job.device if place.is_local else "auto")
+    basis = (
+        f"at the pace of plain steps timed just now on this machine's {device}; "
+        "scoring and the methods' own work come on top"
+    )
+    if place.has_gpu and not place.is_local:
+        basis += ". The cluster's GPUs are not timed yet: try time_budget=10m, then ask again"
+    return _seconds_a_step(plan, device), basis
+
+
+def describe_cost(plan: Plan, place: Place) -> list[str]:
+    job = plan.job
+    planned, left = planned_runs(job), runs_left(job, plan.stored)
+    searching = sum(count for kind, count in planned.items() if kind.phase == "search")
+    steps, (seconds, basis) = count_steps(job, left), pace(plan, place)
+    return [
+        f"{searching} runs to search and at most {planned.total() - searching} to confirm, "
+        f"references included; {planned.total() - left.total()} are done. "
+        f"That leaves {steps:,} training steps.",
+        *describe_time(job, steps * seconds, basis),
     ]
-    at_once = job.scheduling.max_concurrent or 1
+
+
+def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
+    lines, at_once = [], job.scheduling.max_concurrent or 1
     if job.node_types:
         slots = plan_slots(job.node_types, job.scheduling, job.device)
         at_once = slots.count
         share = f" and {slots.gpu_share:g} of a GPU" if slots.gpu_share else ""
         lines.append(f"Up to {at_once} go at once, each on one core{share}.")
-    if times := [run.outcome.seconds for run in done if run.outcome]:
-        total, basis = left * fmean(times), "at the pace of the runs that are done"
-    else:
-        device = pick_device(job.device if place.is_local else "auto")
-        total = left * steps_a_run * _seconds_a_step(plan, device)
-        basis = (
-            f"at the pace of plain steps timed just now on this machine's {device}; "
-            "scoring and the methods' own work come on top"
-        )
-    lines.append(
-        f"That is {duration(total)} of training, or {duration(total / at_once)} with {at_once} "
-        f"at once, {basis}."
-    )
-    if place.has_gpu and not place.is_local and not times:
-        lines.append("The cluster's GPUs are not timed yet: try time_budget=10m, then ask again.")
-    return lines
+    return [
+        *lines,
+        f"That is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
+        f"{at_once} at once, {basis}.",
+    ]
+
+
+def _done(job: Job, stored: Results | None) -> list[tuple[Kind, RunRecord]]:
+    labels: dict[str | None, str | None] = {study.id: study.label for study in job.studies}
+    labels[None] = None
+    names = {sequence.name for sequence in job.sequences}
+    return [
+        (Kind(labels[run.spec.study], run.spec.phase, run.spec.sequence, run.spec.seed), run)
+        for run in (stored.runs.values() if stored else ())
+        if is_settled(run) and run.spec.study in labels and run.spec.sequence in names
+    ]
 
 
 def _seconds_a_step(plan: Plan, device: str) -> float:

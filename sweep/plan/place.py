@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sweep.resources import NodeType
-from sweep.settings import LaunchSettings
+from sweep.settings import LaunchSettings, ReproduceSettings
 
 if TYPE_CHECKING:
     from sweep.cluster import Cluster
@@ -24,7 +24,7 @@ class Place:
         return self.address is None and self.cluster is None
 
 
-def find_place(settings: LaunchSettings) -> Place:
+def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
     from sweep.cluster import find_cluster, find_ray
 
     on_gpu = settings.device in ("auto", "cuda") and 0 not in (
@@ -50,7 +50,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _working_gpus(settings: LaunchSettings) -> int:
+def _working_gpus(settings: LaunchSettings | ReproduceSettings) -> int:
     import torch
 
     from clmodels.devices import pick_device

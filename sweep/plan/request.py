@@ -54,7 +54,11 @@ class Request:
 
 
 def read_request(argv: Sequence[str]) -> Request:
-    arguments = read_arguments(argv)
+    return request_of(read_arguments(argv), split_arguments(argv))
+
+
+def request_of(arguments: dict[str, Any], typed: dict[str, str]) -> Request:
+    """`arguments` are all the keys, and `typed` those of the command line alone."""
     methods, space = arguments.pop("methods", LaunchSettings.methods), arguments.pop("space", None)
     keys = sort_keys(LaunchSettings, arguments)
     settings = keys.settings()
@@ -71,12 +75,23 @@ def read_request(argv: Sequence[str]) -> Request:
         raise InputError(
             "confirm=0 skips the confirmation that confirm_trials or confirm_on asks for."
         )
-    typed = split_arguments(argv)
+    if settings.seeds == 0:
+        _check_unsearched(settings, space)
     if "redo" in keys.given and "redo" not in typed:
         raise InputError(
             "redo in a config file would start afresh at every resume. Give it on the command line."
         )
     return Request(keys, methods, space, _objectives(settings.objectives), typed)
+
+
+def _check_unsearched(settings: LaunchSettings, space: Any) -> None:
+    if settings.confirm == 0:
+        raise InputError("seeds=0 skips the search and confirm=0 the confirmation. Raise one.")
+    if space or settings.tune_tasks or settings.confirm_trials:
+        raise InputError(
+            "seeds=0 skips the search, which space, tune_tasks and confirm_trials are about. "
+            "Leave them out, or raise seeds."
+        )
 
 
 def _objectives(given: Sequence[str]) -> tuple[str, str]:

@@ -19,15 +19,23 @@ def plan_budget(
     variant: Variant, overrides: Sequence[Section], settings: LaunchSettings, protocol: Protocol
 ) -> Budget:
     defaults = variant.defaults(protocol)
-    space = search_space(variant, overrides, defaults)
+    space = search_space(variant, overrides, defaults) if settings.seeds else {}
     return Budget(
         defaults=defaults,
         space=space,
-        trials=count_settings(space, settings.trials),
+        trials=count_settings(space, settings.trials) if settings.seeds else 0,
         ladder=settings.ladder,
         confirm=settings.confirm,
         confirm_points=settings.confirm_points,
     )
+
+
+def with_default_rate(budget: Budget, protocol: Protocol) -> Budget:
+    """Where the rate is searched the ladder names its own, or the search could train it again."""
+    if "learning_rate" not in budget.space:
+        return budget
+    defaults = {"learning_rate": protocol.learning_rate} | budget.defaults
+    return budget.model_copy(update={"defaults": defaults})
 
 
 def checked_method(variant: Variant, setting: Setting, protocol: Protocol) -> Method:

@@ -42,10 +42,12 @@ class Method:
         wanted = self.study.thesis_strength
         return next((trial for trial in self.curve if strength_of(trial) == wanted), None)
 
-    def confirmation(self, trial: Trial | None, sequence: str) -> Trial | None:
-        wanted = (trial.record.id if trial else None, sequence)
-        found = (t for t in self.confirmations if (t.record.source, t.record.sequence) == wanted)
-        return next(found, None)
+    def confirmed_pick(self, sequence: str) -> Trial | None:
+        """The pick's confirmation. Without a search, the one setting that the method has."""
+        found = [trial for trial in self.confirmations if trial.record.sequence == sequence]
+        if self.budget.trials:
+            found = [t for t in found if self.pick and t.record.source == self.pick.record.id]
+        return next(iter(found), None)
 
 
 class Findings:

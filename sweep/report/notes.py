@@ -47,6 +47,8 @@ def caveats(findings: Findings) -> list[str]:
         found.append(f"The search is unfinished: {done:,} of {asked:,} trials are done.")
     if len({method.budget.trials for method in findings.methods if method.budget.space}) > 1:
         found.append("The methods had unequal numbers of trials, which favours those with more.")
+    if not findings.header.seeds:
+        return found
     launches = findings.results.launches
     planned = launches[-1].confirm_on if launches else ()
     for sequence in findings.confirmed_on or planned or [findings.header.sequence]:
@@ -61,6 +63,8 @@ def caveats(findings: Findings) -> list[str]:
 
 
 def choice(findings: Findings) -> str:
+    if not findings.header.seeds:
+        return "Nothing was searched: each method has its pins and defaults."
     limit = findings.max_forgetting
     among = "" if limit is None else f", among trials that forget at most {limit:g} points there"
     return f"Each method's setting is the one with its best final accuracy on validation{among}."
@@ -92,7 +96,7 @@ def search_scoring(findings: Findings) -> str:
 def search_runs(findings: Findings) -> str:
     trial = next((trial for method in findings.methods for trial in method.front), None)
     if trial is None:
-        return "No trial is complete."
+        return "No trial is complete." if findings.header.seeds else "Nothing was searched."
     return (
         f"Search figures come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
         f"on {searched_on(findings)}."

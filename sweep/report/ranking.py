@@ -69,7 +69,7 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
     confirmed: list[tuple[Method, Trial]] = []
     others: list[Standing] = []
     for method in findings.methods:
-        trial = method.confirmation(method.pick, sequence)
+        trial = method.confirmed_pick(sequence)
         if trial and trial.state == "complete":
             confirmed.append((method, trial))
         else:
@@ -90,6 +90,8 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
 def _unranked(findings: Findings, method: Method, trial: Trial | None, sequence: str) -> Standing:
     if trial:
         return Standing(method, trial, mishap(trial), {}, len(trial.seeds))
+    if not findings.header.seeds:
+        return Standing(method, None, "not trained", {})
     if method.pick is None:
         status = "no trial within the limit" if method.complete else "no complete trial"
         return Standing(method, None, status, {})

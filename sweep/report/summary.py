@@ -25,10 +25,11 @@ _WIDEST_PROSE = 100
 
 def print_summary(results: Results, console: Console, max_forgetting: float | None = None) -> None:
     findings = Findings(results, max_forgetting)
-    _print_fronts(findings, console)
+    if findings.header.seeds:
+        _print_fronts(findings, console)
     if findings.confirmed_on:
         print_table(console, tables.confirmed(findings).hiding("seeds", "setting"))
-    if any(method.complete for method in findings.methods):
+    if findings.confirmed_on or any(method.complete for method in findings.methods):
         _print_answer(findings, console)
     _print_lines(console, notes.caveats(findings))
 
@@ -103,7 +104,7 @@ def print_table(console: Console, table: Table) -> None:
         grid.add_row(*map(Text, row))
     if cells:
         console.print(grid)
-    _print_lines(console, [table.caption], gap=False, style="dim")
+    _print_lines(console, filter(None, [table.caption]), gap=False, style="dim")
 
 
 def _print_heading(console: Console, title: str) -> None:

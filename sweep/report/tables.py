@@ -1,5 +1,6 @@
 """What the report's tables hold."""
 
+from clmodels.protocol import PER_TASK
 from sweep.describe import searched
 from sweep.measures import MEASURES
 from sweep.report import notes
@@ -166,7 +167,7 @@ def _standing_row(standing: Standing) -> dict[str, Cell]:
             "seeds": standing.seeds,
             **standing.figures,
             "stored_bytes": trial.means.get(split_of(trial), {}).get("stored_bytes"),
-            "needs_task_identity": trial.record.setting.get("norm_stats") == "per-task",
+            "needs_task_identity": trial.record.setting.get("norm_stats") in PER_TASK,
         }
     return row
 

@@ -138,19 +138,35 @@ class Agenda:
                 self._confirm(strategy.study)
 
     def _confirm(self, study: StudyRecord) -> None:
-        trials = self._results.trials(study, "search")
-        points = self._launch.budgets[study.id].confirm_points
-        chosen = worth_confirming(trials, self._results.header.objectives, points)
-        chosen += [trial for trial in trials if trial.name in self._confirm_trials]
-        for trial in chosen:
+        for source in self._chosen(study):
             for sequence in self._launch.confirm_on:
-                asked = trial.record.model_dump(exclude={"created"})
-                changes = {"phase": "confirm", "sequence": sequence, "source": trial.record.id}
+                asked = source.model_dump(exclude={"created"})
+                changes = {"phase": "confirm", "sequence": sequence, "source": source.id}
                 self._results.save(TrialRecord.model_validate(asked | changes))
         # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
         for trial in self._results.trials(study, "confirm"):
             if trial.record.sequence in self._launch.confirm_on:
                 self._adopt(trial.record)
+
+    def _chosen(self, study: StudyRecord) -> list[TrialRecord]:
+        header, budget = self._results.header, self._launch.budgets[study.id]
+        if not header.seeds:  # no search: its one trial is never trained, nor stored
+            # An upgrade that adds an option must not make a second setting.
+            earlier = [trial.record.setting for trial in self._results.trials(study, "confirm")]
+            return [
+                TrialRecord(
+                    study=study.id,
+                    number=0,
+                    phase="search",
+                    origin="ladder",
+                    sequence=header.sequence,
+                    setting=next(iter(earlier), budget.defaults),
+                )
+            ]
+        trials = self._results.trials(study, "search")
+        chosen = worth_confirming(trials, header.objectives, budget.confirm_points)
+        chosen += [trial for trial in trials if trial.name in self._confirm_trials]
+        return [trial.record for trial in chosen]
 
     def _count_failures(self, study: StudyRecord, run: RunRecord) -> None:
         if is_settled(run):

@@ -75,9 +75,7 @@ class Display:
             for trial in results.trials()
             if trial.state != "pending"
         }
-        done = sum(method.trials_done for method in progress.methods)
-        planned = sum(method.trials for method in progress.methods)
-        status = f"{done} of {planned} trials"
+        status = progress.tally
         if progress.seconds_left is not None:
             status += f", about {duration(progress.seconds_left)} left"
         elapsed = int(time.monotonic() - self._started)

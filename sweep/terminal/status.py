@@ -20,9 +20,7 @@ def print_status(store: Store, cluster: Cluster | None, console: Console, *, in_
         state = f"running on the cluster {cluster.name}"
     else:
         state = "finished" if progress.done else "unfinished"
-    done = sum(method.trials_done for method in progress.methods)
-    planned = sum(method.trials for method in progress.methods)
-    console.print(f"{store.name}: {state}, {done} of {planned} trials")
+    console.print(f"{store.name}: {state}, {progress.tally}")
     if not in_full:
         return
     from sweep.report.summary import print_summary

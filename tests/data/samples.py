@@ -11,6 +11,7 @@ from PIL import Image
 
 from clmodels import Protocol
 from clmodels.data import load_sequence
+from clmodels.data.catalogue import SETS
 
 SIDE = 8
 CLASSES = ("ant", "bee", "cat", "dog")
@@ -75,6 +76,15 @@ def write_parquet(path, pairs, classes=CLASSES, image="image", label="label", **
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table.replace_schema_metadata(metadata), path, **options)
+
+
+def write_stand_ins(folder):
+    """For the seven sets, with two images a class."""
+    for name in SETS.keys() - {"digits"}:
+        for split in ("train", "test"):
+            pairs = samples((name, split), SETS[name], 2)
+            write_parquet(folder / name / f"{split}.parquet", pairs, SETS[name])
+    return folder
 
 
 def sequence_of(folder, text="source: pets\nclasses_per_task: 2", data=None):

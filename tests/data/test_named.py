@@ -7,7 +7,16 @@ from sklearn.datasets import load_digits
 from clmodels import InputError, get_protocol
 from clmodels.data import load_sequence, sequence_name, sequence_names
 from clmodels.data.catalogue import SETS
-from tests.data.samples import BOTH, TINY, as_set, content, samples, splits_of, write_parquet
+from tests.data.samples import (
+    BOTH,
+    TINY,
+    as_set,
+    content,
+    samples,
+    splits_of,
+    write_parquet,
+    write_stand_ins,
+)
 
 
 def cut(name, size, classes=10):
@@ -40,13 +49,7 @@ TASKS = {
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """Stand-ins for the seven sets, with two images a class."""
-    folder = tmp_path_factory.mktemp("data")
-    for name in SETS.keys() - {"digits"}:
-        for split in ("train", "test"):
-            pairs = samples((name, split), SETS[name], 2)
-            write_parquet(folder / name / f"{split}.parquet", pairs, SETS[name])
-    return folder
+    return write_stand_ins(tmp_path_factory.mktemp("data"))
 
 
 def test_every_named_sequence_is_checked_here():

@@ -31,7 +31,7 @@ def report(ordinary):
 def ewc(ordinary):
     """The confirmation of ewc's recommended setting."""
     method = Findings(ordinary).methods[-1]
-    return method.confirmation(method.pick, "toy")
+    return method.confirmed_pick("toy")
 
 
 def test_the_files_of_a_report(report):

@@ -109,7 +109,7 @@ def test_methods_with_unequal_seeds_are_ranked_on_the_seeds_they_share(tmp_path)
 def test_optimism_and_the_gap_between_splits(ordinary):
     findings = Findings(ordinary)
     method = findings.methods[-1]
-    trial = method.confirmation(method.pick, "toy")
+    trial = method.confirmed_pick("toy")
     seen = by_hand(ordinary, method.pick, "validation")
     fresh, test = by_hand(ordinary, trial, "validation"), by_hand(ordinary, trial)
     rows = {

@@ -33,8 +33,11 @@ class Launched:
         return [trial for trial in self.results.trials(phase=phase) if trial.study.label == label]
 
 
-def launch(*arguments, trainer=Formula, at_once=2, stop_after=math.inf):
-    job = plan(*arguments)
+def launch(*arguments, **options):
+    return drive(plan(*arguments), **options)
+
+
+def drive(job, trainer=Formula, at_once=2, stop_after=math.inf):
     agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
     flying, trained = deque(), []
     with tempfile.TemporaryDirectory() as folder:

@@ -39,6 +39,8 @@ SEQ = "seq=digits-2"
         ([SEQ, "config=gone.yaml"], r"gone\.yaml"),
         ([SEQ, "gpus_per_trial=0.5"], "No node can take a run"),
         ([SEQ, "confirm=0", "confirm_on=k-2"], "confirm=0 skips"),
+        ([SEQ, "seeds=0", "confirm=0"], "Raise one"),
+        ([SEQ, "seeds=0", "tune_tasks=2"], "seeds=0 skips the search"),
         *(([SEQ, f"name={name}"], "name=") for name in ("..", "../x", "/x", "a\\b", "mlflow.db")),
         ([SEQ, "name="], "name= has no value"),
         ([SEQ, "out="], "out= has no value"),

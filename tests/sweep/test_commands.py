@@ -12,7 +12,9 @@ from tests.commands import ROOT, TINY, run
 from tests.sweep.in_process import launch
 
 
-@pytest.mark.parametrize("command", ["launch", "train", "status", "stop", "ui", "export"])
+@pytest.mark.parametrize(
+    "command", ["launch", "train", "status", "stop", "ui", "export", "reproduce"]
+)
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", f"sweep.{command}", "--help"],

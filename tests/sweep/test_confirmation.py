@@ -5,9 +5,12 @@ import pytest
 from clmodels import InputError
 from sweep import fronts
 from sweep.describe import train_command
+from sweep.plan.methods import Variant
 from sweep.progress import measure_progress
-from sweep.report import notes
+from sweep.report import notes, write_report
 from sweep.report.findings import Findings
+from sweep.report.summary import print_summary
+from sweep.terminal import make_console
 from sweep.worker import Worker
 from tests.commands import TINY
 from tests.sweep.formula import Formula
@@ -131,3 +134,36 @@ def test_other_test_images_change_no_suggestion_and_no_choice(here):
     assert "model" in {trial.record.origin for trial in clean}
     assert seen(clean, "validation") == seen(spoilt, "validation")
     assert seen(clean, "test") != seen(spoilt, "test")
+
+
+def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
+    keys = [*SWEEP, "seeds=0", "ewc.strength=50"]
+    done = launch(*keys, "confirm=2")
+    assert {(spec.phase, spec.seed) for spec in done.trained} == {
+        ("confirm", 1000),
+        ("confirm", 1001),
+    }
+    (trial,) = done.trials("ewc", "confirm")
+    assert trial.record.setting["ewc.strength"] == 50
+    assert not done.trials("ewc")
+
+    more = launch(*keys)
+    assert len(more.trained) == 3 * 3
+    progress = measure_progress(more.results)
+    assert (progress.done, progress.tally) == (True, "10 of 10 runs")
+    print_summary(more.results, make_console())
+    said = " ".join(capsys.readouterr().out.split())
+    assert "ewc is better than vanilla" in said
+    assert "Nothing was searched" in said
+    assert "tuned" not in said
+    write_report(more.results)
+    assert "ewc ranks first" in (more.results.store.folder / "report/index.html").read_text()
+
+
+def test_without_a_search_a_new_default_makes_no_second_setting(monkeypatch):
+    launch(*SWEEP, "seeds=0")
+    usual = Variant.defaults
+    monkeypatch.setattr(
+        Variant, "defaults", lambda *given: usual(*given) | {"norm_stats": "frozen"}
+    )
+    assert not launch(*SWEEP, "seeds=0").trained

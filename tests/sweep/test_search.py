@@ -192,3 +192,14 @@ def test_the_search_follows_its_objectives_directions(here):
     (study,) = sweep.load_studies(done.results.store.folder).values()
     assert [direction.name for direction in study.directions] == ["MAXIMIZE", "MINIMIZE"]
     assert study.best_trials[0].user_attrs["name"] == best.name
+
+
+def test_the_protocols_own_rate_is_one_setting_however_it_is_reached(here):
+    space = (
+        "ewc: {strength: {choices: [1, 10]}, fisher: fixed, learning_rate: {choices: [3e-4, 1]}}"
+    )
+    (here / "space.yaml").write_text(space)
+    done = launch("seq=digits-2", "methods=ewc", "space=space.yaml", "confirm=0")
+    settings = [trial.record.setting for trial in done.trials("ewc")]
+    found = sorted((each["ewc.strength"], each["learning_rate"]) for each in settings)
+    assert found == [(1, 3e-4), (1, 1), (10, 3e-4), (10, 1)]

@@ -42,7 +42,7 @@ def python(tmp_path_factory):
 
 def test_the_wheel_carries_what_is_not_code(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    spaces = {f"sweep/search_spaces/{path.name}" for path in ROOT.glob("search_spaces/*.yaml")}
+    spaces = {f"sweep/{path.relative_to(ROOT)}" for path in ROOT.glob("search_spaces/**/*.yaml")}
     assert spaces | {"sweep/py.typed", "clmodels/py.typed"} <= names
     assert not [name for name in names if name.startswith(("tests/", "benchmarks/"))]
 

@@ -64,7 +64,7 @@ def picks_of(findings: Findings) -> list[Picks]:
     """The confirmed picks on each sequence. Before any is confirmed, those of the search."""
     found: list[Picks] = []
     for sequence in findings.confirmed_on:
-        trials = [method.confirmation(method.pick, sequence) for method in findings.methods]
+        trials = [method.confirmed_pick(sequence) for method in findings.methods]
         if complete := [trial for trial in trials if trial and trial.state == "complete"]:
             suffix = f"-{file_name(sequence)}" if found else ""
             found.append(_picks(findings, complete, suffix))

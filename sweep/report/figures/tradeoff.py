@@ -38,10 +38,10 @@ class Panel:
 
 def pareto(findings: Findings, only: Method | None = None) -> Chart:
     looks = looks_of(method.study for method in findings.methods)
-    caption = (
-        "Each method's curve (its ladder of strengths) and front, from the search. "
-        f"{notes.search_scoring(findings)}"
-    )
+    caption = notes.search_scoring(findings)
+    if findings.header.seeds:
+        lead = "Each method's curve (its ladder of strengths) and front, from the search."
+        caption = f"{lead} {caption}"
     if findings.confirmed_on:
         caption += f" Bars are the confirmed points' intervals. {notes.scoring(findings)}"
     methods = [only] if only else findings.methods
@@ -65,7 +65,8 @@ def trials_by_panel(findings: Findings, methods: Sequence[Method]) -> list[Alike
                 for trial in method.confirmations
                 if trial.state == "complete" and trial.record.sequence == sequence
             )
-    return found
+    is_idle = not findings.header.seeds and home not in findings.confirmed_on
+    return found[1:] if is_idle and found[1:] else found
 
 
 def panels_of(findings: Findings, methods: Sequence[Method]) -> list[Panel]:

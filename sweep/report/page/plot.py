@@ -42,7 +42,7 @@ def plot_data(findings: Findings) -> dict[str, Any]:
 def _series(findings: Findings, method: Method, trials: list[Trial]) -> dict[str, Any]:
     """The curve, the front and the pick are places in the list of points."""
     places = {id(trial): place for place, trial in enumerate(trials)}
-    confirmed = [method.confirmation(method.pick, name) for name in findings.confirmed_on]
+    confirmed = [method.confirmed_pick(name) for name in findings.confirmed_on]
     return {
         "points": [_point(findings, trial) for trial in trials],
         "curve": [places[id(trial)] for trial in method.curve if id(trial) in places],

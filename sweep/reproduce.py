@@ -1,0 +1,26 @@
+"""Run one of the thesis's experiments as a resumable sweep, and print it beside the published one.
+
+python -m sweep.reproduce table=4.1
+python -m sweep.reproduce table=5.2,5.3 seq=c10-k methods=ewc,lwf protocol=thesis seeds=3
+"""
+
+from collections.abc import Sequence
+
+from sweep.cli.command import run_command
+from sweep.settings import ReproduceSettings
+
+
+def main(argv: Sequence[str]) -> int:
+    from sweep.thesis.request import read_request
+
+    request = read_request(argv)
+
+    from sweep.plan.place import find_place
+    from sweep.terminal import make_console
+    from sweep.thesis.session import Reproduction
+
+    return Reproduction(request, find_place(request.settings), make_console()).run()
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, ReproduceSettings)

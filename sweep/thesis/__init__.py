@@ -1,0 +1,1 @@
+"""The thesis's experiments as sweeps, and their results beside the published ones."""

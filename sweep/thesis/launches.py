@@ -1,0 +1,165 @@
+"""The launches that reproduce an exhibit. Each is a config file for `sweep.launch`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from clmodels.protocol import get_protocol
+from sweep.cli.values import spell
+from sweep.describe import changed_fields
+from sweep.errors import SweepError
+from sweep.fronts import recommended
+from sweep.plan.request import Request, request_of
+from sweep.results import Results
+from sweep.store.files import write_atomically
+from sweep.store.records import Setting, digest
+from sweep.thesis.experiments import Exhibit, Experiment, Row
+
+#: A ladder's trials, and the seeds of each when it tunes.
+RUNGS, TUNING_SEEDS = 7, 3
+
+
+@dataclass(frozen=True)
+class Launch:
+    keys: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.keys["out"], self.keys["name"])
+
+    @property
+    def config(self) -> Path:
+        name = f"{self.folder.name}-{digest(self.keys)[:6]}.yaml"
+        return self.folder.parent / "reproduced" / "configs" / name
+
+    def request(self) -> Request:
+        return request_of(dict(self.keys), typed={"config": str(self.config)})
+
+    def apart(self) -> "Launch":
+        """The same under a name that holds nothing, to be planned and never run."""
+        return Launch(self.keys | {"name": f"{self.folder.name}-untuned"})
+
+    def write_config(self) -> None:
+        """So that the commands which the sweep's report and status print do work."""
+        write_atomically(self.config, yaml.safe_dump(self.keys, sort_keys=False).encode())
+
+
+@dataclass(frozen=True)
+class Launches:
+    """Those of one experiment, under its own protocol or its `quick` version."""
+
+    experiment: Experiment
+    quick: bool
+    seeds: int
+    #: The user's own protocol fields.
+    fields: Mapping[str, Any]
+    #: The keys that go to every launch as they are: where it runs, and on what.
+    passed: Mapping[str, str]
+
+    @property
+    def protocol(self) -> str:
+        """`quick`, or `quick-3fa91c` if the user changed it."""
+        usual = get_protocol(self._name).replace(**self._usual_fields)
+        changed = usual.replace(**self.fields)
+        suffix = digest(changed_fields(changed, self.experiment.seq))[:6]
+        return self._name if changed == usual else f"{self._name}-{suffix}"
+
+    @property
+    def as_published(self) -> bool:
+        return self.protocol == self.experiment.protocol
+
+    @property
+    def folder(self) -> Path:
+        """The sweep that holds the tables' runs."""
+        return self._launch(self.experiment.name).folder
+
+    def tuning(self, methods: Iterable[str]) -> Launch | None:
+        """The ladders from which `quick` takes its strengths."""
+        rows = self.experiment.rows
+        tuned = [rows[name] for name in self._tuned(methods)]
+        if not tuned:
+            return None
+        return self._ladders(f"{self.experiment.name}-tuning", self.experiment.seq, tuned)
+
+    def strengths(self, methods: Iterable[str], tuning: Results) -> dict[str, Setting]:
+        """For each tuned method, the strength with the best final accuracy on validation."""
+        found: dict[str, Setting] = {}
+        for study in (each for each in tuning.studies if each.label in self._tuned(methods)):
+            best = recommended(tuning.trials(study, "search"))
+            if best is None or study.strength_key is None:
+                raise SweepError(f"No strength of {study.label} trained in {tuning.store.folder}.")
+            found[study.label] = {study.strength_key: best.record.setting[study.strength_key]}
+        return found
+
+    def table(self, exhibit: Exhibit, strengths: Mapping[str, Setting]) -> list[Launch]:
+        """Every row on fresh seeds and the test split. Long sequences have their own settings."""
+        launches = []
+        for long in (False, True):
+            sequences = [s for s in exhibit.sequences if (s in self.experiment.long) == long]
+            if not sequences:
+                continue
+            methods = {}
+            for row in (self.experiment.rows[name] for name in exhibit.methods):
+                tuned = {k: spell(v) for k, v in strengths.get(row.tuned_as or "", {}).items()}
+                pins = row.pins | (row.long if long else {}) | tuned
+                methods[self.label(row.label, sequences[0])] = {"method": row.method, **pins}
+            launch = self._launch(
+                self.experiment.name,
+                seq=self.experiment.seq,
+                seeds="0",
+                confirm=str(self.seeds),
+                confirm_on=sequences,
+                score_halfway="false",
+                methods=methods,
+            )
+            launches.append(launch)
+        return launches
+
+    def figure(self, exhibit: Exhibit) -> Launch:
+        rows = [self.experiment.rows[name] for name in exhibit.methods]
+        name = f"figure-{exhibit.number}-on-{self.seeds}"
+        return self._ladders(name, exhibit.sequences[0], rows, self.seeds)
+
+    def label(self, method: str, sequence: str) -> str:
+        """The study that holds a cell."""
+        differs = sequence in self.experiment.long and self.experiment.rows[method].long
+        return f"{method} (long)" if differs else method
+
+    @property
+    def _name(self) -> str:
+        return "quick" if self.quick else self.experiment.protocol
+
+    @property
+    def _usual_fields(self) -> dict[str, str]:
+        return self.experiment.quick if self.quick else {}
+
+    def _tuned(self, methods: Iterable[str]) -> list[str]:
+        names = (self.experiment.rows[method].tuned_as for method in methods if self.quick)
+        return list(dict.fromkeys(filter(None, names)))
+
+    def _ladders(self, name: str, seq: str, rows: list[Row], seeds: int = TUNING_SEEDS) -> Launch:
+        return self._launch(
+            name,
+            seq=seq,
+            seeds=str(seeds),
+            trials=str(RUNGS),
+            ladder=str(RUNGS),
+            confirm="0",
+            methods={row.label: {"method": row.method} for row in rows},
+        )
+
+    def _launch(self, name: str, **keys: Any) -> Launch:
+        fields = self._usual_fields | {key: spell(value) for key, value in self.fields.items()}
+        return Launch(
+            {
+                **self.passed,
+                "name": f"reproduce-{name}-{self.protocol}",
+                "protocol": self._name,
+                **{f"protocol.{key}": value for key, value in fields.items()},
+                "objectives": self.experiment.objectives,
+                **keys,
+            }
+        )

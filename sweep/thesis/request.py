@@ -1,0 +1,91 @@
+"""The keys of `sweep.reproduce`, checked before PyTorch or any data are loaded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from clmodels.errors import InputError, match_name
+from clmodels.options import options_of, parse_options
+from clmodels.protocol import Protocol
+from sweep.cli.arguments import read_arguments, split_arguments
+from sweep.cli.values import command, spell
+from sweep.settings import ReproduceSettings
+from sweep.thesis.experiments import Exhibit, Experiment, find_exhibits
+from sweep.thesis.launches import Launches
+
+#: The rest go to `sweep.launch` as they are.
+_OWN_KEYS = ("table", "figure", "seq", "methods", "seeds", "protocol", "dry_run")
+
+
+@dataclass(frozen=True)
+class Request:
+    #: Narrowed to the sequences and methods that were asked for.
+    exhibits: list[Exhibit]
+    given: dict[str, Any]
+    fields: dict[str, Any]
+    typed: dict[str, str]
+
+    @property
+    def settings(self) -> ReproduceSettings:
+        return ReproduceSettings(**self.given)
+
+    @property
+    def passed(self) -> dict[str, str]:
+        """Its paths are absolute, since they go into config files that lie elsewhere."""
+        given = {"out": self.settings.out} | self.given
+        found = {k: spell(v) for k, v in given.items() if k not in _OWN_KEYS and v is not None}
+        paths = ["out", "data", *["cluster"] * found.get("cluster", "").endswith((".yaml", ".yml"))]
+        return found | {key: str(Path(found[key]).absolute()) for key in paths if key in found}
+
+    def protocol(self, *, has_gpu: bool) -> str:
+        chosen = self.settings.protocol
+        return chosen if chosen != "auto" else "thesis" if has_gpu else "quick"
+
+    def launches(self, experiment: Experiment, protocol: str) -> Launches:
+        usual = options_of(ReproduceSettings)["seeds"].default_for(protocol)
+        seeds = self.given.get("seeds", usual)
+        return Launches(experiment, protocol == "quick", seeds, self.fields, self.passed)
+
+    def command(self, protocol: str) -> str:
+        """The one that resumes it."""
+        keys = self.typed | {"protocol": protocol}
+        return command("reproduce", [f"{key}={value}" for key, value in keys.items()])
+
+
+def read_request(argv: Sequence[str]) -> Request:
+    arguments = read_arguments(argv)
+    fields = {
+        key.removeprefix("protocol."): arguments.pop(key)
+        for key in list(arguments)
+        if key.startswith("protocol.")
+    }
+    given = parse_options(ReproduceSettings, arguments)
+    settings = ReproduceSettings(**given)
+    exhibits = find_exhibits("table", settings.table) + find_exhibits("figure", settings.figure)
+    if not exhibits:
+        raise InputError("Give a table or a figure, as in table=4.1 or figure=4.9. See --help.")
+    sequences = _chosen(settings.seq, (s for each in exhibits for s in each.sequences), "sequence")
+    methods = _chosen(settings.methods, (m for each in exhibits for m in each.methods), "method")
+    narrowed = [_narrow(exhibit, sequences, methods) for exhibit in exhibits]
+    if not any(narrowed):
+        raise InputError("None of these tables has those methods on those sequences.")
+    fields = parse_options(Protocol, fields, "protocol.")
+    return Request(list(filter(None, narrowed)), given, fields, split_arguments(argv))
+
+
+def _chosen(names: Sequence[str], known: Iterable[str], what: str) -> list[str]:
+    known = list(dict.fromkeys(known))
+    return [match_name(name, known, what) for name in names] or known
+
+
+def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhibit | None:
+    """Vanilla stays wherever intransigence is measured from it."""
+    if not set(exhibit.sequences) & set(sequences) or not set(exhibit.methods) & set(methods):
+        return None
+    kept = [*methods, "vanilla"] if "intransigence" in exhibit.published else methods
+    return replace(
+        exhibit,
+        sequences=tuple(name for name in exhibit.sequences if name in sequences),
+        methods=tuple(name for name in exhibit.methods if name in kept),
+    )

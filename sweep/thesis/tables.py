@@ -1,0 +1,143 @@
+"""Our figures beside the published ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sweep.measures import MEASURES
+from sweep.report.findings import mishap, values_of
+from sweep.report.stats import Estimate, estimate
+from sweep.report.table import Cell, Column, Table
+from sweep.report.text import counted, show
+from sweep.results import Results, Trial, seeds_of
+from sweep.thesis.experiments import Exhibit
+from sweep.thesis.launches import Launches
+
+#: The reference shifts every intransigence alike, so it cancels here.
+ABOVE_VANILLA = "intransigence_above_vanilla"
+TITLES = {name: measure.title for name, measure in MEASURES.items()}
+TITLES[ABOVE_VANILLA] = "Intransigence above vanilla's"
+
+
+@dataclass(frozen=True)
+class Entry:
+    measure: str
+    method: str
+    sequence: str
+    #: Without it, `note` says why.
+    ours: Estimate | None
+    theirs: float | None
+    note: str = ""
+
+    @property
+    def within(self) -> bool | None:
+        """Whether the published value lies in our interval."""
+        if self.ours is None or self.ours.margin is None or self.theirs is None:
+            return None
+        return abs(self.theirs - self.ours.mean) <= self.ours.margin
+
+    def text(self, *, mark_misses: bool) -> str:
+        theirs = "" if self.theirs is None else f" ({show(self.theirs)})"
+        mark = "†" if mark_misses and self.within is False else ""
+        return (self.note or show(self.ours)) + theirs + mark
+
+
+def find_trial(results: Results, launches: Launches, method: str, sequence: str) -> Trial | None:
+    """A cell's runs, on exactly the seeds that were asked for."""
+    wanted = launches.label(method, sequence)
+    for study in (each for each in results.studies if each.label == wanted):
+        for trial in results.trials(study, "confirm"):
+            if trial.record.sequence == sequence:
+                return results.trial_on(trial.record, seeds_of("confirm", launches.seeds))
+    return None
+
+
+def table_entries(exhibit: Exhibit, launches: Launches, results: Results) -> Iterator[Entry]:
+    for sequence in exhibit.sequences:
+        trials = {name: find_trial(results, launches, name, sequence) for name in exhibit.methods}
+        for method, trial in trials.items():
+            yield from entries_of(exhibit, method, sequence, trial, trials.get("vanilla"), "test")
+
+
+def entries_of(
+    exhibit: Exhibit,
+    method: str,
+    sequence: str,
+    trial: Trial | None,
+    vanilla: Trial | None,
+    split: str,
+) -> Iterator[Entry]:
+    for measure, published in exhibit.published.items():
+        values = values_of(trial, measure, split) if trial else {}
+        theirs = published[method].get(sequence)
+        note = "" if values else (trial and mishap(trial)) or "unfinished"
+        yield Entry(measure, method, sequence, _mean(list(values.values())), theirs, note)
+        if measure == "intransigence" and method != "vanilla":
+            base = values_of(vanilla, measure, split) if vanilla else {}
+            gaps = [values[seed] - base[seed] for seed in values if seed in base]
+            gap = None if theirs is None else round(theirs - published["vanilla"][sequence], 1)
+            yield Entry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, note)
+
+
+def numbers(entries: Sequence[Entry], seeds: int) -> list[dict[str, object]]:
+    """A row an entry, for scripts."""
+    return [
+        {
+            "measure": entry.measure,
+            "method": entry.method,
+            "sequence": entry.sequence,
+            "seeds": seeds,
+            "ours": entry.ours and entry.ours.mean,
+            "ours_low": entry.ours and entry.ours.low,
+            "ours_high": entry.ours and entry.ours.high,
+            "thesis": entry.theirs,
+            "within": entry.within,
+            "note": entry.note,
+        }
+        for entry in entries
+    ]
+
+
+def laid_out(name: str, exhibit: Exhibit, launches: Launches, entries: list[Entry]) -> list[Table]:
+    """As the thesis prints them: a column a sequence or, with only one, a column a measure."""
+
+    def table(ending: str, title: str, own: list[Entry], column: Callable[[Entry], str]) -> Table:
+        rows: dict[str, dict[str, Cell]] = {}
+        for entry in own:
+            row = rows.setdefault(entry.method, {"method": entry.method})
+            row[column(entry)] = entry.text(mark_misses=launches.as_published)
+        columns = [Column(key, key) for key in dict.fromkeys(map(column, own))]
+        columns.insert(0, Column("method", "Method"))
+        title = f"{exhibit.title}: {title}"
+        return Table(name + ending, title, _caption(launches), columns, list(rows.values()))
+
+    if len(exhibit.sequences) == 1:
+        return [table("", exhibit.sequences[0], entries, lambda entry: TITLES[entry.measure])]
+    return [
+        table(
+            f"-{measure.replace('_', '-')}",
+            TITLES[measure].lower(),
+            [entry for entry in entries if entry.measure == measure],
+            lambda entry: entry.sequence,
+        )
+        for measure in dict.fromkeys(entry.measure for entry in entries)
+    ]
+
+
+def describe_ours(launches: Launches, split: str) -> str:
+    interval = " ± its 95% t interval" if launches.seeds > 1 else ""
+    seeds = counted(launches.seeds, "seed")
+    return (
+        f"Ours is the mean{interval} over {seeds}, on the {split} split under {launches.protocol}."
+    )
+
+
+def _caption(launches: Launches) -> str:
+    if launches.as_published:
+        ending = "† marks one outside our interval"
+    else:
+        ending = f"they come from {launches.experiment.protocol}, so only the pattern compares"
+    return f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
+
+
+def _mean(values: Sequence[float]) -> Estimate | None:
+    return estimate(values) if values else None
