@@ -1,7 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -17,8 +17,8 @@ from clmodels.lesson import Batch, Lesson
 from clmodels.methods.base import Method
 from clmodels.optimizer import Optimizer
 
-#: How many times the learning rate a task's own batch-norm scale and shift get.
-AFFINE_RATE = 30.0
+#: Under norm_stats=per-task-affine, how much faster all that a task owns is learned.
+OWN_RATE = 30.0
 
 
 def train_steps(
@@ -117,11 +117,21 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
     places = lesson.network.affine_places
     if places is None or lesson.task == 0:
         lesson.optimizer.step([adjusted, *gradients[1:]])
-    else:  # no earlier task reads them, so they go unpenalised, and faster
-        start = lesson.weights[places]
-        lesson.optimizer.step([adjusted.index_copy(0, places, of_loss[places]), *gradients[1:]])
-        lesson.weights.index_copy_(0, places, start.lerp(lesson.weights[places], AFFINE_RATE))
+    else:  # no earlier task reads this one's scale and shift, so nothing holds them back
+        with _hastening(lesson, places):
+            lesson.optimizer.step([adjusted.index_copy(0, places, of_loss[places]), *gradients[1:]])
     if before is not None:
         change = torch.sub(lesson.weights, before, out=before)
         for part in observers:
             part.after_update(lesson, of_loss, change)
+
+
+@contextmanager
+def _hastening(lesson: Lesson, places: Tensor) -> Iterator[None]:
+    """Stretch an update of the head, and of the core's weights at `places`, by `OWN_RATE`."""
+    head = [parameter.detach() for parameter in lesson.head.parameters()]
+    affine_before, head_before = lesson.weights[places], [tensor.clone() for tensor in head]
+    yield
+    lesson.weights.index_copy_(0, places, affine_before.lerp(lesson.weights[places], OWN_RATE))
+    for tensor, before in zip(head, head_before, strict=True):
+        torch.lerp(before, tensor, OWN_RATE, out=tensor)

@@ -125,7 +125,7 @@ def test_norm_stats():
     assert one.accuracy[-1] != other.accuracy[-1]
 
 
-def test_a_tasks_own_affine_is_unpenalised_and_faster():
+def test_what_a_task_owns_is_unpenalised_and_faster():
     def second_task(chosen, norm_stats):
         run = toy_run(chosen, TOY.replace(steps=3), norm_stats=norm_stats)
         before, after = (run.network.weights.vector.clone() for _ in islice(run, 2))
@@ -140,6 +140,10 @@ def test_a_tasks_own_affine_is_unpenalised_and_faster():
     assert moved[places].abs().max() == pytest.approx(30 * 3 * TOY.learning_rate, rel=0.1)
     assert free[places].abs().max() == pytest.approx(3 * TOY.learning_rate, rel=0.1)
     assert moved.index_fill(0, places, 0).abs().max() < TOY.learning_rate
+    untrained = Network(TOY, seed=0)
+    *_, head = (untrained.add_head(each.out_features) for each in own.network.heads)
+    farthest = (own.network.head(1).weight - head.weight).abs().max().item()
+    assert farthest == pytest.approx(30 * 3 * TOY.learning_rate, rel=0.1)
 
 
 def test_a_task_keeps_its_own_affine():
