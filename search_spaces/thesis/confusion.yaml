@@ -1,4 +1,4 @@
-# Table 5.5 of El Khatib (2020), for sweep.reproduce. docs/results.md has the format.
+# Table 5.5 of El Khatib (2020), for sweep.reproduce. docs/reproduce.md has the format.
 protocol: thesis-single-head
 quick: {steps: 117, warmup_steps: 17}  # a seventh is warm-up, as in the thesis
 seq: c10-2

@@ -1,4 +1,4 @@
-# Table 5.4 of El Khatib (2020), for sweep.reproduce. docs/results.md has the format.
+# Table 5.4 of El Khatib (2020), for sweep.reproduce. docs/reproduce.md has the format.
 protocol: thesis  # a guess: the thesis names none for this table
 seq: c100-50
 objectives: [final_accuracy, single_head_accuracy]  # one task has no forgetting

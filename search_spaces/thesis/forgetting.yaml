@@ -1,4 +1,4 @@
-# Chapter 4 and section 5.1 of El Khatib (2020), for sweep.reproduce. docs/results.md has the format.
+# Chapter 4 and section 5.1 of El Khatib (2020), for sweep.reproduce. docs/reproduce.md has the format.
 protocol: thesis
 seq: c10-2
 methods:

@@ -1,4 +1,4 @@
-# Chapter 3 of El Khatib (2020), for sweep.reproduce. docs/results.md has the format.
+# Chapter 3 of El Khatib (2020), for sweep.reproduce. docs/reproduce.md has the format.
 protocol: thesis-relu
 quick: {activation: relu}
 seq: c10-2
