@@ -17,7 +17,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.runs import CODE, LIST, STORE
-from clmodels import InputError, Probes
+from clmodels import InputError
 from sweep.driver import open_results
 from sweep.errors import SweepError
 from sweep.plan.build import make_plan
@@ -28,7 +28,7 @@ from sweep.store.folder import Store
 from sweep.store.lock import driving
 from sweep.store.merge import merge
 from sweep.store.records import RunRecord
-from sweep.worker import all_probes
+from sweep.worker import probes_of
 from sweep.workload import load_workload
 
 
@@ -64,14 +64,13 @@ def carry_out(folder, keys):
 
 def _entry(spec, workload, images, own):
     protocol = workload.sequences[spec.sequence].protocol
-    searching = Probes(drift=workload.search_drift)
     record = workload.record(spec, "failed")
     return {
         "key": spec.key,
         "images": images,
         "method": spec.method and "+".join(own.get(part, part) for part in spec.method.split("+")),
         "network": own.get(protocol.network, protocol.network),
-        "probes": asdict(all_probes(protocol) if spec.phase == "confirm" else searching),
+        "probes": asdict(probes_of(spec, workload)),
         "record": record.model_dump(mode="json"),
     }
 

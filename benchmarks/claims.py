@@ -14,9 +14,10 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
 from clmodels import InputError
-from sweep.report.findings import ladder_of, outcomes_of, strength_of, values_of
+from sweep.report.findings import ladder_of, strength_of, values_of
 from sweep.report.stats import estimate
 from sweep.report.text import show
 from sweep.results import Results
@@ -30,7 +31,7 @@ SIMILAR, DISSIMILAR = ("c10-2", "stl-c10", "k-m-f"), ("c10-k", "sv-m")
 @dataclass(frozen=True)
 class Part:
     text: str
-    by_seed: np.ndarray
+    by_seed: pd.Series
     #: The claim is that the figure is over one bound, or under the other. A control has neither.
     over: float | None = None
     under: float | None = None
@@ -67,11 +68,11 @@ class Sweep:
         raise LookupError(f"{method} on {sequence} is not complete")
 
     def mean(self, measure, method, sequences):
-        cells = (values_of(self.cell(method, sequence), measure) for sequence in sequences)
-        return _over_sequences([list(cell.values()) for cell in cells])
+        return _over_sequences(values_of(self.cell(method, each), measure) for each in sequences)
 
     def gap(self, measure, method, other, sequences):
-        return self.mean(measure, method, sequences) - self.mean(measure, other, sequences)
+        ours, theirs = (self.mean(measure, name, sequences) for name in (method, other))
+        return (ours - theirs).dropna()
 
     def free_capacity(self, method, cut_off):
         """Of the dense layers, after the last task."""
@@ -80,21 +81,18 @@ class Sweep:
             layers = outcome.free_capacity
             return fmean(layers[name][cut_off][-1] for name in layers if "dense" in name)
 
-        cells = (outcomes_of(self.cell(method, sequence)) for sequence in CHAPTER_3)
-        return _over_sequences([list(map(last, outcomes)) for outcomes in cells])
+        cells = (self.cell(method, sequence).runs for sequence in CHAPTER_3)
+        return _over_sequences({s: last(run.outcome) for s, run in c.items()} for c in cells)
 
     def ladder(self, method, measure):
-        """By strength, on validation."""
+        """A row a seed and a column a strength, on validation."""
         rungs = ladder_of(trial for trial in self.trials if trial.study.label == method)
-        return {
-            strength_of(rung): np.array(list(values_of(rung, measure, "validation").values()))
-            for rung in rungs
-        }
+        return pd.DataFrame({strength_of(r): values_of(r, measure, "validation") for r in rungs})
 
 
 def _over_sequences(cells):
-    shared = min(map(len, cells))
-    return np.mean([cell[:shared] for cell in cells], axis=0)
+    """The mean on each seed that every cell has."""
+    return pd.DataFrame(cells).mean(skipna=False).dropna()
 
 
 def l2_is_frozen(out) -> Iterator[Part]:
@@ -104,8 +102,8 @@ def l2_is_frozen(out) -> Iterator[Part]:
     yield Part("Its intransigence minus that at 0.01", unlearned[1e3] - unlearned[0.01], over=10)
 
     def nearest(method):
-        axes = (curves.ladder(method, name).values() for name in ("forgetting", "intransigence"))
-        return np.hypot(*map(list, axes)).min(axis=0)
+        axes = (curves.ladder(method, name) for name in ("forgetting", "intransigence"))
+        return np.hypot(*axes).min(axis="columns")
 
     text = "On `c10-k-2`, the curve's least distance from the origin: EWC minus L2"
     yield Part(text, nearest("ewc") - nearest("l2"), under=0)
@@ -118,7 +116,7 @@ def class_separation_saves_capacity(out) -> Iterator[Part]:
     gap = sweep.gap("intransigence", *pair, CHAPTER_3)
     yield Part("Intransigence minus activations average's, six sequences", gap, under=0)
     for cut_off in ("0.1", "0.01"):
-        gap = np.subtract(*(sweep.free_capacity(method, cut_off) for method in pair))
+        gap = np.subtract(*(sweep.free_capacity(method, cut_off) for method in pair)).dropna()
         yield Part(f"Free capacity at {cut_off}, likewise", gap, over=0)
     for sequence in ("c100-2", "diverse-2"):
         others = ("vanilla", "l2", "ewc", "rwalk", pair[1])
@@ -139,11 +137,11 @@ def representations_last(out) -> Iterator[Part]:
 
 
 def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
-    quick, thesis = Sweep(out, "forgetting-quick"), Sweep(out, "forgetting-thesis")
+    quick = Sweep(out, "forgetting-quick")
 
     def beyond_a_third(sweep, sequences):
         lwf, vanilla = (sweep.mean("forgetting", name, sequences) for name in ("lwf", "vanilla"))
-        return lwf - vanilla / 3
+        return (lwf - vanilla / 3).dropna()
 
     text = "LwF's forgetting minus a third of vanilla's"
     yield Part(f"Similar tasks: {text}", beyond_a_third(quick, SIMILAR), under=0)
@@ -153,6 +151,7 @@ def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
         yield Part(f"Dissimilar tasks: what a 1% memory adds to {name}'s forgetting", gap, under=0)
         gap = quick.gap("forgetting", f"{method}+statistics 1%", method, DISSIMILAR)
         yield Part("Control: a memory that only refreshes the statistics", gap)
+    thesis = Sweep(out, "forgetting-thesis")
     yield Part(f"`thesis`, `c10-k`: {text}", beyond_a_third(thesis, ["c10-k"]), over=0)
     gap = thesis.gap("forgetting", "ewc+replay 1%", "ewc", ["c10-k"])
     yield Part("`thesis`, `c10-k`: what a 1% memory adds to EWC's forgetting", gap, under=0)

@@ -117,7 +117,7 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
     places = lesson.network.affine_places
     if places is None or lesson.task == 0:
         lesson.optimizer.step([adjusted, *gradients[1:]])
-    else:  # no earlier task reads this one's scale and shift, so nothing holds them back
+    else:  # no earlier task reads this one's scale and shift, so no anchor holds them back
         with _hastening(lesson, places):
             lesson.optimizer.step([adjusted.index_copy(0, places, of_loss[places]), *gradients[1:]])
     if before is not None:

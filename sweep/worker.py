@@ -73,6 +73,12 @@ def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
     return clmodels.Probes(every=every, drift=True, units=True)
 
 
+def probes_of(spec: RunSpec, workload: Workload) -> clmodels.Probes:
+    if spec.phase == "search":
+        return clmodels.Probes(drift=workload.search_drift)
+    return all_probes(workload.sequences[spec.sequence].protocol, halfway=workload.score_halfway)
+
+
 class Worker:
     """Lives as long as its process, and trains one run after another."""
 
@@ -95,7 +101,7 @@ class Worker:
             outcome = run.outcome()
             if run.graph_fault:
                 environment["graph_fault"] = run.graph_fault
-            model = _saved(run.network.state_dict()) if self._workload.keep_models else None
+            model = _saved(_model(run.network)) if self._workload.keep_models else None
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError):
                 verdict, error_text = "out-of-memory", str(error)
@@ -142,8 +148,6 @@ class Worker:
         if spec.method:
             method = "+".join(self._own.get(part, part) for part in spec.method.split("+"))
             choice = Choice(method, spec.setting)
-        searching = clmodels.Probes(drift=self._workload.search_drift)
-        confirming = all_probes(protocol, halfway=self._workload.score_halfway)
         return start_run(
             choice,
             images.first(spec.tasks) if spec.tasks else images,
@@ -151,7 +155,7 @@ class Worker:
             seed=spec.seed,
             device=self._device,
             acceleration=self._workload.acceleration,
-            probes=confirming if spec.phase == "confirm" else searching,
+            probes=probes_of(spec, self._workload),
             first_tasks=self._first_tasks,
         )
 
@@ -167,6 +171,16 @@ class Worker:
             "threads": torch.get_num_threads(),
             **(asdict(self._workload.acceleration) if self._device == "cuda" else {}),
         }
+
+
+def _model(network: clmodels.Network) -> dict[str, torch.Tensor]:
+    """Under per-task statistics, the weights alone would serve only the last task."""
+    kept = {
+        f"task_statistics.{task}.{number}": tensor
+        for task, tensors in enumerate(network.task_statistics)
+        for number, tensor in enumerate(tensors)
+    }
+    return network.state_dict() | kept
 
 
 def _saved(state: object) -> bytes:

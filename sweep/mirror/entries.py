@@ -77,7 +77,7 @@ def ladder_version(findings: Findings, method: Method) -> str | None:
 def method_entry(findings: Findings, method: Method) -> Entry:
     """Its figures are those of its recommended trial, at a step that counts finished trials."""
     results, done = findings.results, len(method.search)
-    progress = f"{done} of {method.budget.trials} trials"
+    progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
     tags = {"method": method.label, "progress": progress, "split": "validation"}
     tags["mlflow.runColor"] = looks_of(results.studies)[method.label].colour  # as in the figures
     points: list[Point] = []

@@ -40,7 +40,8 @@ class Comparison:
             Column("protocol", "Protocol"),
             *tables.ranking_columns(measures),
         ]
-        caption = f"{notes.choice(self.sweeps[0])} Ranks hold within one sweep. {self._scoring()}"
+        choices = " ".join(dict.fromkeys(map(notes.choice, self.sweeps)))
+        caption = f"{choices} Ranks hold within one sweep. {self._scoring()}"
         table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
         return tables.without_constant_status(table)
 

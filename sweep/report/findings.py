@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from clmodels.errors import InputError
 from clmodels.outcome import Outcome, Scores
 from sweep import fronts
 from sweep.report.stats import Estimate, estimate
@@ -52,6 +53,11 @@ class Method:
 
 class Findings:
     def __init__(self, results: Results, max_forgetting: float | None = None) -> None:
+        if max_forgetting is not None and not results.header.seeds:
+            raise InputError(
+                f"max_forgetting chooses among a search's trials, and {results.store.name} has "
+                "none (seeds=0). Leave it out."
+            )
         self.results = results
         self.name = results.store.name
         self.header = results.header

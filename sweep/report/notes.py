@@ -48,7 +48,8 @@ def caveats(findings: Findings) -> list[str]:
     if len({method.budget.trials for method in findings.methods if method.budget.space}) > 1:
         found.append("The methods had unequal numbers of trials, which favours those with more.")
     if not findings.header.seeds:
-        return found
+        pending = sum(trial.state == "pending" for trial in findings.results.trials())
+        return found + [f"It is unfinished: {counted(pending, 'trial')} to come."] * (pending > 0)
     launches = findings.results.launches
     planned = launches[-1].confirm_on if launches else ()
     for sequence in findings.confirmed_on or planned or [findings.header.sequence]:

@@ -91,7 +91,7 @@ def _unranked(findings: Findings, method: Method, trial: Trial | None, sequence:
     if trial:
         return Standing(method, trial, mishap(trial), {}, len(trial.seeds))
     if not findings.header.seeds:
-        return Standing(method, None, "not trained", {})
+        return Standing(method, None, "unconfirmed", {})
     if method.pick is None:
         status = "no trial within the limit" if method.complete else "no complete trial"
         return Standing(method, None, status, {})

@@ -136,6 +136,14 @@ class Agenda:
             del self._searching[strategy.study.id]
             if self._launch.budgets[strategy.study.id].confirm:
                 self._confirm(strategy.study)
+                self._group_confirmations()
+
+    def _group_confirmations(self) -> None:
+        """Without a search all are known at once, and neighbours can share their first steps."""
+        if not self._results.header.seeds:
+            place = self._launch.confirm_on.index
+            runs = sorted(self._queues["confirm"], key=lambda run: (place(run.sequence), run.seed))
+            self._queues["confirm"] = deque(runs)
 
     def _confirm(self, study: StudyRecord) -> None:
         for source in self._chosen(study):

@@ -10,6 +10,12 @@ from sweep.store.folder import Store
 from sweep.store.records import Header, Record, SequenceRecord, StudyRecord
 
 
+class Unlike(InputError):
+    def __init__(self, cause: str, mend: str) -> None:
+        super().__init__(f"{cause} {mend}")
+        self.cause = cause
+
+
 def merge(source: Store, target: Store) -> int:
     """Copy into `target` what only `source` has, and return how many records that was."""
     header, records = source.header(), list(Store(source.folder).read_new())
@@ -28,7 +34,7 @@ def merge(source: Store, target: Store) -> int:
 def refuse_unlike(
     name: str, header: Header, stored: Iterable[Record], new_header: Header, new: Iterable[Record]
 ) -> None:
-    """Raise `InputError`, naming what differs, if `new` can't stand beside `stored`."""
+    """Raise `Unlike`, naming what differs, if `new` can't stand beside `stored`."""
     stored = list(stored)
     sequences = {item.name: item for item in stored if isinstance(item, SequenceRecord)}
     studies = {(s.label, s.generation): s for s in stored if isinstance(s, StudyRecord)}
@@ -48,9 +54,9 @@ def refuse_unlike(
     if whole or by_method:
         causes = whole + [f"{label}: {', '.join(found)}" for label, found in by_method.items()]
         redo = "" if whole else f", or redo={','.join(by_method)} to start that method afresh"
-        raise InputError(
-            f"The sweep {name!r} holds results of another kind: {'; '.join(causes)}. "
-            f"Give another name={redo}."
+        raise Unlike(
+            f"The sweep {name!r} holds results of another kind: {'; '.join(causes)}.",
+            f"Give another name={redo}.",
         )
 
 

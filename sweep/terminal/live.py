@@ -17,12 +17,14 @@ from sweep.terminal import duration
 
 def progress_table(results: Results, progress: Progress, *, running: bool = True) -> Table:
     left = progress.seconds_left if running else None
-    table = Table(
-        box=box.SIMPLE_HEAD,
-        caption="Each method's best final accuracy so far, on validation."
-        + (f" About {duration(left)} left." if left is not None else ""),
-        caption_justify="left",
-    )
+    time_left = f"About {duration(left)} left." if left is not None else ""
+    if not results.header.seeds:
+        table = Table("method", "runs done", box=box.SIMPLE_HEAD, caption=time_left)
+        for method in progress.methods:
+            table.add_row(method.label, f"{method.confirmations_done}/{method.confirmations}")
+        return table
+    caption = f"Each method's best final accuracy so far, on validation. {time_left}".strip()
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
     confirming = any(method.confirmations for method in progress.methods)
     measures = [*dict.fromkeys([*results.header.objectives, "final_accuracy"])]
     table.add_column("method", overflow="fold")

@@ -1,6 +1,6 @@
 """Printing an exhibit's comparison, and writing it to `<out>/reproduced/`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pandas as pd
@@ -13,6 +13,7 @@ from sweep.report.summary import print_table
 from sweep.report.table import Table
 from sweep.report.write import picture_files, table_files
 from sweep.results import Results
+from sweep.store.records import Setting, digest
 from sweep.thesis.curves import curves_chart, curves_table
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
@@ -22,16 +23,24 @@ from sweep.thesis.tables import laid_out, numbers, table_entries
 _MOST_COLUMNS = 4
 
 
-def compare(exhibit: Exhibit, launches: Launches, results: Results, console: Console) -> None:
+def compare(
+    exhibit: Exhibit,
+    launches: Launches,
+    results: Results,
+    strengths: Mapping[str, Setting],
+    console: Console,
+) -> None:
     name = f"{exhibit.kind}-{exhibit.number}"
     if exhibit.kind == "figure":
         tables = [curves_table(name, exhibit, launches, results)]
+        if not tables[0].rows:
+            return
         files = dict(picture_files(render(curves_chart(tables[0], results))))
         files |= table_files(tables[0])
         print_table(console, tables[0])
     else:
         entries = list(table_entries(exhibit, launches, results))
-        tables = laid_out(name, exhibit, launches, entries)
+        tables = laid_out(name, exhibit, launches, entries, strengths)
         files = {f"{name}.csv": as_csv(pd.DataFrame(numbers(entries, launches.seeds)))}
         for table in tables:
             files[f"{table.name}.md"] = table.markdown().encode()
@@ -39,7 +48,9 @@ def compare(exhibit: Exhibit, launches: Launches, results: Results, console: Con
         *pieces, last = (piece for table in tables for piece in _pieces(table))
         for piece in [*(replace(piece, caption="") for piece in pieces), last]:
             print_table(console, piece)
-    folder = results.store.folder.parent / "reproduced" / f"{name}-{launches.protocol}"
+    # A part must not overwrite the whole table.
+    part = f"-part-{digest(exhibit.sequences, exhibit.methods)[:6]}" if exhibit.narrowed else ""
+    folder = results.store.folder.parent / "reproduced" / f"{name}-{launches.protocol}{part}"
     publish(folder, files.items())
     console.print(f"\nThese are in {folder}", soft_wrap=True)
 

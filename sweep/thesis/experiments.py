@@ -51,6 +51,8 @@ class Exhibit:
     sequences: tuple[str, ...]
     methods: tuple[str, ...]
     published: Published
+    #: Whether rows or columns were left out.
+    narrowed: bool = False
 
     @property
     def title(self) -> str:

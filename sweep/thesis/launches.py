@@ -9,7 +9,6 @@ import yaml
 
 from clmodels.protocol import get_protocol
 from sweep.cli.values import spell
-from sweep.describe import changed_fields
 from sweep.errors import SweepError
 from sweep.fronts import recommended
 from sweep.plan.request import Request, request_of
@@ -38,10 +37,6 @@ class Launch:
     def request(self) -> Request:
         return request_of(dict(self.keys), typed={"config": str(self.config)})
 
-    def apart(self) -> "Launch":
-        """The same under a name that holds nothing, to be planned and never run."""
-        return Launch(self.keys | {"name": f"{self.folder.name}-untuned"})
-
     def write_config(self) -> None:
         """So that the commands which the sweep's report and status print do work."""
         write_atomically(self.config, yaml.safe_dump(self.keys, sort_keys=False).encode())
@@ -62,10 +57,13 @@ class Launches:
     @property
     def protocol(self) -> str:
         """`quick`, or `quick-3fa91c` if the user changed it."""
-        usual = get_protocol(self._name).replace(**self._usual_fields)
-        changed = usual.replace(**self.fields)
-        suffix = digest(changed_fields(changed, self.experiment.seq))[:6]
-        return self._name if changed == usual else f"{self._name}-{suffix}"
+        usual = [
+            get_protocol(self._name, sequence).replace(**self._usual_fields)
+            for sequence in (self.experiment.seq, *self.experiment.long)
+        ]
+        if all(each.replace(**self.fields) == each for each in usual):
+            return self._name
+        return f"{self._name}-{digest(dict(self.fields))[:6]}"
 
     @property
     def as_published(self) -> bool:
@@ -85,10 +83,13 @@ class Launches:
         return self._ladders(f"{self.experiment.name}-tuning", self.experiment.seq, tuned)
 
     def strengths(self, methods: Iterable[str], tuning: Results) -> dict[str, Setting]:
-        """For each tuned method, the strength with the best final accuracy on validation."""
+        """From each finished ladder, the strength with the best final accuracy on validation."""
         found: dict[str, Setting] = {}
         for study in (each for each in tuning.studies if each.label in self._tuned(methods)):
-            best = recommended(tuning.trials(study, "search"))
+            rungs = tuning.trials(study, "search")
+            if sum(rung.state in ("complete", "diverged") for rung in rungs) < RUNGS:
+                continue
+            best = recommended(rungs)
             if best is None or study.strength_key is None:
                 raise SweepError(f"No strength of {study.label} trained in {tuning.store.folder}.")
             found[study.label] = {study.strength_key: best.record.setting[study.strength_key]}

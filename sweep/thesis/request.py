@@ -71,12 +71,15 @@ def read_request(argv: Sequence[str]) -> Request:
     if not any(narrowed):
         raise InputError("None of these tables has those methods on those sequences.")
     fields = parse_options(Protocol, fields, "protocol.")
+    if ".py:" in fields.get("network", ""):  # as for the paths in `Request.passed`
+        fields["network"] = str(Path(fields["network"]).absolute())
     return Request(list(filter(None, narrowed)), given, fields, split_arguments(argv))
 
 
 def _chosen(names: Sequence[str], known: Iterable[str], what: str) -> list[str]:
     known = list(dict.fromkeys(known))
-    return [match_name(name, known, what) for name in names] or known
+    chosen = [match_name(name, [*known, "all"], what) for name in names]
+    return known if "all" in chosen or not chosen else chosen
 
 
 def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhibit | None:
@@ -84,8 +87,9 @@ def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhib
     if not set(exhibit.sequences) & set(sequences) or not set(exhibit.methods) & set(methods):
         return None
     kept = [*methods, "vanilla"] if "intransigence" in exhibit.published else methods
-    return replace(
+    part = replace(
         exhibit,
         sequences=tuple(name for name in exhibit.sequences if name in sequences),
         methods=tuple(name for name in exhibit.methods if name in kept),
     )
+    return replace(part, narrowed=part != exhibit)

@@ -1,22 +1,26 @@
 """A reproduction from start to end: say its cost, tune, train, and compare."""
 
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
-from sweep.cli.command import DONE
-from sweep.cli.values import spell
-from sweep.plan.build import make_plan
+from clmodels.errors import InputError
+from sweep.cli.command import DONE, FAILED
+from sweep.job import Job
+from sweep.plan.build import Plan, make_plan
 from sweep.plan.cost import Kind, count_steps, describe_time, pace, runs_left
 from sweep.plan.place import Place
 from sweep.results import Results
 from sweep.session import run_sweep
+from sweep.settings import seconds
 from sweep.store.folder import Store
 from sweep.store.lock import already_running, driver_pid
+from sweep.store.merge import Unlike
 from sweep.store.records import Setting
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launch, Launches
@@ -25,111 +29,118 @@ from sweep.thesis.request import Request
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Reproduction:
-    request: Request
-    place: Place
-    console: Console
-
-    @property
-    def protocol(self) -> str:
-        return self.request.protocol(has_gpu=self.place.has_gpu)
+    def __init__(self, request: Request, place: Place, console: Console) -> None:
+        self._request, self._place, self._console = request, place, console
+        self._protocol = request.protocol(has_gpu=place.has_gpu)
+        self._resume = request.command(self._protocol)
+        self._started = time.monotonic()
 
     def run(self) -> int:
-        titles = ", ".join(exhibit.title for exhibit in self.request.exhibits)
-        self._say(f"{titles}: protocol={self.protocol}, on {self.place.description}")
+        titles = ", ".join(exhibit.title for exhibit in self._request.exhibits)
+        self._say(f"{titles}: protocol={self._protocol}, on {self._place.description}")
         self._say(*self._cost())
-        if self.request.settings.dry_run:
+        if self._request.settings.dry_run:
             return DONE
-        for exhibit in self.request.exhibits:
-            launches = self.request.launches(exhibit.experiment, self.protocol)
-            status, finished = self._train(exhibit, launches)
+        stops = []
+        for exhibit in self._request.exhibits:
+            launches = self._request.launches(exhibit.experiment, self._protocol)
+            statuses = (self._train(launch) for launch in _in_turn(exhibit, launches))
+            stop = next((status for status in statuses if status is not None), None)
             self._compare(exhibit, launches)
-            if not finished:
-                self._say(f"It is unfinished. To resume:\n  {self.request.command(self.protocol)}")
-                return status
-        return DONE
+            if stop is not None:
+                stops.append(stop)
+                if stop != FAILED:  # a failed run need not hold up the other tables
+                    break
+        if stops:
+            self._say(f"It is unfinished. To resume:\n  {self._resume}")
+        return max(stops, default=DONE)
 
     def _cost(self) -> list[str]:
         """Planning every launch also finds any bad input before the first one starts."""
+        foreseen = {
+            launch.config: launch
+            for each in self._request.exhibits
+            for launch in _in_turn(each, self._request.launches(each.experiment, self._protocol))
+        }
         counted: dict[Path, Counter[Kind]] = defaultdict(Counter)
         paces: dict[Path, tuple[float, str]] = {}
-        seconds, bases = 0.0, []
-        for launch in {each.config: each for each in self._foreseen()}.values():
-            plan = make_plan(launch.request(), self.place)
+        total = 0.0
+        for launch in foreseen.values():
+            plan = self._plan(launch)
             for note in (note for images in plan.images.values() for note in images.notes):
                 log.warning("%s", note)
             if new := runs_left(plan.job, plan.stored) - counted[launch.folder]:
                 counted[launch.folder] += new
                 if launch.folder not in paces:
-                    paces[launch.folder] = pace(plan, self.place)
-                a_step, basis = paces[launch.folder]
-                seconds += count_steps(plan.job, new) * a_step
-                bases.append(basis)
-        if not bases:
+                    paces[launch.folder] = pace(plan, self._place)
+                total += count_steps(plan.job, new) * paces[launch.folder][0]
+        if not paces:
             return ["All its runs are done."]
         runs = sum(each.total() for each in counted.values())
-        heading = f"At most {runs:,} runs are left, tuning and references included."
-        return [heading, *describe_time(plan.job, seconds, max(bases, key=len))]
+        most_guarded = max((basis for _, basis in paces.values()), key=len)
+        return [
+            f"{runs:,} runs are left, references and any tuning included.",
+            *describe_time(plan.job, total, most_guarded),
+        ]
 
-    def _foreseen(self) -> Iterator[Launch]:
-        for exhibit in self.request.exhibits:
-            launches = self.request.launches(exhibit.experiment, self.protocol)
-            if exhibit.kind == "figure":
-                yield launches.figure(exhibit)
-                continue
-            strengths: dict[str, Setting] = {}
-            if tuning := launches.tuning(exhibit.methods):
-                yield tuning
-                if not self._is_done(tuning):  # the strengths are unknown, so nothing counts yet
-                    yield from (each.apart() for each in launches.table(exhibit, {}))
-                    continue
-                strengths = launches.strengths(exhibit.methods, _load(tuning.folder))
-            yield from launches.table(exhibit, strengths)
+    def _train(self, launch: Launch) -> int | None:
+        """None once all its runs are done, and else the status with which it stopped."""
+        plan = self._plan(launch)
+        if not runs_left(plan.job, plan.stored):
+            return None
+        if (job := self._within_budget(plan.job)) is None:
+            log.warning("time_budget is spent.")
+            return DONE
+        if not self._place.cluster and driver_pid(job.store):
+            raise already_running(job.store)
+        launch.write_config()
+        self._say(f"Training {job.folder}")
+        status = run_sweep(job, self._place, self._console, resume=self._resume, summary=False)
+        return status if runs_left(job, _stored(job.folder)) else None
 
-    def _train(self, exhibit: Exhibit, launches: Launches) -> tuple[int, bool]:
-        """The last sweep's exit status, and whether all are finished."""
-        for launch in self._in_turn(exhibit, launches):
-            if self._is_done(launch):
-                continue
-            job = make_plan(launch.request(), self.place).job
-            if not self.place.cluster and driver_pid(job.store):
-                raise already_running(job.store)
-            launch.write_config()
-            self._say(f"Training {job.folder}")
-            resume = self.request.command(self.protocol)
-            status = run_sweep(job, self.place, self.console, resume=resume, summary=False)
-            if not self._is_done(launch):
-                return status, False
-        return DONE, True
+    def _within_budget(self, job: Job) -> Job | None:
+        """`time_budget` is for the whole command, so a launch gets what is left of it."""
+        if not (budget := job.scheduling.time_budget):
+            return job
+        left = seconds(budget, "time_budget") - (time.monotonic() - self._started)
+        scheduling = replace(job.scheduling, time_budget=f"{left:.1f}s")
+        return job.model_copy(update={"scheduling": scheduling}) if left > 0 else None
 
-    def _in_turn(self, exhibit: Exhibit, launches: Launches) -> Iterator[Launch]:
-        """Each is made only once the one before it is done."""
-        if exhibit.kind == "figure":
-            yield launches.figure(exhibit)
-            return
-        strengths: dict[str, Setting] = {}
-        if tuning := launches.tuning(exhibit.methods):
-            yield tuning
-            strengths = launches.strengths(exhibit.methods, _load(tuning.folder))
-            chosen = (f"{name} {spell(*each.values())}" for name, each in strengths.items())
-            self._say(f"Strengths tuned on {exhibit.experiment.seq}: {', '.join(chosen)}")
-        yield from launches.table(exhibit, strengths)
-
-    def _is_done(self, launch: Launch) -> bool:
-        plan = make_plan(launch.request(), self.place)
-        return not runs_left(plan.job, plan.stored)
+    def _plan(self, launch: Launch) -> Plan:
+        try:
+            return make_plan(launch.request(), self._place)
+        except Unlike as error:
+            raise InputError(f"{error.cause} Give another out=.") from None
 
     def _compare(self, exhibit: Exhibit, launches: Launches) -> None:
         from sweep.thesis.comparison import compare  # matplotlib would delay the first run
 
-        folder = launches.figure(exhibit).folder if exhibit.kind == "figure" else launches.folder
-        if Store(folder).exists():
-            compare(exhibit, launches, _load(folder), self.console)
+        is_figure = exhibit.kind == "figure"
+        if results := _stored(launches.figure(exhibit).folder if is_figure else launches.folder):
+            strengths = {} if is_figure else _strengths(exhibit, launches)
+            compare(exhibit, launches, results, strengths, self._console)
 
     def _say(self, *lines: str) -> None:
-        self.console.print(*lines, sep="\n", soft_wrap=True)
+        self._console.print(*lines, sep="\n", soft_wrap=True)
 
 
-def _load(folder: Path) -> Results:
-    return Results.load(Store(folder))
+def _in_turn(exhibit: Exhibit, launches: Launches) -> Iterator[Launch]:
+    """The table's come last, with whichever strengths are tuned by the time they are asked for."""
+    if exhibit.kind == "figure":
+        yield launches.figure(exhibit)
+        return
+    if tuning := launches.tuning(exhibit.methods):
+        yield tuning
+    yield from launches.table(exhibit, _strengths(exhibit, launches))
+
+
+def _strengths(exhibit: Exhibit, launches: Launches) -> dict[str, Setting]:
+    tuning = launches.tuning(exhibit.methods)
+    results = _stored(tuning.folder) if tuning else None
+    return launches.strengths(exhibit.methods, results) if results else {}
+
+
+def _stored(folder: Path) -> Results | None:
+    store = Store(folder)
+    return Results.load(store) if store.exists() else None

@@ -1,14 +1,16 @@
 """Our figures beside the published ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from sweep.cli.values import spell
 from sweep.measures import MEASURES
 from sweep.report.findings import mishap, values_of
 from sweep.report.stats import Estimate, estimate
 from sweep.report.table import Cell, Column, Table
 from sweep.report.text import counted, show
 from sweep.results import Results, Trial, seeds_of
+from sweep.store.records import Setting
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
 
@@ -75,7 +77,8 @@ def entries_of(
             base = values_of(vanilla, measure, split) if vanilla else {}
             gaps = [values[seed] - base[seed] for seed in values if seed in base]
             gap = None if theirs is None else round(theirs - published["vanilla"][sequence], 1)
-            yield Entry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, note)
+            why = "" if gaps else note or "vanilla has no figure"
+            yield Entry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, why)
 
 
 def numbers(entries: Sequence[Entry], seeds: int) -> list[dict[str, object]]:
@@ -97,7 +100,13 @@ def numbers(entries: Sequence[Entry], seeds: int) -> list[dict[str, object]]:
     ]
 
 
-def laid_out(name: str, exhibit: Exhibit, launches: Launches, entries: list[Entry]) -> list[Table]:
+def laid_out(
+    name: str,
+    exhibit: Exhibit,
+    launches: Launches,
+    entries: list[Entry],
+    strengths: Mapping[str, Setting],
+) -> list[Table]:
     """As the thesis prints them: a column a sequence or, with only one, a column a measure."""
 
     def table(ending: str, title: str, own: list[Entry], column: Callable[[Entry], str]) -> Table:
@@ -107,8 +116,8 @@ def laid_out(name: str, exhibit: Exhibit, launches: Launches, entries: list[Entr
             row[column(entry)] = entry.text(mark_misses=launches.as_published)
         columns = [Column(key, key) for key in dict.fromkeys(map(column, own))]
         columns.insert(0, Column("method", "Method"))
-        title = f"{exhibit.title}: {title}"
-        return Table(name + ending, title, _caption(launches), columns, list(rows.values()))
+        title, caption = f"{exhibit.title}: {title}", _caption(launches, strengths)
+        return Table(name + ending, title, caption, columns, list(rows.values()))
 
     if len(exhibit.sequences) == 1:
         return [table("", exhibit.sequences[0], entries, lambda entry: TITLES[entry.measure])]
@@ -131,12 +140,15 @@ def describe_ours(launches: Launches, split: str) -> str:
     )
 
 
-def _caption(launches: Launches) -> str:
+def _caption(launches: Launches, strengths: Mapping[str, Setting]) -> str:
     if launches.as_published:
         ending = "† marks one outside our interval"
     else:
         ending = f"they come from {launches.experiment.protocol}, so only the pattern compares"
-    return f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
+    said = f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
+    if tuned := ", ".join(f"{name} {spell(*each.values())}" for name, each in strengths.items()):
+        said += f" Strengths, tuned on {launches.experiment.seq} (hindsight there): {tuned}."
+    return said
 
 
 def _mean(values: Sequence[float]) -> Estimate | None:

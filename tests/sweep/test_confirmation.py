@@ -1,6 +1,8 @@
+import io
 import shlex
 
 import pytest
+import torch
 
 from clmodels import InputError
 from sweep import fronts
@@ -12,9 +14,10 @@ from sweep.report.findings import Findings
 from sweep.report.summary import print_summary
 from sweep.terminal import make_console
 from sweep.worker import Worker
+from sweep.workload import load_workload
 from tests.commands import TINY
 from tests.sweep.formula import Formula
-from tests.sweep.in_process import launch, plan
+from tests.sweep.in_process import drive, launch, plan
 from tests.sweep.own_files import write_images
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -156,6 +159,8 @@ def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
     assert "ewc is better than vanilla" in said
     assert "Nothing was searched" in said
     assert "tuned" not in said
+    with pytest.raises(InputError, match="seeds=0"):
+        write_report(more.results, max_forgetting=2)
     write_report(more.results)
     assert "ewc ranks first" in (more.results.store.folder / "report/index.html").read_text()
 
@@ -167,3 +172,13 @@ def test_without_a_search_a_new_default_makes_no_second_setting(monkeypatch):
         Variant, "defaults", lambda *given: usual(*given) | {"norm_stats": "frozen"}
     )
     assert not launch(*SWEEP, "seeds=0").trained
+
+
+def test_a_kept_model_has_each_tasks_own_norms(tmp_path):
+    keys = ["methods=l2", "seeds=0", "norm_stats=per-task-affine", "keep_models=true"]
+    job = plan(*TINY, *keys)
+    spec = next(spec for spec in drive(job).trained if spec.method)
+    *_, finished = Worker(load_workload(job), tmp_path).train(spec, None)
+    model = torch.load(io.BytesIO(finished.model), weights_only=True)
+    assert torch.equal(model["task_statistics.4.6"], model["core.conv1.norm.weight"])
+    assert not torch.equal(model["task_statistics.0.6"], model["core.conv1.norm.weight"])

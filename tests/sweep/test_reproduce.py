@@ -1,7 +1,9 @@
 """`sweep.reproduce`, on stand-ins for the data sets."""
 
 import re
+from itertools import groupby
 from statistics import fmean
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from scipy import stats
 
 from clmodels import InputError, get_protocol
 from clmodels.methods import default_options
+from sweep.cli.values import spell
 from sweep.results import Results
 from sweep.store.folder import Store
 from sweep.terminal import make_console
@@ -38,9 +41,10 @@ def reproduce(data, monkeypatch):
     monkeypatch.setattr(session, "pace", lambda *_: (1.0, "at a second a step"))
 
     def command(*arguments, **options):
-        trained = []
+        trained, command.jobs = [], []
 
         def run_sweep(job, *_, **__):
+            command.jobs.append(job)
             done = drive(job, **options)
             trained.extend(done.trained)
             return int(done.failed_runs > 0)
@@ -100,6 +104,8 @@ def test_quick_carries_the_best_strength_on_c10_2_to_every_row_that_shares_it(he
     }
     assert {spec.setting["ewc.strength"] for spec in cells} == {best.record.setting["ewc.strength"]}
     assert cells[-1].setting["replay.budget"] == 5
+    caption = next(here.glob("runs/reproduced/*/table-5.2.md")).read_text()
+    assert f"ewc {spell(best.record.setting['ewc.strength'])}." in caption
 
 
 def test_the_thesiss_protocol_tunes_nothing_and_long_sequences_differ(here, reproduce):
@@ -157,7 +163,7 @@ def test_it_says_its_cost_first_and_tables_share_their_runs(here, reproduce, cap
     assert not list(here.iterdir())
     trained = reproduce("table=4.1", *keys)
     steps = sum(100 * {"c10-2": 5, "c10-k": 2}[spec.sequence] for spec in trained)
-    assert f"At most {len(trained)} runs are left" in said
+    assert f"{len(trained)} runs are left" in said
     assert f"That is {steps / 3600:.1f} h of training" in said
     assert not reproduce("table=4.2,5.1", *keys)
     assert "All its runs are done" in capsys.readouterr().out
@@ -183,6 +189,58 @@ def test_a_lost_run_leaves_its_cell_without_a_figure(verdict, status, here, repr
     reproduce("table=5.1", "seq=c10-k", "protocol=thesis", "seeds=3", trainer=Losing)
     lwf = written(here, "table-5.1").iloc[1]
     assert (pd.isna(lwf.ours), lwf.note, reproduce.status) == (True, f"1 of 3 {verdict}", status)
+
+
+def test_a_failed_run_does_not_hold_up_the_next_table(here, reproduce):
+    class Failing(Formula):
+        def verdict(self, spec):
+            return "failed" if spec.method == "lwf" else "complete"
+
+    keys = ["seq=c10-k,c100-50", "protocol=thesis", "seeds=1"]
+    reproduce("table=5.1,5.4", *keys, trainer=Failing)
+    assert reproduce.status == 1
+    assert written(here, "table-5.4").ours.notna().all()
+
+
+def test_time_budget_covers_all_launches(reproduce, monkeypatch, capsys):
+    clock = iter([0, 40, 70])
+    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    trained = reproduce("table=5.1", "seq=c10-k", "time_budget=1m")
+    assert {spec.phase for spec in trained} == {"search"}
+    assert [job.scheduling.time_budget for job in reproduce.jobs] == ["20.0s"]
+    assert "It is unfinished" in capsys.readouterr().out
+
+
+def test_a_part_leaves_the_whole_table_alone(here, reproduce):
+    for narrowing in ("methods=all", "seq=c10-k"):
+        reproduce("table=5.1", narrowing, "protocol=thesis", "seeds=1")
+    tables = [pd.read_csv(path) for path in here.glob("runs/reproduced/*/table-5.1.csv")]
+    assert sorted(map(len, tables)) == [2, 8]
+
+
+def test_unlike_results_are_refused_with_a_key_that_it_has(reproduce):
+    keys = ["table=5.1", "seq=c10-k", "protocol=thesis", "seeds=1"]
+    reproduce(*keys)
+    with pytest.raises(InputError, match=r"precision.*Give another out=\.$"):
+        reproduce(*keys, "precision=tf32")
+
+
+@pytest.mark.parametrize(("table", "as_published"), [("4.1", True), ("3.1", False)])
+def test_400_steps_are_the_thesiss_only_without_long_sequences(table, as_published):
+    request = read_request([f"table={table}", "protocol.steps=400"])
+    assert request.launches(request.exhibits[0].experiment, "thesis").as_published == as_published
+
+
+def test_runs_of_one_seed_and_sequence_go_together(reproduce):
+    trained = reproduce("table=5.1", "seq=c10-k,sv-m", "protocol=thesis", "seeds=2")
+    groups = [key for key, _ in groupby((spec.sequence, spec.seed) for spec in trained)]
+    assert len(groups) == 4
+
+
+@pytest.mark.parametrize("runs", [0, 1, 5])
+def test_a_figure_can_be_stopped_at_any_time(runs, reproduce, capsys):
+    reproduce("figure=4.9", "methods=ewc", "seeds=2", stop_after=runs)
+    assert "It is unfinished" in capsys.readouterr().out
 
 
 def test_the_figure_has_each_ladder_and_the_thesiss_point(here, reproduce):
