@@ -19,8 +19,7 @@ from sweep.supervisor import make_driver_folder
 def run_here(job: Job, watch: Callable[[], None]) -> int:
     """Return the driver's exit status, calling `watch` every second until then.
 
-    A process of its own keeps Ray's variables and output away from this one, and this one's
-    PyTorch out of the driver's memory.
+    A process of its own keeps Ray's variables and output away from this one.
     """
     with ExitStack() as cleanup:
         folder = make_driver_folder()

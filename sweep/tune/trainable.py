@@ -24,7 +24,7 @@ MakeTrainer = Callable[[Workload, Path], Trainer]
 
 
 def make_worker(workload: Workload, folder: Path) -> Trainer:
-    from sweep.worker import Worker  # only workers load PyTorch
+    from sweep.worker import Worker  # PyTorch would delay the driver's start
 
     return Worker(workload, folder)
 

@@ -11,7 +11,7 @@ from sweep.progress import measure_progress
 from sweep.search import sampler as sampler_module
 from sweep.store.records import Budget, Range, digest
 from tests.sweep.formula import Formula, strength_of
-from tests.sweep.in_process import launch
+from tests.sweep.in_process import drive, launch, plan
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -59,6 +59,13 @@ def test_a_trial_is_the_mean_of_its_seeds():
     values = [trial.samples["validation"][seed]["intransigence"] for seed in range(3)]
     assert values[1:] == pytest.approx([values[0] + 1, values[0] + 2])
     assert trial.means["validation"]["intransigence"] == pytest.approx(values[1])
+
+
+def test_the_default_sampler_takes_conditions_and_runs_in_flight(here):
+    (here / "lwf.yaml").write_text("temperature: {low: 3, high: 9, when: {softmax: joint}}")
+    job = plan("seq=digits-2", "methods=lwf", "space=lwf.yaml", "confirm=0", "trials=10")
+    assert job.launch.sampler == "gp"
+    assert origins(drive(job, at_once=8).trials("lwf")) == ["ladder"] * 5 + ["model"] * 5
 
 
 def test_a_pin_holds_in_every_trial():
@@ -134,9 +141,14 @@ class Diverging(Formula):
         return "diverged" if (strength_of(spec.setting) or 0) > 1e4 else "complete"
 
 
-def test_diverged_trials_are_flagged_kept_off_the_front_and_steer_the_search_away(here):
+@pytest.mark.parametrize(("sampler", "count"), [("tpe", 50), ("gp", 12)])
+def test_diverged_trials_are_flagged_kept_off_the_front_and_steer_the_search_away(
+    sampler, count, here
+):
     (here / "ewc.yaml").write_text("strength: {low: 1, high: 1e12, scale: log}\nfisher: fixed\n")
-    done = launch(*EWC, "space=ewc.yaml", "trials=55", trainer=Diverging)
+    done = launch(
+        *EWC, "space=ewc.yaml", f"trials={5 + count}", f"sampler={sampler}", trainer=Diverging
+    )
     trials = done.trials("ewc")
     diverged = [trial for trial in trials if trial.state == "diverged"]
     assert strengths(diverged) == [value for value in strengths(trials) if value > 1e4]
@@ -145,7 +157,7 @@ def test_diverged_trials_are_flagged_kept_off_the_front_and_steer_the_search_awa
         "complete"
     }
     assert done.failed_runs == 0
-    assert origins(diverged).count("model") < 17  # random search would put 33 of the 50 there
+    assert origins(diverged).count("model") <= count / 3  # random search would put two thirds there
 
 
 def test_one_diverged_seed_flags_the_trial_and_the_others_are_not_averaged():
