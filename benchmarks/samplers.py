@@ -2,7 +2,9 @@
 
 python -m benchmarks.samplers runs/grid [REPEATS]
 
-Searches are replayed on the full grid of real trials that benchmarks/grid.yaml records.
+Searches are replayed on the full grid of real trials that benchmarks/grid.yaml records. On each
+repeat every sampler opens with the same five random trials. After a sweep's ladder, which is
+always the same, the GP sampler would take one path on every repeat.
 """
 
 import sys
@@ -11,17 +13,18 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import moocore
+import torch
 
 from clmodels import metrics
 from sweep.report.findings import Findings
 from sweep.report.hypervolume import worst_point
 from sweep.results import Results, Trial
-from sweep.search.ranges import ladder
 from sweep.search.sampler import Sampler
+from sweep.search.strategy import OPENING
 from sweep.store.folder import Store
 from sweep.store.records import Range, Setting, StudyRecord, digest
 
-SAMPLERS = ("random, no ladder", "random", "tpe", "gp", "nsga-ii")
+SAMPLERS = ("random", "tpe", "gp", "nsga-ii")
 TRIALS, SHOWN = 30, (8, 12, 15, 20, 30)
 #: How far behind a finished trial, in points on both objectives, a trial is stopped.
 MARGINS = (0, 0.5, 1, 2, 4)
@@ -45,8 +48,7 @@ class Grid:
             key: Range(low=0, high=len(values) - 1, integer=True)
             for key, values in self._ranked.items()
         }
-        searched = {key: budget.defaults[key] for key in budget.space}
-        changes = {"space": budget.space | ranks, "defaults": self._ranks(searched)}
+        changes = {"space": budget.space | ranks, "defaults": {}}
         self.budget = budget.model_copy(update=changes)
         self.trials: dict[str, list[Point]] = {}
         for trial in results.trials(study, "search"):
@@ -79,12 +81,11 @@ def _partial_points(results: Results, trial: Trial) -> list[Point]:
 
 
 def search(grid: Grid, name: str, seed: int) -> list[list[Point]]:
-    """One trial at a time, as a sweep asks for them: the ladder, then the sampler."""
-    sampler = Sampler(name.partition(",")[0], grid.budget, seed)
-    rungs = [] if "no ladder" in name else ladder(grid.budget, grid.study.strength_key)
+    """One trial at a time, as a sweep with `ladder=0` asks for them."""
+    sampler = Sampler(name, grid.budget, seed)
     tried: dict[str, list[Point]] = {}
     while len(tried) < TRIALS:
-        setting = rungs.pop(0) if rungs else sampler.ask(tried) if sampler.has_model else None
+        setting = sampler.ask(tried) if len(tried) >= OPENING and sampler.has_model else None
         setting = setting or sampler.ask(tried, at_random=True)
         assert setting
         points = tried[digest(setting)] = grid.trials[digest(setting)]
@@ -92,12 +93,10 @@ def search(grid: Grid, name: str, seed: int) -> list[list[Point]]:
     return list(tried.values())
 
 
-def stop_early(
-    trials: list[list[Point]], margin: float, spared: int
-) -> tuple[float, list[list[Point]]]:
-    """The percent of tasks saved, and the trials that finish. The ladder always does."""
-    finished, saved = trials[:spared], 0
-    for trial in trials[spared:]:
+def stop_early(trials: list[list[Point]], margin: float) -> tuple[float, list[list[Point]]]:
+    """The percent of tasks saved, and the trials that finish. The opening always does."""
+    finished, saved = trials[:OPENING], 0
+    for trial in trials[OPENING:]:
         for task in range(FIRST_CHECK - 1, len(trial) - 1):
             x, y = trial[task]
             if any(a + margin < x and b + margin < y for a, b in (t[task] for t in finished if t)):
@@ -119,10 +118,11 @@ def compare(grid: Grid, repeats: int) -> None:
             goal = fmean(shares[-1])
         reached = next((n for n, found in enumerate(shares) if fmean(found) >= goal), "none")
         cells = (f"{fmean(shares[n]):.1f} ± {stdev(shares[n]) / repeats**0.5:.1f}" for n in SHOWN)
-        print(f"  {name:<18}", *cells, f"reaches random search's last at {reached}", sep="  ")
+        last = f"reaches random search's last at {reached}"
+        print(f"  {name:<8}", *cells, last, sep="  ", flush=True)
     for name in ("tpe", "gp"):
         for margin in MARGINS:
-            stopped = [stop_early(s, margin, grid.budget.ladder) for s in searches[name]]
+            stopped = [stop_early(s, margin) for s in searches[name]]
             kept = [
                 grid.share(f) / grid.share(s)
                 for (_, f), s in zip(stopped, searches[name], strict=True)
@@ -139,6 +139,7 @@ def main(folder: str, repeats: str = "20") -> None:
     results = Results.load(Store(Path(folder)))
     worst = worst_point(Findings(results))
     assert worst
+    torch.set_num_threads(1)
     for study in results.studies:
         compare(Grid(results, study, (worst["forgetting"], worst["intransigence"])), int(repeats))
 

@@ -10,7 +10,7 @@ from clmodels.options import option
 from clmodels.protocol import NormStats
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
-Sampler = Literal["gp", "tpe", "nsga-ii", "random"]
+Sampler = Literal["tpe", "gp", "nsga-ii", "random"]
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         ("forgetting", "intransigence"), "The two measures that the search trades"
     )
     space: str | None = option(None, "A file or folder of search spaces, over the shipped ones")
-    sampler: Sampler = option("gp", "Optuna's sampler; tpe suggests faster, but less well")
+    sampler: Sampler = option("tpe", "Optuna's sampler")
     tune_tasks: int | None = option(
         None, "Search on the first tasks only; confirm on all", at_least=2, none_means="all"
     )

@@ -34,11 +34,7 @@ class Launched:
 
 
 def launch(*arguments, **options):
-    """With `tpe` unless a sampler is named: the default takes a second a suggestion."""
-    job = plan(*arguments)
-    if not any(str(word).startswith("sampler=") for word in arguments):
-        job = job.model_copy(update={"launch": job.launch.model_copy(update={"sampler": "tpe"})})
-    return drive(job, **options)
+    return drive(plan(*arguments), **options)
 
 
 def drive(job, trainer=Formula, at_once=2, stop_after=math.inf):

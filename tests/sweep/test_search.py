@@ -11,7 +11,7 @@ from sweep.progress import measure_progress
 from sweep.search import sampler as sampler_module
 from sweep.store.records import Budget, Range, digest
 from tests.sweep.formula import Formula, strength_of
-from tests.sweep.in_process import drive, launch, plan
+from tests.sweep.in_process import launch
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -61,11 +61,10 @@ def test_a_trial_is_the_mean_of_its_seeds():
     assert trial.means["validation"]["intransigence"] == pytest.approx(values[1])
 
 
-def test_the_default_sampler_takes_conditions_and_runs_in_flight(here):
+def test_the_gp_sampler_takes_conditions_and_runs_in_flight(here):
     (here / "lwf.yaml").write_text("temperature: {low: 3, high: 9, when: {softmax: joint}}")
-    job = plan("seq=digits-2", "methods=lwf", "space=lwf.yaml", "confirm=0", "trials=10")
-    assert job.launch.sampler == "gp"
-    assert origins(drive(job, at_once=8).trials("lwf")) == ["ladder"] * 5 + ["model"] * 5
+    keys = ["seq=digits-2", "methods=lwf", "space=lwf.yaml", "confirm=0", "trials=10", "sampler=gp"]
+    assert origins(launch(*keys, at_once=8).trials("lwf")) == ["ladder"] * 5 + ["model"] * 5
 
 
 def test_a_pin_holds_in_every_trial():
