@@ -32,9 +32,8 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None:
     """With `--child` it ends when its stdin closes, and keeps its scratch beside the job."""
     path, has_parent = Path(argv[0]), "--child" in argv
-    os.environ.setdefault(
-        "OMP_NUM_THREADS", "1"
-    )  # the GP sampler must leave the workers their cores
+    # The GP sampler must leave the workers their cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     job = Job.model_validate_json(path.read_bytes())
     folder = path.parent / "tmp" if has_parent else make_driver_folder()
     folder.mkdir(exist_ok=True)

@@ -1,6 +1,6 @@
 """The files in `search_spaces/thesis/`: the thesis's settings and its published values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,9 +62,14 @@ class Exhibit:
 def find_exhibits(kind: str, numbers: tuple[str, ...]) -> list[Exhibit]:
     files = (shipped_folder() / "thesis").glob("*.yaml")
     known = {each.number: each for file in files for each in _read(file) if each.kind == kind}
-    names = sorted(known)
-    chosen = dict.fromkeys(match_name(number, [*names, "all"], kind) for number in numbers)
-    return [known[name] for name in (names if "all" in chosen else chosen)]
+    return [known[number] for number in choose(numbers, sorted(known), kind)]
+
+
+def choose(names: Iterable[str], known: Iterable[str], what: str) -> list[str]:
+    """The known names that were given, each once. `all` stands for every one."""
+    known = list(dict.fromkeys(known))
+    chosen = list(dict.fromkeys(match_name(name, [*known, "all"], what) for name in names))
+    return known if "all" in chosen else chosen
 
 
 def _read(file: Path) -> Iterator[Exhibit]:

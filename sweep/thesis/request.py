@@ -1,17 +1,17 @@
 """The keys of `sweep.reproduce`, checked before PyTorch or any data are loaded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from clmodels.errors import InputError, match_name
+from clmodels.errors import InputError
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import Protocol
 from sweep.cli.arguments import read_arguments, split_arguments
 from sweep.cli.values import command, spell
 from sweep.settings import ReproduceSettings
-from sweep.thesis.experiments import Exhibit, Experiment, find_exhibits
+from sweep.thesis.experiments import Exhibit, Experiment, choose, find_exhibits
 from sweep.thesis.launches import Launches
 
 #: The rest go to `sweep.launch` as they are.
@@ -65,8 +65,10 @@ def read_request(argv: Sequence[str]) -> Request:
     exhibits = find_exhibits("table", settings.table) + find_exhibits("figure", settings.figure)
     if not exhibits:
         raise InputError("Give a table or a figure, as in table=4.1 or figure=4.9. See --help.")
-    sequences = _chosen(settings.seq, (s for each in exhibits for s in each.sequences), "sequence")
-    methods = _chosen(settings.methods, (m for each in exhibits for m in each.methods), "method")
+    columns = [name for exhibit in exhibits for name in exhibit.sequences]
+    rows = [name for exhibit in exhibits for name in exhibit.methods]
+    sequences = choose(settings.seq, columns, "sequence") or columns
+    methods = choose(settings.methods, rows, "method") or rows
     narrowed = [_narrow(exhibit, sequences, methods) for exhibit in exhibits]
     if not any(narrowed):
         raise InputError("None of these tables has those methods on those sequences.")
@@ -74,12 +76,6 @@ def read_request(argv: Sequence[str]) -> Request:
     if ".py:" in fields.get("network", ""):  # as for the paths in `Request.passed`
         fields["network"] = str(Path(fields["network"]).absolute())
     return Request(list(filter(None, narrowed)), given, fields, split_arguments(argv))
-
-
-def _chosen(names: Sequence[str], known: Iterable[str], what: str) -> list[str]:
-    known = list(dict.fromkeys(known))
-    chosen = [match_name(name, [*known, "all"], what) for name in names]
-    return known if "all" in chosen or not chosen else chosen
 
 
 def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhibit | None:
