@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.progress import track
 
 import clmodels
-from clmodels.data import load_sequence, sequence_name
+from clmodels.data import load_sequence
+from clmodels.data.sequencefile import sequence_name
 from clmodels.devices import pick_device
 from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome

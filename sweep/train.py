@@ -13,7 +13,7 @@ from sweep.settings import TrainSettings
 
 
 def main(argv: Sequence[str]) -> int:
-    from clmodels.data import sequence_name
+    from clmodels.data.sequencefile import sequence_name
     from sweep.cli.arguments import read_arguments
     from sweep.plan.keys import sort_keys
 

@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING
 from clmodels.data.catalogue import sequence_names
 
 if TYPE_CHECKING:
-    from clmodels.data.bundle import bundle_sequence
     from clmodels.data.loading import load_sequence, sequence_from_datasets
     from clmodels.data.prepared import Images, Prepared, Task, TaskSummary
     from clmodels.data.sequence import Sequence
-    from clmodels.data.sequencefile import sequence_name
 
 __all__ = [
     "Images",
@@ -22,10 +20,8 @@ __all__ = [
     "Sequence",
     "Task",
     "TaskSummary",
-    "bundle_sequence",
     "load_sequence",
     "sequence_from_datasets",
-    "sequence_name",
     "sequence_names",
 ]
 
@@ -36,10 +32,8 @@ _MODULES = {
     "Sequence": "sequence",
     "Task": "prepared",
     "TaskSummary": "prepared",
-    "bundle_sequence": "bundle",
     "load_sequence": "loading",
     "sequence_from_datasets": "loading",
-    "sequence_name": "sequencefile",
 }
 
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ from clmodels.protocol import Protocol
 if TYPE_CHECKING:
     from clmodels.methods.base import Method
 
-__all__ = ["default_options", "find_parts", "make_method", "method_names", "thesis_strength"]
+__all__ = ["make_method", "method_names"]
 
 _FROM_THESIS = {
     "vanilla": "vanilla:Vanilla",

@@ -64,7 +64,7 @@ def ship(
 def _send_data(
     head: Head, root: PurePosixPath, job: Job, sequence: SequenceRecord, present: list[str]
 ) -> Source:
-    from clmodels.data import bundle_sequence
+    from clmodels.data.bundle import bundle_sequence
 
     source, name = job.sources[sequence.name], digest(sequence.id, job.unlabelled)
     # A file that came with another sequence is linked on the head, not sent again.

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from clmodels.data import Prepared, Sequence, load_sequence, sequence_name
+from clmodels.data import Prepared, Sequence, load_sequence
+from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
 from sweep.job import Job, Source

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clmodels.data import sequence_name
+from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
 from sweep.cli.arguments import read_arguments, split_arguments

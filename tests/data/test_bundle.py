@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from clmodels.data import bundle_sequence, load_sequence
+from clmodels.data import load_sequence
+from clmodels.data.bundle import bundle_sequence
 from tests.data.official_files import write_official
 from tests.data.samples import (
     BOTH,

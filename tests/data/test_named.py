@@ -5,8 +5,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from clmodels import InputError, get_protocol
-from clmodels.data import load_sequence, sequence_name, sequence_names
+from clmodels.data import load_sequence, sequence_names
 from clmodels.data.catalogue import SETS
+from clmodels.data.sequencefile import sequence_name
 from tests.data.samples import (
     BOTH,
     TINY,

@@ -1,7 +1,8 @@
 import pytest
 
 from clmodels import InputError
-from clmodels.data import load_sequence, sequence_name
+from clmodels.data import load_sequence
+from clmodels.data.sequencefile import sequence_name
 from tests.data.samples import (
     BOTH,
     TINY,

@@ -1,0 +1,51 @@
+"""A sweep that a release stored goes on working. The folders here are never made again."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sweep
+from sweep.report import write_report
+from sweep.results import Results
+from sweep.store.folder import Store
+from sweep.store.records import FORMAT
+from sweep.worker import Worker
+from tests.sweep.in_process import launch
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    name = f"format-{request.param}"
+    return Path(shutil.copytree(HERE / name, tmp_path / name))
+
+
+def assert_has_the_released_rows(table, name):
+    """Later releases may add columns."""
+    released = pd.read_csv(HERE / f"{name}.csv")
+    pd.testing.assert_frame_equal(table[released.columns], released)
+
+
+def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, caplog):
+    write_report(Results.load(Store(folder)))
+    assert "damaged" not in caplog.text
+    assert_has_the_released_rows(pd.read_csv(folder / "report" / "trials.csv"), folder.name)
+    figures = {path.stem for path in (folder / "report" / "figures").iterdir()}
+    assert {"accuracy", "capacity", "drift", "units"} <= figures
+
+
+def test_it_loads_from_python(folder):
+    trials = {label: len(study.trials) for label, study in sweep.load_studies(folder).items()}
+    assert trials == {"ewc per-task": 2, "class-separation": 2, "diverging": 1}
+    assert len(sweep.load_table(folder)) == 7
+
+
+def test_it_resumes_without_training_and_can_be_extended(folder):
+    keys = f"config={HERE / folder.name}.yaml", f"out={folder.parent}"
+    assert launch(*keys).trained == []
+    extended = launch(*keys, "confirm=3", trainer=Worker)
+    assert [spec.seed for spec in extended.trained] == [1002] * 3  # the reference and two methods
+    assert extended.failed_runs == 0

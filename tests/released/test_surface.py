@@ -1,0 +1,80 @@
+"""Whatever a release made public is still there. Lines are only ever added to surface.txt:
+
+python -m tests.released.test_surface >> tests/released/surface.txt
+"""
+
+import inspect
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+
+from clmodels import Method, get_protocol, metrics
+from clmodels.data import sequence_names
+from clmodels.methods import default_options, method_names
+from clmodels.options import options_of
+from clmodels.protocol import PROTOCOLS
+from sweep.export import ExportSettings
+from sweep.measures import MEASURES
+from sweep.settings import LaunchSettings, Location, ReproduceSettings, StopSettings, TrainSettings
+from sweep.ui import UiSettings
+
+RELEASED = set((Path(__file__).parent / "surface.txt").read_text().splitlines())
+PACKAGES = ("clmodels", "clmodels.data", "clmodels.methods", "clmodels.testing", "sweep")
+COMMANDS = {
+    "launch": LaunchSettings,
+    "train": TrainSettings,
+    "reproduce": ReproduceSettings,
+    "export": ExportSettings,
+    "status": Location,
+    "stop": StopSettings,
+    "ui": UiSettings,
+}
+HOOKS = (
+    "start", "before_task", "parameters", "extra_images", "task_loss", "extra_loss",
+    "adjust_gradient", "after_update", "after_step", "after_task", "memory_budget",
+)  # fmt: skip
+#: Users build or read these. The other classes they only get, and their arguments may change.
+WHOLE_CLASSES = ("Acceleration", "Batch", "Outcome", "Probes", "Protocol", "Reference", "Run")
+
+
+def members(name, thing):
+    if inspect.isfunction(thing) or name in WHOLE_CLASSES:
+        is_record = is_dataclass(thing)
+        return [f.name for f in fields(thing)] if is_record else inspect.signature(thing).parameters
+    return ()
+
+
+def surface():
+    for package in map(import_module, PACKAGES):
+        for name in package.__all__:
+            yield f"{package.__name__}.{name}"
+            for member in members(name, getattr(package, name)):
+                yield f"{package.__name__}.{name}({member})"
+    for name, function in inspect.getmembers(metrics, inspect.isfunction):
+        if function.__module__ == metrics.__name__ and not name.startswith("_"):
+            yield f"clmodels.metrics.{name}"
+    for hook in HOOKS:
+        _, *arguments = inspect.signature(getattr(Method, hook)).parameters
+        yield f"clmodels.Method.{hook}({', '.join(arguments)})"
+    for command, keys in COMMANDS.items():
+        yield from (f"sweep.{command} {key}=" for key in options_of(keys))
+    for method in method_names():
+        yield f"method={method}"
+        yield from (f"{key}=" for key in default_options(method, get_protocol("quick")))
+    yield from (f"protocol={name}" for name in PROTOCOLS)
+    yield from (f"seq={name}" for name in sequence_names())
+    yield from (f"objectives={name}" for name in MEASURES)
+
+
+def test_nothing_that_was_released_is_gone():
+    assert RELEASED - set(surface()) == set()
+
+
+def test_all_that_is_public_is_listed():
+    assert set(surface()) - RELEASED == set()
+
+
+if __name__ == "__main__":
+    for line in surface():
+        if line not in RELEASED:
+            print(line)
