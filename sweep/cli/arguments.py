@@ -113,7 +113,7 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, Mapping):
         if key != "methods":
             return value
-        return {name: _locate_variant(name, item, folder) for name, item in value.items()}
+        return dict(_locate_variant(name, item, folder) for name, item in value.items())
     for separator in {"methods": ",+", "method": "+", "confirm_on": ","}.get(key, ""):
         if separator in value:
             return separator.join(_locate(key, part, folder) for part in value.split(separator))
@@ -124,7 +124,10 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     return f"{folder / Path(file).expanduser()}{colon}{name}"
 
 
-def _locate_variant(name: str, value: Any, folder: Path) -> Any:
-    if name.casefold() == "method":
-        return _locate("method", value, folder)
-    return _locate("methods", value, folder) if isinstance(value, Mapping) else value
+def _locate_variant(name: str, value: Any, folder: Path) -> tuple[str, Any]:
+    """A method may stand under the key `method`, or be its own label, or follow its label."""
+    if name.casefold() == "method" or (isinstance(value, str) and ".py:" in value):
+        value = _locate("method", value, folder)
+    elif isinstance(value, Mapping):
+        value = _locate("methods", value, folder)
+    return _locate("method", name, folder) if ".py:" in name else name, value

@@ -18,8 +18,8 @@ from sweep.store.folder import HEADER
 from sweep.store.records import digest
 
 _UNSAFE = r'[<>:"/\\|?*\x00-\x1f]'
-#: What else lies in `out`.
-_TAKEN = ("mlflow.db", "mlartifacts")
+#: What else lies in `out`. The database has companions, such as `mlflow.db-wal`.
+_TAKEN = r"mlflow\.db.*|mlartifacts|comparisons|reproduced"
 
 
 @dataclass(frozen=True)
@@ -102,11 +102,12 @@ def _objectives(given: Sequence[str]) -> tuple[str, str]:
 
 
 def _check_name(name: str) -> None:
-    reserved = name.casefold().startswith(_TAKEN)
-    if re.search(_UNSAFE, name) or name[0] == "." or name[-1] == "." or reserved:
+    if re.fullmatch(_TAKEN, name.casefold()):
+        raise InputError(f"name={name} is not allowed: out keeps other things under that name.")
+    if re.search(_UNSAFE, name) or name[0] == "." or name[-1] == ".":
         raise InputError(
             f"name={name} is not allowed: it becomes a folder in out, so it may not start or end "
-            f'with a dot, hold any of <>:"/\\|?*, or start with {" or ".join(_TAKEN)}.'
+            'with a dot, or hold any of <>:"/\\|?*.'
         )
     if len(name.encode()) > 120:
         raise InputError(f"name={name[:20]}... is too long: it may have at most 120 bytes.")

@@ -63,17 +63,27 @@ def test_paths_are_relative_to_the_file_that_names_them(here, monkeypatch):
     assert space(job, "mine") == {"mine.strength": Range(low=0.01, high=100, log=True)}
 
 
+@pytest.mark.parametrize(
+    "entry", ["- @", "@:", "@: {strength: 2}", "mine: @", "mine: {method: @}", "- {method: @}"]
+)
+def test_an_own_method_counts_from_the_config_wherever_it_stands(here, entry):
+    (here / "study").mkdir()
+    entry = entry.replace("@", f"'{write_method(here / 'study')}'")
+    (here / "study/c.yaml").write_text(f"seq: digits-2\nmethods:\n  {entry}\n")
+    assert [study.label for study in plan("config=study/c.yaml").studies] == ["mine"]
+
+
 def test_labelled_variants_have_their_own_pins_and_spaces(here):
     (here / "c.yaml").write_text(
         "seq: digits-2\n"
         "methods:\n"
-        "  replay 1%: {method: replay, budget: 0.01}\n"
-        "  replay 5%: {method: replay, budget: 0.05, space: {norm_stats: {choices: [frozen]}}}\n"
+        "  replay 1%: {method: replay, budget: 1}\n"
+        "  replay 5%: {method: replay, budget: 5, space: {norm_stats: {choices: [frozen]}}}\n"
     )
     job = plan("config=c.yaml")
     assert [(study.label, study.pins) for study in job.studies] == [
-        ("replay 1%", {"replay.budget": 0.01}),
-        ("replay 5%", {"replay.budget": 0.05}),
+        ("replay 1%", {"replay.budget": 1}),
+        ("replay 5%", {"replay.budget": 5}),
     ]
     assert space(job, "replay 5%").keys() - space(job, "replay 1%").keys() == {"norm_stats"}
 

@@ -42,6 +42,7 @@ SEQ = "seq=digits-2"
         ([SEQ, "seeds=0", "confirm=0"], "Raise one"),
         ([SEQ, "seeds=0", "tune_tasks=2"], "seeds=0 skips the search"),
         *(([SEQ, f"name={name}"], "name=") for name in ("..", "../x", "/x", "a\\b", "mlflow.db")),
+        *(([SEQ, f"name={name}"], "other things") for name in ("Reproduced", "comparisons")),
         ([SEQ, "name="], "name= has no value"),
         ([SEQ, "out="], "out= has no value"),
     ],
