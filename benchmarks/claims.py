@@ -16,12 +16,10 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
+from benchmarks.stored import Sweep, over_sequences
 from clmodels import InputError
-from sweep.report.findings import ladder_of, strength_of, values_of
 from sweep.report.stats import estimate
 from sweep.report.text import show
-from sweep.results import Results
-from sweep.store.folder import Store
 
 CHAPTER_3 = ("c10-2", "c10-k-2", "k-c10-2", "k-2", "c100-2", "diverse-2")
 CHAPTER_4 = ("c10-2", "c10-k", "c10-k-2", "k-c10-2", "sv-m", "c100-20", "c100-5")
@@ -56,47 +54,26 @@ class Part:
         return f"| {self.text} | {claimed} | {figure} | {len(self.by_seed)} | {self.verdict} |"
 
 
-class Sweep:
-    def __init__(self, out: Path, name: str) -> None:
-        self.trials = Results.load(Store(out / f"reproduce-{name}")).trials()
-
-    def cell(self, method, sequence):
-        for trial in self.trials:
-            found = trial.study.label.removesuffix(" (long)"), trial.record.sequence, trial.state
-            if found == (method, sequence, "complete"):
-                return trial
-        raise LookupError(f"{method} on {sequence} is not complete")
-
-    def mean(self, measure, method, sequences):
-        return _over_sequences(values_of(self.cell(method, each), measure) for each in sequences)
-
-    def gap(self, measure, method, other, sequences):
-        ours, theirs = (self.mean(measure, name, sequences) for name in (method, other))
-        return (ours - theirs).dropna()
-
-    def free_capacity(self, method, cut_off):
-        """Of the dense layers, after the last task."""
-
-        def last(outcome):
-            layers = outcome.free_capacity
-            return fmean(layers[name][cut_off][-1] for name in layers if "dense" in name)
-
-        cells = (self.cell(method, sequence).runs for sequence in CHAPTER_3)
-        return _over_sequences({s: last(run.outcome) for s, run in c.items()} for c in cells)
-
-    def ladder(self, method, measure):
-        """A row a seed and a column a strength, on validation."""
-        rungs = ladder_of(trial for trial in self.trials if trial.study.label == method)
-        return pd.DataFrame({strength_of(r): values_of(r, measure, "validation") for r in rungs})
+def reproduced(out, name):
+    return Sweep(out / f"reproduce-{name}")
 
 
-def _over_sequences(cells):
-    """The mean on each seed that every cell has."""
-    return pd.DataFrame(cells).mean(skipna=False).dropna()
+def free_capacity(sweep, method, cut_off):
+    """Of the dense layers, after the last task."""
+
+    def last(outcome):
+        layers = outcome.free_capacity
+        return fmean(layers[name][cut_off][-1] for name in layers if "dense" in name)
+
+    cells = (sweep.cell(method, sequence).runs for sequence in CHAPTER_3)
+    return over_sequences({s: last(run.outcome) for s, run in c.items()} for c in cells)
 
 
 def l2_is_frozen(out) -> Iterator[Part]:
-    tuning, curves = Sweep(out, "forgetting-tuning-quick"), Sweep(out, "figure-4.9-on-3-quick")
+    tuning, curves = (
+        reproduced(out, "forgetting-tuning-quick"),
+        reproduced(out, "figure-4.9-on-3-quick"),
+    )
     lost, unlearned = (tuning.ladder("l2", name) for name in ("forgetting", "intransigence"))
     yield Part("L2 at 1e3 on `c10-2`: forgetting", lost[1e3], under=3)
     yield Part("Its intransigence minus that at 0.01", unlearned[1e3] - unlearned[0.01], over=10)
@@ -107,16 +84,16 @@ def l2_is_frozen(out) -> Iterator[Part]:
 
     text = "On `c10-k-2`, the curve's least distance from the origin: EWC minus L2"
     yield Part(text, nearest("ewc") - nearest("l2"), under=0)
-    gap = Sweep(out, "forgetting-thesis").gap("intransigence", "l2", "vanilla", ["c10-k"])
+    gap = reproduced(out, "forgetting-thesis").gap("intransigence", "l2", "vanilla", ["c10-k"])
     yield Part("`thesis`, `c10-k`: L2's intransigence minus vanilla's", gap, over=10)
 
 
 def class_separation_saves_capacity(out) -> Iterator[Part]:
-    sweep, pair = Sweep(out, "importance-quick"), ("class-separation", "activations-average")
+    sweep, pair = reproduced(out, "importance-quick"), ("class-separation", "activations-average")
     gap = sweep.gap("intransigence", *pair, CHAPTER_3)
     yield Part("Intransigence minus activations average's, six sequences", gap, under=0)
     for cut_off in ("0.1", "0.01"):
-        gap = np.subtract(*(sweep.free_capacity(method, cut_off) for method in pair)).dropna()
+        gap = np.subtract(*(free_capacity(sweep, method, cut_off) for method in pair)).dropna()
         yield Part(f"Free capacity at {cut_off}, likewise", gap, over=0)
     for sequence in ("c100-2", "diverse-2"):
         others = ("vanilla", "l2", "ewc", "rwalk", pair[1])
@@ -126,7 +103,7 @@ def class_separation_saves_capacity(out) -> Iterator[Part]:
 
 
 def representations_last(out) -> Iterator[Part]:
-    sweep = Sweep(out, "forgetting-quick")
+    sweep = reproduced(out, "forgetting-quick")
     gap = sweep.gap("forgetting", "aux-us", "vanilla", CHAPTER_4)
     yield Part("Aux-us: forgetting minus vanilla's, seven sequences", gap, under=0)
     gap = sweep.gap("kl_drift", "aux-us", "vanilla", ("c10-2", "c10-k-2", "c100-5"))
@@ -137,7 +114,7 @@ def representations_last(out) -> Iterator[Part]:
 
 
 def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
-    quick = Sweep(out, "forgetting-quick")
+    quick = reproduced(out, "forgetting-quick")
 
     def beyond_a_third(sweep, sequences):
         lwf, vanilla = (sweep.mean("forgetting", name, sequences) for name in ("lwf", "vanilla"))
@@ -151,14 +128,14 @@ def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
         yield Part(f"Dissimilar tasks: what a 1% memory adds to {name}'s forgetting", gap, under=0)
         gap = quick.gap("forgetting", f"{method}+statistics 1%", method, DISSIMILAR)
         yield Part("Control: a memory that only refreshes the statistics", gap)
-    thesis = Sweep(out, "forgetting-thesis")
+    thesis = reproduced(out, "forgetting-thesis")
     yield Part(f"`thesis`, `c10-k`: {text}", beyond_a_third(thesis, ["c10-k"]), over=0)
     gap = thesis.gap("forgetting", "ewc+replay 1%", "ewc", ["c10-k"])
     yield Part("`thesis`, `c10-k`: what a 1% memory adds to EWC's forgetting", gap, under=0)
 
 
 def open_set_cuts_confusion(out) -> Iterator[Part]:
-    sweep, sequences = Sweep(out, "confusion-quick"), ["c100-4x8"]
+    sweep, sequences = reproduced(out, "confusion-quick"), ["c100-4x8"]
     for method, other in (("open-set", "vanilla"), ("ewc+open-set", "ewc")):
         gap = sweep.gap("confusion", method, other, sequences)
         yield Part(f"Confusion: {method} minus {other}", gap, under=-5)
