@@ -1,6 +1,6 @@
 """Printing an exhibit's comparison, and writing it to `<out>/reproduced/`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
@@ -13,7 +13,7 @@ from sweep.report.summary import print_table
 from sweep.report.table import Table
 from sweep.report.write import picture_files, table_files
 from sweep.results import Results
-from sweep.store.records import Setting, digest
+from sweep.store.records import digest
 from sweep.thesis.curves import curves_chart, curves_table
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
@@ -27,7 +27,7 @@ def compare(
     exhibit: Exhibit,
     launches: Launches,
     results: Results,
-    strengths: Mapping[str, Setting],
+    tuning: Results | None,
     console: Console,
 ) -> None:
     name = f"{exhibit.kind}-{exhibit.number}"
@@ -40,7 +40,7 @@ def compare(
         print_table(console, tables[0])
     else:
         entries = list(table_entries(exhibit, launches, results))
-        tables = laid_out(name, exhibit, launches, entries, strengths)
+        tables = laid_out(name, exhibit, launches, entries, tuning)
         files = {f"{name}.csv": as_csv(pd.DataFrame(numbers(entries, launches.seeds)))}
         for table in tables:
             files[f"{table.name}.md"] = table.markdown().encode()

@@ -21,7 +21,6 @@ from sweep.settings import seconds
 from sweep.store.folder import Store
 from sweep.store.lock import already_running, driver_pid
 from sweep.store.merge import Unlike
-from sweep.store.records import Setting
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launch, Launches
 from sweep.thesis.request import Request
@@ -118,8 +117,8 @@ class Reproduction:
 
         is_figure = exhibit.kind == "figure"
         if results := _stored(launches.figure(exhibit).folder if is_figure else launches.folder):
-            strengths = {} if is_figure else _strengths(exhibit, launches)
-            compare(exhibit, launches, results, strengths, self._console)
+            tuning = None if is_figure else _tuned(exhibit, launches)
+            compare(exhibit, launches, results, tuning, self._console)
 
     def _say(self, *lines: str) -> None:
         self._console.print(*lines, sep="\n", soft_wrap=True)
@@ -132,13 +131,13 @@ def _in_turn(exhibit: Exhibit, launches: Launches) -> Iterator[Launch]:
         return
     if tuning := launches.tuning(exhibit.methods):
         yield tuning
-    yield from launches.table(exhibit, _strengths(exhibit, launches))
+    tuned = _tuned(exhibit, launches)
+    yield from launches.table(exhibit, launches.strengths(exhibit.methods, tuned) if tuned else {})
 
 
-def _strengths(exhibit: Exhibit, launches: Launches) -> dict[str, Setting]:
+def _tuned(exhibit: Exhibit, launches: Launches) -> Results | None:
     tuning = launches.tuning(exhibit.methods)
-    results = _stored(tuning.folder) if tuning else None
-    return launches.strengths(exhibit.methods, results) if results else {}
+    return _stored(tuning.folder) if tuning else None
 
 
 def _stored(folder: Path) -> Results | None:

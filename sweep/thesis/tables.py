@@ -1,16 +1,15 @@
 """Our figures beside the published ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sweep.cli.values import spell
 from sweep.measures import MEASURES
-from sweep.report.findings import mishap, values_of
+from sweep.report.findings import ladder_of, mishap, strength_of, values_of
 from sweep.report.stats import Estimate, estimate
 from sweep.report.table import Cell, Column, Table
-from sweep.report.text import counted, show
+from sweep.report.text import counted, listed, show
 from sweep.results import Results, Trial, seeds_of
-from sweep.store.records import Setting
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
 
@@ -105,7 +104,7 @@ def laid_out(
     exhibit: Exhibit,
     launches: Launches,
     entries: list[Entry],
-    strengths: Mapping[str, Setting],
+    tuning: Results | None,
 ) -> list[Table]:
     """As the thesis prints them: a column a sequence or, with only one, a column a measure."""
 
@@ -116,9 +115,10 @@ def laid_out(
             row[column(entry)] = entry.text(mark_misses=launches.as_published)
         columns = [Column(key, key) for key in dict.fromkeys(map(column, own))]
         columns.insert(0, Column("method", "Method"))
-        title, caption = f"{exhibit.title}: {title}", _caption(launches, strengths)
+        title = f"{exhibit.title}: {title}"
         return Table(name + ending, title, caption, columns, list(rows.values()))
 
+    caption = _caption(launches) + (_describe_tuning(exhibit, launches, tuning) if tuning else "")
     if len(exhibit.sequences) == 1:
         return [table("", exhibit.sequences[0], entries, lambda entry: TITLES[entry.measure])]
     return [
@@ -140,15 +140,26 @@ def describe_ours(launches: Launches, split: str) -> str:
     )
 
 
-def _caption(launches: Launches, strengths: Mapping[str, Setting]) -> str:
+def _caption(launches: Launches) -> str:
     if launches.as_published:
         ending = "† marks one outside our interval"
     else:
         ending = f"they come from {launches.experiment.protocol}, so only the pattern compares"
-    said = f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
-    if tuned := ", ".join(f"{name} {spell(*each.values())}" for name, each in strengths.items()):
-        said += f" Strengths, tuned on {launches.experiment.seq} (hindsight there): {tuned}."
-    return said
+    return f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
+
+
+def _describe_tuning(exhibit: Exhibit, launches: Launches, tuning: Results) -> str:
+    strengths = launches.strengths(exhibit.methods, tuning)
+    tuned, weakest = [], []
+    for study in (each for each in tuning.studies if each.label in strengths):
+        (strength,) = strengths[study.label].values()
+        tuned.append(f"{study.label} {spell(strength)}")
+        if strength == strength_of(ladder_of(tuning.trials(study, "search"))[0]):
+            weakest.append(study.label)
+    said = f" Strengths, tuned on {launches.experiment.seq} (hindsight there): {', '.join(tuned)}."
+    if weakest:
+        said += f" For {listed(weakest)} that is the weakest one tried, at which it may hardly act."
+    return said if tuned else ""
 
 
 def _mean(values: Sequence[float]) -> Estimate | None:

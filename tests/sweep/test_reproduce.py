@@ -283,3 +283,18 @@ def test_as_a_user_runs_it(here, data):
     (folder,) = here.glob("runs/reproduce-forgetting-thesis-*")
     assert (folder / "report/pareto.png").exists()
     assert "finished, 4 of 4 runs" in run("status", "cluster=local", cwd=here).stdout
+
+
+class LwfOnlyHurts(Formula):
+    def train(self, spec, checkpoint):
+        for finished in super().train(spec, checkpoint):
+            for scores in finished.record.outcome.scores.values():
+                if spec.method == "lwf":
+                    scores.accuracy[-1][-1] -= 1e3 * spec.setting["lwf.strength"]
+            yield finished
+
+
+def test_the_caption_names_a_method_that_tuning_all_but_switched_off(here, reproduce):
+    reproduce("table=4.1", "seq=c10-2", "methods=ewc,lwf", "seeds=1", trainer=LwfOnlyHurts)
+    (table,) = here.glob("runs/reproduced/table-4.1-*/*.md")
+    assert "lwf 0.01. For lwf that is the weakest one tried" in table.read_text()
