@@ -6,7 +6,7 @@ from statistics import fmean
 
 from sweep.fronts import recommended
 from sweep.results import Results, Trial
-from sweep.store.records import StudyRecord
+from sweep.store.records import RunSpec, StudyRecord
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,10 @@ class MethodProgress:
     confirmations_done: int
     confirmations: int
     best: Trial | None
-    runs_left: int
+    #: Those of all its runs to come. Runs on different sequences are no measure of time.
+    tasks_left: int
     #: The mean of its runs so far.
-    seconds_a_run: float | None
+    seconds_a_task: float | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Progress:
 
     @property
     def done(self) -> bool:
-        return not any(method.runs_left for method in self.methods)
+        return not any(method.tasks_left for method in self.methods)
 
 
 def measure_progress(results: Results) -> Progress:
@@ -65,41 +66,56 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
         if budget.confirm and trial.record.sequence in launch.confirm_on
         for spec in results.specs(trial.record)
     ]
-    confirmed = sum(spec.key in results.runs for spec in specs)
+    confirmed = [spec for spec in specs if spec.key in results.runs]
     best = recommended(trials)
     points = min(budget.confirm_points, planned) if best or done < planned else int(not planned)
-    confirmations = len(specs) or points * budget.confirm * len(launch.confirm_on)
+    foreseen = [_tasks(results, name) for name in launch.confirm_on] * points * budget.confirm
+    confirmations = [_tasks_of(results, spec) for spec in specs] or foreseen
     runs = [run for trial in trials for run in trial.runs.values()]
-    timed = runs or [results.runs[spec.key] for spec in specs if spec.key in results.runs]
-    times = [run.outcome.seconds for run in timed if run.outcome]
+    timed = runs or [results.runs[spec.key] for spec in confirmed]
+    times = [run.outcome.seconds / _tasks_of(results, run.spec) for run in timed if run.outcome]
+    searched = results.header.tune_tasks or _tasks(results, results.header.sequence)
+    tasks_left = (planned * results.header.seeds - len(runs)) * searched
+    tasks_left += sum(confirmations) - sum(_tasks_of(results, spec) for spec in confirmed)
     return MethodProgress(
         label=study.label,
         trials_done=done,
         trials=planned,
         diverged=states.count("diverged"),
         failed=states.count("failed"),
-        confirmations_done=confirmed,
-        confirmations=confirmations,
+        confirmations_done=len(confirmed),
+        confirmations=len(confirmations),
         best=best,
-        runs_left=planned * results.header.seeds - len(runs) + confirmations - confirmed,
-        seconds_a_run=fmean(times) if times else None,
+        tasks_left=tasks_left,
+        seconds_a_task=fmean(times) if times else None,
     )
+
+
+def _tasks(results: Results, sequence: str) -> int:
+    """A sequence whose record is damaged counts as one task, until a launch mends it."""
+    record = results.sequences.get(sequence)
+    return len(record.tasks) if record else 1
+
+
+def _tasks_of(results: Results, spec: RunSpec) -> int:
+    return spec.tasks or _tasks(results, spec.sequence)
 
 
 def _seconds_left(results: Results, methods: list[MethodProgress]) -> float | None:
     """The training still to do, over the rate at which this launch gets training done."""
     started = results.launches[-1].created
     recent = [
-        (run.created, run.outcome.seconds)
+        (run.created, run.outcome.seconds, _tasks_of(results, run.spec))
         for run in results.runs.values()
         if run.created >= started and run.outcome
     ]
     if len(recent) < 2:
         return None
-    last = max(ended for ended, _ in recent)
-    span = last - min(ended - seconds for ended, seconds in recent)
-    usual = fmean(seconds for _, seconds in recent)
-    if span <= 0 or usual <= 0:
+    last = max(ended for ended, _, _ in recent)
+    span = last - min(ended - seconds for ended, seconds, _ in recent)
+    trained = sum(seconds for _, seconds, _ in recent)
+    if span <= 0 or trained <= 0:
         return None
-    work = sum(method.runs_left * (method.seconds_a_run or usual) for method in methods)
-    return max(0.0, work * span / (usual * len(recent)) - min(time.time() - last, usual))
+    usual = trained / sum(tasks for _, _, tasks in recent)
+    work = sum(method.tasks_left * (method.seconds_a_task or usual) for method in methods)
+    return max(0.0, work * span / trained - min(time.time() - last, trained / len(recent)))

@@ -182,3 +182,12 @@ def test_a_kept_model_has_each_tasks_own_norms(tmp_path):
     model = torch.load(io.BytesIO(finished.model), weights_only=True)
     assert torch.equal(model["task_statistics.4.6"], model["core.conv1.norm.weight"])
     assert not torch.equal(model["task_statistics.0.6"], model["core.conv1.norm.weight"])
+
+
+def test_the_work_left_counts_a_long_sequence_for_more(here):
+    (here / "short.yaml").write_text("source: digits\nclasses_per_task: 5\n")
+    keys = "seq=digits-2", "methods=ewc", "seeds=0", "confirm=3", "confirm_on=short.yaml,digits-2"
+    begun = launch(*keys, stop_after=4)  # seed by seed, the reference and the method
+    assert {spec.sequence for spec in begun.trained} == {"short"}
+    (ewc,) = measure_progress(begun.results).methods
+    assert (ewc.tasks_left, ewc.seconds_a_task) == (2 + 3 * 5, 1 / 2)
