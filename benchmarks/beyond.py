@@ -67,12 +67,11 @@ def plot(tables: list[Table]) -> bytes:
 
     def draw(figure):
         figure.set_size_inches(2 * COLUMN, 1.9)
-        figure.supxlabel("Forgetting")
         figure.supylabel("Intransigence above vanilla's")
         panels = figure.subplots(1, len(tables), sharex=True, sharey=True)
         for axes, table in zip(panels, tables, strict=True):
             how = "searched" if table is tables[0] else "carried"
-            axes.set_title(f"{table.title}, {how}")
+            axes.set(title=f"{table.title}, {how}", xlabel="Forgetting")
             axes.add_patch(Rectangle((0, 0), *GOAL, color="0.85", lw=0))
             for row in table.rows:
                 if look := looks.get(DRAWN.get(row["setting"], row["setting"])):
