@@ -19,7 +19,7 @@ from sweep.store.records import digest
 
 _UNSAFE = r'[<>:"/\\|?*\x00-\x1f]'
 #: What else lies in `out`. The database has companions, such as `mlflow.db-wal`.
-_TAKEN = r"mlflow\.db.*|mlartifacts|comparisons|reproduced"
+_TAKEN = r"mlflow\.db.*|mlartifacts.*|comparisons|reproduced"
 
 
 @dataclass(frozen=True)
