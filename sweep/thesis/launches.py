@@ -104,8 +104,7 @@ class Launches:
                 continue
             methods = {}
             for row in (self.experiment.rows[name] for name in exhibit.methods):
-                tuned = {k: spell(v) for k, v in strengths.get(row.tuned_as or "", {}).items()}
-                pins = row.pins | (row.long if long else {}) | tuned
+                pins = _pins(row, strengths.get(row.tuned_as or "", {}), long=long)
                 methods[self.label(row.label, sequences[0])] = {"method": row.method, **pins}
             launch = self._launch(
                 self.experiment.name,
@@ -164,3 +163,12 @@ class Launches:
                 **keys,
             }
         )
+
+
+def _pins(row: Row, tuned: Setting, *, long: bool) -> dict[str, str]:
+    """Where the thesis multiplies a strength on long sequences, a tuned one is multiplied too."""
+    pins = row.pins | (row.long if long else {})
+    for key, strength in tuned.items():
+        factor = float(pins[key]) / float(row.pins[key])
+        pins[key] = f"{factor * float(spell(strength)):g}"
+    return pins

@@ -118,6 +118,13 @@ def test_the_thesiss_protocol_tunes_nothing_and_long_sequences_differ(here, repr
     assert {(each.activation, each.steps) for each in protocols} == {("relu", 400), ("relu", 200)}
 
 
+def test_a_tuned_strength_is_tenfold_on_long_sequences_as_the_thesiss_is(reproduce):
+    trained = reproduce("table=3.1", "seq=k-2,diverse-2", "methods=activations-average", "seeds=1")
+    cells = {each.sequence: each.setting for each in trained if each.phase == "confirm"}
+    short, long = (cells[name]["activations-average.strength"] for name in ("k-2", "diverse-2"))
+    assert long == pytest.approx(10 * short)
+
+
 @pytest.mark.parametrize(
     ("table", "field", "value"), [("3.1", "activation", "relu"), ("5.5", "warmup_steps", 17)]
 )
