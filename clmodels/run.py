@@ -135,7 +135,8 @@ class Run(Training):
     def _take_steps(self, lesson: Lesson) -> None:
         protocol = self.protocol
         order = stream(self.seed, "batches", lesson.task)
-        batches = draw_batches(len(lesson.pixels), protocol.batch_size, protocol.steps, order)
+        size = protocol.batch_size - max(part._places_taken(lesson) for part in self.method.parts)
+        batches = draw_batches(len(lesson.pixels), size, protocol.steps, order)
         for step in train_steps(
             lesson, self.method.parts, batches,
             protocol.warmup_steps, self._optimizer_state, self.acceleration, self._give_up_graph,

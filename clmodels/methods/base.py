@@ -128,6 +128,10 @@ class Method:
     def parts(self) -> tuple["Method", ...]:
         return (self,)
 
+    def _places_taken(self, lesson: Lesson) -> int:
+        """How many of the task's images its `extra_images` replace in a batch."""
+        return 0
+
     def __add__(self, other: "Method") -> "Method":
         return Combination(*self.parts, *other.parts)
 

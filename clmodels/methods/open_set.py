@@ -23,11 +23,13 @@ class OpenSet(Method):
     strength: float = option(1.0, "Weight of an unlabelled image; 0 uses none", at_least=0)
     binary: bool = option(True, "One binary loss a class, in place of the softmax")
     positive_weight: float = option(10.0, "Weight of a class's own images", above=0)
-    unlabelled_share: float = option(
-        0.5,
-        "Share of a batch that is unlabelled, added to the task's images",
+    unlabelled_share: float | None = option(
+        None,
+        "Share of a batch that is unlabelled, added to the task's images; "
+        "with none set, the two are pooled and share the protocol's batch",
         above=0,
         at_most=0.95,
+        by_protocol={"quick": 0.5},  # pooled, its few small batches would hardly show the task
     )
     source: str = option("stl10", "The data set or folder that gives the unlabelled images")
 
@@ -39,12 +41,22 @@ class OpenSet(Method):
     def likelihood(self) -> Likelihood:
         return "binary" if self.binary else "softmax"
 
+    def _places_taken(self, lesson: Lesson) -> int:
+        if self.unlabelled_share or not self.unlabelled_source or lesson.unlabelled is None:
+            return 0
+        size, pool = lesson.protocol.batch_size, len(lesson.unlabelled) + len(lesson.pixels)
+        return min(max(1, round(size * len(lesson.unlabelled) / pool)), size - 1)
+
     def before_task(self, lesson: Lesson) -> None:
-        if self.unlabelled_source and lesson.unlabelled is not None:
+        if not self.unlabelled_source or lesson.unlabelled is None:
+            return
+        if share := self.unlabelled_share:
             labelled = min(lesson.protocol.batch_size, len(lesson.pixels))
-            size = max(1, round(labelled * self.unlabelled_share / (1 - self.unlabelled_share)))
-            batches = draw_batches(len(lesson.unlabelled), size, lesson.protocol.steps)
-            self._batches = batches.to(lesson.device)
+            size = max(1, round(labelled * share / (1 - share)))
+        else:
+            size = self._places_taken(lesson)
+        batches = draw_batches(len(lesson.unlabelled), size, lesson.protocol.steps)
+        self._batches = batches.to(lesson.device)
 
     def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
         if not self.unlabelled_source or lesson.unlabelled is None:

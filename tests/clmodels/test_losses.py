@@ -218,6 +218,24 @@ def test_unlabelled_share_of_a_batch(share, images):
     assert sizes == {12 + images}
 
 
+@pytest.mark.parametrize(
+    ("batch", "strength", "expected"),
+    [(12, 1, {(3, 9), (4, 8)}), (2, 1, {(1, 1)}), (12, 0, {(12, 0)})],
+)
+def test_pooled_images_share_the_protocols_batch(batch, strength, expected, monkeypatch):
+    """The toy tasks have 20 or 30 images, beside 50 unlabelled ones."""
+    seen = set()
+
+    def note(_method, _lesson, batch):
+        extra = batch.extra_features
+        seen.add((len(batch.targets), 0 if extra is None else len(extra)))
+
+    pooled = method("open-set+ewc", unlabelled_share=None, strength=strength)
+    monkeypatch.setattr(type(pooled.parts[0]), "task_loss", note)
+    toy_run(pooled, TOY.replace(batch_size=batch)).finish()
+    assert seen == expected
+
+
 def with_memory(name, **options):
     """A method that remembers two images of task 0 and three of task 1, as task 2 begins."""
     chosen, lesson = method(name, budget=10, **options), lesson_of(task=2)

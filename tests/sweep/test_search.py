@@ -67,6 +67,18 @@ def test_the_gp_sampler_takes_conditions_and_runs_in_flight(here):
     assert origins(launch(*keys, at_once=8).trials("lwf")) == ["ladder"] * 5 + ["model"] * 5
 
 
+def test_a_default_that_is_no_number_stays_in_the_ladder_while_its_option_is_searched(here):
+    (here / "open-set.yaml").write_text("unlabelled_share: {low: 0.2, high: 0.9}")
+    (here / "four.yaml").write_text("{source: digits, classes_per_task: 2, task_count: 2}")
+    keys = ["seq=four.yaml", "protocol=thesis", "methods=open-set", "open-set.source=digits"]
+    keys += ["space=open-set.yaml", "seeds=1", "confirm=0", "trials=8", "ladder=3"]
+    trials = launch(*keys).trials("open-set")
+    shares = [trial.record.setting["open-set.unlabelled_share"] for trial in trials]
+    assert shares[:3] == [None] * 3
+    assert all(0.2 <= share <= 0.9 for share in shares[3:])
+    assert len(shares) == 8
+
+
 def test_a_pin_holds_in_every_trial():
     trials = launch(*EWC, "ewc.fisher=exact", "norm_stats=frozen").trials("ewc")
     pinned = {(t.record.setting["ewc.fisher"], t.record.setting["norm_stats"]) for t in trials}
