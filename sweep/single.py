@@ -19,7 +19,7 @@ from sweep.plan.keys import Keys
 from sweep.plan.methods import read_variants
 from sweep.plan.studies import checked_method
 from sweep.settings import TrainSettings
-from sweep.terminal.preview import print_images
+from sweep.terminal.preview import print_images, warn_of
 from sweep.worker import Choice, all_probes, start_run
 
 
@@ -48,6 +48,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
         f"{variant.label} on seq={sequence.name} protocol={protocol.name} device={device}"
     )
     print_images(images, console)
+    warn_of(images.notes)
 
     def train(choice: Choice | None, title: str) -> Outcome:
         probes = all_probes(protocol) if settings.probes else clmodels.Probes()

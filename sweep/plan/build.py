@@ -36,6 +36,13 @@ class Plan:
     stored: Results | None
     images: dict[tuple[str, Phase], Prepared]
 
+    @property
+    def notes(self) -> list[str]:
+        """What was left out or guessed, in all the images that its runs will see."""
+        searches = self.job.header.seeds > 0
+        used = [each for (_, phase), each in self.images.items() if searches or phase != "search"]
+        return list(dict.fromkeys(note for images in used for note in images.notes))
+
 
 def make_plan(request: Request, place: Place) -> Plan:
     keys = request.keys

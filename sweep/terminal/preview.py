@@ -30,7 +30,10 @@ def print_images(images: Prepared, console: Console) -> None:
     for row in cells:
         table.add_row(*row)
     console.print(table)
-    for note in images.notes:
+
+
+def warn_of(notes: list[str]) -> None:
+    for note in notes:
         log.warning("%s", note)
 
 

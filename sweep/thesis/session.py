@@ -21,6 +21,7 @@ from sweep.settings import seconds
 from sweep.store.folder import Store
 from sweep.store.lock import already_running, driver_pid
 from sweep.store.merge import Unlike
+from sweep.terminal.preview import warn_of
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launch, Launches
 from sweep.thesis.request import Request
@@ -67,8 +68,7 @@ class Reproduction:
         total = 0.0
         for launch in foreseen.values():
             plan = self._plan(launch)
-            for note in (note for images in plan.images.values() for note in images.notes):
-                log.warning("%s", note)
+            warn_of(plan.notes)
             if new := runs_left(plan.job, plan.stored) - counted[launch.folder]:
                 counted[launch.folder] += new
                 if launch.folder not in paces:

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from clmodels.options import options_of
@@ -48,6 +49,22 @@ def test_a_dry_run_counts_the_runs_and_writes_nothing(here):
     assert "50 runs to search and at most 50 to confirm" in printed
     assert "4,000 training steps" in printed
     assert not list(here.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("keys", "warnings"),
+    [
+        (["seq=noted.yaml"], 1),
+        (["seq=digits-2", "confirm_on=noted.yaml"], 1),
+        (["seq=noted.yaml", "confirm_on=digits-2", "seeds=0"], 0),
+    ],
+)
+def test_it_warns_of_the_sequences_that_it_trains(keys, warnings, here):
+    images = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
+    np.savez(here / "odd.npz", images=images - 500.0, labels=np.arange(80) % 4)
+    (here / "noted.yaml").write_text("{source: odd.npz, classes_per_task: 2, train_images: 2}")
+    keys = [*keys, "protocol.filters=2", "protocol.image_size=8", "dry_run=true", "cluster=local"]
+    assert run("launch", *keys, cwd=here).stderr.count("Warning: odd") == warnings
 
 
 def test_the_live_table_shows_trials_done_the_best_point_and_the_time_left(here, capsys):
