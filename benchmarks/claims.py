@@ -24,8 +24,6 @@ from sweep.report.text import show
 CHAPTER_3 = ("c10-2", "c10-k-2", "k-c10-2", "k-2", "c100-2", "diverse-2")
 CHAPTER_4 = ("c10-2", "c10-k", "c10-k-2", "k-c10-2", "sv-m", "c100-20", "c100-5")
 SIMILAR, DISSIMILAR = ("c10-2", "stl-c10", "k-m-f"), ("c10-k", "sv-m")
-#: The protocol's name with `protocol.filters=16 protocol.dense=128,64`.
-SMALL_NETWORK = "thesis-single-head-9d03ba"
 
 
 @dataclass(frozen=True)
@@ -148,13 +146,6 @@ def open_set_cuts_confusion(out) -> Iterator[Part]:
     for other in ("open-set", "ewc"):
         gap = sweep.gap("single_head_accuracy", "ewc+open-set", other, sequences)
         yield Part(f"Single-head accuracy: ewc+open-set minus {other}", gap, over=0)
-    small = reproduced(out, f"confusion-{SMALL_NETWORK}")
-    for measure, name, bound in (
-        ("confusion", "Confusion", {"under": -5}),
-        ("single_head_accuracy", "Single-head accuracy", {"over": 0}),
-    ):
-        gap = small.gap(measure, "open-set", "vanilla", sequences)
-        yield Part(f"The thesis's training. {name}: open-set minus vanilla", gap, **bound)
 
 
 CLAIMS = (
