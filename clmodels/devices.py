@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,9 +15,15 @@ import torch
 from clmodels.acceleration import Acceleration
 from clmodels.errors import InputError, match_name
 
-__all__ = ["keep_freed_memory", "pick_device"]
+__all__ = ["is_out_of_memory", "keep_freed_memory", "pick_device"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+# Only PyTorch's own CUDA allocator raises OutOfMemoryError. The rest are known by their text.
+_OUT_OF_MEMORY = re.compile(
+    r"(CUDA|HIP)( driver| runtime)?( error:)? out of memory|MPS backend out of memory"
+    r"|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|Error 2: out of memory"
+    r"|\b(CU|HIP)[A-Z_]+_ALLOC(ATION)?_FAILED"
+)
 
 
 def pick_device(requested: str = "auto") -> str:
@@ -39,6 +46,13 @@ def _fault(device: str) -> str | None:
     except RuntimeError as error:
         return str(error).partition("\n")[0]
     return None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` says that a GPU had too little free memory, whichever library found out."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error)) is not None
 
 
 @cache

@@ -48,6 +48,37 @@ def test_a_gpu_that_fails_when_used_is_passed_over(pretend):
         devices.pick_device("cuda")
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 GiB"),
+        torch.AcceleratorError("CUDA error: out of memory\nCUDA kernel errors might be reported"),
+        RuntimeError("CUDA driver error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+        RuntimeError("cusolver error: CUSOLVER_STATUS_ALLOC_FAILED"),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.1 GB)"),
+    ],
+)
+def test_every_failure_to_allocate_on_a_gpu_is_out_of_memory(error):
+    assert devices.is_out_of_memory(error)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.AcceleratorError("CUDA error: an illegal memory access was encountered"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH"),
+        RuntimeError("My method ran out of memory slots"),
+        KeyError("CUDA out of memory"),
+    ],
+)
+def test_other_errors_are_not_out_of_memory(error):
+    assert not devices.is_out_of_memory(error)
+
+
 @pytest.mark.parametrize(("system", "library"), [("darwin", ""), ("win32", ""), ("linux", "musl")])
 def test_only_glibc_is_tuned(system, library, monkeypatch):
     monkeypatch.setattr(sys, "platform", system)
