@@ -9,7 +9,7 @@ from torch import nn
 from clmodels.cnn import Cnn, activation_of
 from clmodels.errors import InputError, match_name
 from clmodels.imports import describe, load_object
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, is_own
 
 MLP_WIDTHS = (400, 400)
 
@@ -37,11 +37,6 @@ def resnet18(protocol: Protocol) -> nn.Module:
 
 
 CORES: dict[str, Callable[[Protocol], nn.Module]] = {"cnn": Cnn, "mlp": mlp, "resnet18": resnet18}
-
-
-def is_own(network: str) -> bool:
-    """Whether `network` is an import path rather than the name of one of ours."""
-    return ":" in network or network.endswith(".py")
 
 
 def build_core(protocol: Protocol) -> nn.Module:

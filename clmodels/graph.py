@@ -11,9 +11,8 @@ from functools import cache, partial
 import torch
 from torch import Tensor, nn
 
-from clmodels.cores import is_own
 from clmodels.methods.base import Method
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, is_own
 
 Inputs = Sequence[Tensor | None]
 #: All the device's work for the step of this number.

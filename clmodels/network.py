@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from clmodels.cnn import Cnn
-from clmodels.cores import build_core, is_own
+from clmodels.cores import build_core
 from clmodels.errors import InputError
 from clmodels.imports import describe
 from clmodels.layers import Layer, find_layers
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, is_own
 from clmodels.state import snapshot
 from clmodels.streams import seeded
 from clmodels.weights import Weights

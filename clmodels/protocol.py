@@ -79,6 +79,11 @@ PROTOCOLS = {
 }
 
 
+def is_own(network: str) -> bool:
+    """Whether `network` is an import path rather than the name of one of ours."""
+    return ":" in network or network.endswith(".py")
+
+
 def get_protocol(name: str, sequence: str | None = None) -> Protocol:
     """The named protocol, with the thesis's exceptions for its two long sequences."""
     protocol = PROTOCOLS[match_name(name, PROTOCOLS, "protocol")]

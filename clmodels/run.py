@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 
 from clmodels.acceleration import PLAIN, Acceleration
-from clmodels.cores import is_own
 from clmodels.data import Task
 from clmodels.devices import computing
 from clmodels.drift import DriftProbe
@@ -27,7 +26,7 @@ from clmodels.methods.base import Method
 from clmodels.network import Network
 from clmodels.outcome import Interim, Outcome, Scores
 from clmodels.probes import Probes
-from clmodels.protocol import PER_TASK, NormStats, Protocol
+from clmodels.protocol import PER_TASK, NormStats, Protocol, is_own
 from clmodels.state import count_bytes, snapshot
 from clmodels.streams import draw_batches, seeded, stream
 from clmodels.training import Training

@@ -1,0 +1,18 @@
+import pytest
+
+from clmodels import InputError, Protocol, revisions
+from clmodels.cores import CORES
+
+
+def test_every_built_in_network_has_a_revision():
+    assert set(revisions.NETWORKS) == set(CORES)
+
+
+def test_a_protocol_depends_on_its_own_network_alone(monkeypatch):
+    monkeypatch.setitem(revisions.NETWORKS, "mlp", 7)
+    shared = {"loop": 1, "reference": 1}
+    assert revisions.of_protocol(Protocol()) == shared | {"network cnn": 1}
+    assert revisions.of_protocol(Protocol(network="MLP")) == shared | {"network mlp": 7}
+    assert revisions.of_protocol(Protocol(network="mine.py:Net")) == shared
+    with pytest.raises(InputError, match="Did you mean 'resnet18'"):
+        revisions.of_protocol(Protocol(network="resnet"))
