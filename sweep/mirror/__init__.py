@@ -9,21 +9,55 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from sweep.errors import SweepError
 from sweep.store.folder import Store
 
-__all__ = ["following", "sync"]
+__all__ = ["check", "following", "sync"]
 
 #: Seconds that a finished sweep waits for MLflow, and that an interrupted one does.
 _CATCH_UP_SECONDS, _STOP_SECONDS = 120, 4
-#: Starts the child on the parent's own import path, wherever the package was found.
-_CHILD = "import sys; sys.path[:] = sys.argv[2:]; from sweep.mirror.child import main; main()"
+_CHECK_SECONDS = 90
 
 log = logging.getLogger(__name__)
 
 
+def check(out: Path, name: str | None = None) -> str:
+    """Test whether the sweep `name` in the folder `out` can be recorded in MLflow.
+
+    Returns one line that describes the destination, such as "/a/runs/mlflow.db can be written".
+    Raises `SweepError` with the cause and the fix. MLflow is never imported in this process.
+
+    For `<out>/mlflow.db` it takes milliseconds and changes nothing, and `out` need not exist.
+    A destination in MLFLOW_TRACKING_URI takes a few seconds, in a child process. With a `name`,
+    the sweep's experiment is created there and written to, as the launch would do. Without one,
+    nothing is written, so only the connection and the login are tested.
+    """
+    from sweep.mirror.backend import Backend
+    from sweep.mirror.probe import check_own_database
+
+    backend = Backend(out)
+    if backend.is_own:
+        return check_own_database(backend)
+    try:
+        child = subprocess.run(
+            _command("probe", str(backend.out), name or ""),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_CHECK_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise backend.failure(TimeoutError(f"no answer in {_CHECK_SECONDS} seconds")) from None
+    said = child.stdout.strip().rpartition("\n")[2]
+    if child.returncode:
+        raise SweepError(said or f"The MLflow check ended with status {child.returncode}.")
+    return said
+
+
 def sync(store: Store) -> None:
-    """Bring MLflow up to date with one sweep, or raise `SweepError` with the mend."""
+    """Bring MLflow up to date with one sweep, or raise `SweepError` with the cause and the fix."""
     from sweep.mirror.follower import Follower
 
     Follower(store).catch_up()
@@ -41,7 +75,7 @@ def following(store: Store) -> Iterator[None]:
         if problem := _finish(child):
             where = shlex.join([f"out={store.folder.parent}", f"name={store.name}"])
             log.warning(
-                "%s The results are whole, and `python -m sweep.export %s` updates MLflow.",
+                "%s No result is lost. To update MLflow, run `python -m sweep.export %s`.",
                 problem,
                 where,
             )
@@ -49,9 +83,16 @@ def following(store: Store) -> Iterator[None]:
         _stop(child)
 
 
+def _command(module: str, *arguments: str) -> list[str]:
+    """Runs a module's `main` on this process's import path, wherever the package was found."""
+    path = f"import sys; sys.path[:] = sys.argv[{1 + len(arguments)}:]"
+    code = f"{path}; from sweep.mirror.{module} import main; main()"
+    return [sys.executable, "-c", code, *arguments, *sys.path]
+
+
 def _start(store: Store) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-c", _CHILD, str(store.folder.absolute()), *sys.path],
+        _command("child", str(store.folder.absolute())),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -69,9 +110,13 @@ def _finish(child: "subprocess.Popen[bytes]") -> str | None:
     try:
         status = child.wait(_CATCH_UP_SECONDS)
     except subprocess.TimeoutExpired:
-        return f"MLflow has not caught up after {_CATCH_UP_SECONDS} seconds."
+        return f"MLflow is still not up to date after {_CATCH_UP_SECONDS} seconds."
     said = child.stdout.read().decode(errors="replace").strip()
-    return None if status == 0 else said or f"The MLflow mirror ended with status {status}."
+    return (
+        None
+        if status == 0
+        else said or f"The process that writes to MLflow ended with status {status}."
+    )
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:

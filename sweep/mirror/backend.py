@@ -5,12 +5,16 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from filelock import FileLock
 
+from clmodels.errors import InputError
+from sweep.errors import SweepError
 from sweep.report.text import file_name
 
 if TYPE_CHECKING:
@@ -22,10 +26,12 @@ SILENT = {
     "DO_NOT_TRACK": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
 }
+HTTP_SECONDS = 20
 _DEFAULTS = {
     # The next pass tries again. MLflow's own retries last minutes, and can create a run twice.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": str(HTTP_SECONDS),
+    "MLFLOW_DATABRICKS_ENDPOINT_HTTP_RETRY_TIMEOUT": str(HTTP_SECONDS),
     # A pooled connection would go on writing to a database that was deleted or replaced.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -45,7 +51,8 @@ class Backend:
         #: Whether it is this folder's own database, where no one else's sweeps are.
         self.is_own = not named or Path(path).resolve() == self.database.resolve()
         self.uri = _sqlite_uri(self.database) if self.is_own else named
-        self.is_server = self.uri.startswith(("http://", "https://", "databricks"))
+        self.is_databricks = self.uri.startswith("databricks")
+        self.is_server = self.is_databricks or self.uri.startswith(("http://", "https://"))
 
     def __str__(self) -> str:
         return str(self.database) if self.is_own else without_passwords(self.uri)
@@ -56,7 +63,7 @@ class Backend:
 
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # errors are raised as well
-        if self.is_own and not self._exists():
+        if self.is_own and not self.has_database():
             self._create()
         return MlflowClient(self.uri)
 
@@ -72,8 +79,37 @@ class Backend:
             return None
         return self.artifacts / artifact_uri.removeprefix(_SCHEME)
 
-    def _exists(self) -> bool:
+    def has_database(self) -> bool:
         return self.database.is_file() and self.database.stat().st_size > 0
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:  # about the store, not about MLflow
+            raise
+        except Exception as error:  # MLflow passes on whatever its drivers and transports raise
+            raise self.failure(error) from error
+
+    def failure(self, error: Exception) -> SweepError:
+        cause = without_passwords(str(error).strip().partition("\n")[0])[:300].rstrip(".")
+        return SweepError(f"Can't write to MLflow at {self}: {cause}. {self._fix(error)}")
+
+    def _fix(self, error: Exception) -> str:
+        if self.is_own:
+            return (
+                "If another program has locked the file, close that program. "
+                "If the file is damaged, delete it to have it rebuilt."
+            )
+        fix = "Check that it is up and that the address is right."
+        code = getattr(error, "error_code", None)
+        if self.is_databricks:
+            fix = "Check DATABRICKS_HOST and DATABRICKS_TOKEN, or your Databricks profile."
+        elif code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED"):
+            fix = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD to your login."
+        elif code == "PERMISSION_DENIED":
+            fix = "Ask the server's administrator for permission to manage the experiment."
+        return f"{fix} To record in a local file instead, unset MLFLOW_TRACKING_URI."
 
     def _create(self) -> None:
         """Build the database aside: a half-built one is unusable, and two builders collide."""
@@ -82,7 +118,7 @@ class Backend:
         scratch = self.out / ".scratch"
         scratch.mkdir(parents=True, exist_ok=True)
         with FileLock(scratch / ".mlflow.lock"):
-            if self._exists():
+            if self.has_database():
                 return
             for abandoned in scratch.glob(".mlflow-*"):
                 shutil.rmtree(abandoned)

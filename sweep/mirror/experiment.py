@@ -4,9 +4,11 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.store.entities import PagedList
 
 from sweep.mirror.backend import Backend
 from sweep.mirror.entries import Entry
@@ -14,6 +16,10 @@ from sweep.mirror.gate import Gate
 
 #: A run is created with these: the trial or study that it mirrors, and a launch of its store.
 KEY, LAUNCH = "sweep.key", "sweep.launch"
+#: Without this tag the UI opens on its pages for language models.
+KIND = ("mlflow.experimentKind", "custom_model_development")
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -32,9 +38,7 @@ class Experiment:
         self._backend, self._client, self._gate = backend, client, gate
         found = client.get_experiment_by_name(name)
         if found is None:
-            # Without this tag the UI opens on its pages for language models.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            self.id = client.create_experiment(name, backend.artifact_location(name), tags)
+            self.id = client.create_experiment(name, backend.artifact_location(name), dict([KIND]))
             found = client.get_experiment(self.id)
         elif found.lifecycle_stage != "active":
             client.restore_experiment(found.experiment_id)
@@ -59,6 +63,18 @@ class Experiment:
             elif self._backend.is_own:  # left by a deleted sweep of the same name
                 self.delete(run)
         return runs
+
+    def hand_over(self, name: str, is_ours: Callable[[str], bool]) -> None:
+        """The sweep is now called `name`. Renaming keeps the notes that the user typed here."""
+        runs = list(self._runs())
+        ours = [run for run in runs if is_ours(run.tags.get(LAUNCH, ""))]
+        if len(ours) == len(runs) and self._client.get_experiment_by_name(name) is None:
+            self._client.rename_experiment(self.id, name)
+            return
+        for run in ours:
+            self.delete(run)
+        if len(ours) == len(runs):
+            self._client.delete_experiment(self.id)
 
     def write(self, run: Mirrored | None, entry: Entry, tags: Mapping[str, str]) -> Mirrored:
         """Create the run, or add to it what it lacks."""
@@ -117,12 +133,19 @@ class Experiment:
         partial.unlink(missing_ok=True)  # renaming onto a link to the same file does nothing
 
     def _search(self) -> Iterator[Mirrored]:
-        token = None
-        while True:
-            page = self._client.search_runs([self.id], max_results=500, page_token=token)
-            yield from (_mirrored(run) for run in page if KEY in run.data.tags)
-            if not (token := page.token):
-                return
+        return (run for run in self._runs() if KEY in run.tags)
+
+    def _runs(self) -> Iterator[Mirrored]:
+        return map(_mirrored, every_page(self._client.search_runs, experiment_ids=[self.id]))
+
+
+def every_page(search: Callable[..., PagedList[Item]], **query: Any) -> Iterator[Item]:
+    token = None
+    while True:
+        page = search(**query, max_results=500, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
 
 
 def _mirrored(run: Run) -> Mirrored:

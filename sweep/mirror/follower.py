@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from clmodels.errors import InputError
 from sweep.errors import SweepError
 from sweep.mirror import entries, view
-from sweep.mirror.backend import Backend, without_passwords
+from sweep.mirror.backend import Backend
 from sweep.mirror.gate import Gate
 from sweep.report import notes
 from sweep.report.findings import Findings, Method
@@ -21,9 +20,11 @@ from sweep.report.text import markdown
 from sweep.results import Results, Trial
 from sweep.store.files import write_atomically
 from sweep.store.folder import HEADER, Store
-from sweep.store.records import digest
+from sweep.store.records import LaunchRecord, digest
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
     from sweep.mirror.experiment import Experiment, Mirrored
 
 _PARENT = "mlflow.parentRunId"
@@ -50,6 +51,7 @@ class Follower:
         #: When a pass is due even if the store has nothing new.
         self._due = -math.inf
         self._drawn: dict[str, float] = {}
+        self._name: str | None = None
         self._experiment_id: str | None = None
 
     def connect(self) -> None:
@@ -59,7 +61,12 @@ class Follower:
 
     def address(self, server: str) -> str:
         """Where the UI at `server` shows this sweep's runs."""
-        return view.address(server, self._experiment_id) if self._experiment_id else server
+        if self._experiment_id is None:
+            return server
+        from sweep.mirror.naming import experiment_address
+
+        with self._explaining():
+            return experiment_address(self._backend, server, self._experiment_id)
 
     def follow(self) -> None:
         """Write what is new in the store, as cheaply as can be."""
@@ -75,18 +82,11 @@ class Follower:
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            yield
-        except InputError:  # about the store, not about MLflow
+            with self._backend.explaining():
+                yield
+        except SweepError:
+            self._seen, self._due, self._name = None, -math.inf, None
             raise
-        except Exception as error:  # MLflow passes on whatever its drivers and transports raise
-            self._seen, self._due = None, -math.inf
-            cause = without_passwords(str(error).strip().partition("\n")[0])[:300].rstrip(".")
-            mend = "Check that it is up, or unset MLFLOW_TRACKING_URI."
-            if self._backend.is_own:
-                mend = "Close what holds it; or, if it is damaged, delete it to have it rebuilt."
-            raise SweepError(
-                f"Can't write to MLflow at {self._backend}: {cause}. {mend}"
-            ) from error
 
     def _refresh(self) -> bool:
         """Take in the store's news, and say whether there was any."""
@@ -94,31 +94,43 @@ class Follower:
         born = header.stat().st_mtime_ns if header.is_file() else None
         if born != self._born:  # it has appeared, or was deleted and launched anew
             self._results = None if born is None else Results.load(self._store)
-            self._born, self._seen, self._due = born, None, -math.inf
+            self._born, self._seen, self._due, self._name = born, None, -math.inf, None
         report, self._report = self._report, published(self._store.folder / "report")
         return bool(self._results and self._results.refresh()) or report != self._report
 
     def _pass(self, thorough: bool) -> None:
         client = self._backend.connect()
-        from sweep.mirror.experiment import Experiment  # after `connect` has silenced MLflow
-
         self._store.scratch.mkdir(parents=True, exist_ok=True)
         with FileLock(self._store.scratch / "mirror.lock", timeout=_LOCK_SECONDS):
             self._refresh()
             if self._results is None or not self._results.launches:
                 return
-            experiment = Experiment(self._backend, client, self._store.name, self._gate)
+            tokens = {launch.token for launch in self._results.launches}
+            experiment = self._open(client, self._results.launches[0], tokens)
             self._experiment_id = experiment.id
             # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
             turn = self._store.scratch / "mirror.turn"
             last = turn.read_text() if turn.exists() else None
             turn.write_text(mark := uuid.uuid4().hex)
             if thorough or self._seen != (last, experiment.identity):
-                tokens = {launch.token for launch in self._results.launches}
                 self._runs = experiment.read(tokens.__contains__)
             self._due = math.inf
             self._write(experiment, Findings(self._results), thorough)
             self._seen = (mark, experiment.identity)
+
+    def _open(self, client: "MlflowClient", first: LaunchRecord, tokens: set[str]) -> "Experiment":
+        from sweep.mirror import moved, naming  # after `connect` has silenced MLflow
+        from sweep.mirror.experiment import Experiment
+
+        if self._name is None:
+            self._name = naming.experiment_name(self._backend, client, self._store.name)
+            for found in moved.left_behind(self._backend, client, first):
+                if found.name != self._name:
+                    former = Experiment(self._backend, client, found.name, self._gate)
+                    former.hand_over(self._name, tokens.__contains__)
+        experiment = Experiment(self._backend, client, self._name, self._gate)
+        experiment.set_tags(moved.folder_tags(self._backend, self._store, first))
+        return experiment
 
     def _write(self, experiment: "Experiment", findings: Findings, thorough: bool) -> None:
         saved = view.view(findings.objectives, findings.results.launches[0].created)

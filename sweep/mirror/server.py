@@ -66,7 +66,10 @@ class Server:
         while not self._answers():
             self.check()
             if time.monotonic() > deadline:
-                raise SweepError(f"MLflow's server has not answered in {_START_SECONDS} seconds.")
+                raise SweepError(
+                    f"The MLflow server did not start within {_START_SECONDS} seconds. "
+                    "If the machine was busy, run the command again."
+                )
             time.sleep(0.25)
 
     def check(self) -> None:
@@ -74,7 +77,7 @@ class Server:
         if self._process.poll() is not None:
             self._log.seek(0)
             last = "\n".join(self._log.read().decode(errors="replace").splitlines()[-5:])
-            raise SweepError(f"MLflow's server has ended:\n{without_passwords(last)}")
+            raise SweepError(f"The MLflow server has stopped:\n{without_passwords(last)}")
 
     def _answers(self) -> bool:
         # Not urllib, which would ask a proxy.
@@ -97,4 +100,4 @@ def free_port(wanted: int | None) -> int:
                 cause = error.strerror
             else:
                 return int(probe.getsockname()[1])
-    raise InputError(f"port={wanted} can't be used ({cause}). Give another, or port=auto.")
+    raise InputError(f"port={wanted} can't be used ({cause}). Give another port, or port=auto.")

@@ -158,3 +158,43 @@ def test_a_teams_database_keeps_two_sweeps_of_one_name(out, tmp_path, monkeypatc
         sync(store)
     assert {name.partition(" ")[0] for name in runs_of(ours)} == {"ewc", "ewc/0", "l2", "l2/0"}
     assert not (tmp_path / "ours/mlflow.db").exists()
+
+
+def listed(store):
+    """The experiments that MLflow shows, with the number of runs in each."""
+    client = client_of(store)
+    return {
+        found.name: len(client.search_runs([found.experiment_id]))
+        for found in client.search_experiments()
+        if found.name != "Default"
+    }
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["own database", "team's database"])
+def test_a_renamed_sweep_is_listed_once_and_a_copied_one_twice(out, tmp_path, monkeypatch, shared):
+    folder = out
+    if shared:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
+        folder = tmp_path / "laptop"
+    store = small(folder / "first").sweep(1, confirm=0).store
+    sync(store)
+    client_of(store).set_tag(runs_of(store)["ewc"].info.run_id, "note", "typed by hand")
+    if shared:
+        (folder := tmp_path / "elsewhere").mkdir()
+    store = Store(store.folder.rename(folder / "second"))
+    sync(store)
+    assert listed(store) == {"second": 2}
+    assert runs_of(store)["ewc"].data.tags["note"] == "typed by hand"
+
+    sync(Store(shutil.copytree(store.folder, folder / "copy")))
+    assert listed(store) == {"second": 2, "copy": 2}
+
+
+def test_a_sweep_that_takes_a_deleted_ones_name_is_listed_once(out):
+    for name, trials in {"exp": 1, "exp2": 2}.items():
+        sync(small(out / name).sweep(trials, confirm=0).store)
+    shutil.rmtree(out / "exp")
+    store = Store((out / "exp2").rename(out / "exp"))
+    sync(store)
+    assert listed(store) == {"exp": 3}
+    assert_mirrored(store)
