@@ -3,7 +3,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from clmodels import InputError
-from tests.data.samples import content, encoded, prepare, samples, write, write_parquet
+from clmodels.data.catalogue import SETS
+from tests.data.samples import content, encoded, prepare, samples, sequence_of, write, write_parquet
 
 
 @pytest.mark.parametrize(("image", "label"), [("image", "label"), ("img", "fine_label")])
@@ -61,5 +62,18 @@ def test_a_cut_file_is_named(tmp_path):
 def test_two_sets_in_a_folder_are_not_mixed(tmp_path):
     for name in ("large", "small"):
         write_parquet(tmp_path / f"pets/{name}/train.parquet", samples())
-    with pytest.raises(InputError, match=r"several sets \(large, small\)"):
+    with pytest.raises(InputError, match=r"several data sets \(large, small\)"):
         prepare(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["svhn", "clones/svhn"])
+def test_a_clone_of_hugging_face_s_svhn_gives_its_cropped_digits(tmp_path, source):
+    for split in ("train", "test", "extra"):
+        pairs, shard = samples(split, SETS["svhn"], 2), f"{split}-00000-of-00001.parquet"
+        write_parquet(tmp_path / "plain/svhn" / shard, pairs, SETS["svhn"])
+        write_parquet(tmp_path / "clones/svhn/cropped_digits" / shard, pairs, SETS["svhn"])
+        write(tmp_path / "clones/svhn/full_numbers" / shard, "a Git LFS pointer")
+    text = "source: {}\nclasses_per_task: 5"
+    expected = sequence_of(tmp_path, text.format("svhn"), tmp_path / "plain")
+    clone = sequence_of(tmp_path, text.format(source), tmp_path / "clones")
+    assert clone.fingerprint() == expected.fingerprint()

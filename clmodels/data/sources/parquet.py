@@ -23,10 +23,14 @@ from clmodels.errors import InputError
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels")
 _BATCH = 256
+# Hugging Face's SVHN also has `full_numbers`: whole photographs, with no single label.
+_SVHN_CONFIGURATION = "cropped_digits"
 
 
 def find_shards(folder: Path) -> dict[str, list[Path]]:
     """The Parquet files of images in `folder`, or one folder down, by split."""
+    if {path.name for path in folder.glob("*/")} >= {_SVHN_CONFIGURATION, "full_numbers"}:
+        folder /= _SVHN_CONFIGURATION
     for pattern in ("*.[pP][aA][rR][qQ][uU][eE][tT]", "*/*.parquet"):
         files = [
             file
@@ -46,7 +50,10 @@ def find_shards(folder: Path) -> dict[str, list[Path]]:
 def _checked(shards: dict[str, list[Path]], folder: Path) -> dict[str, list[Path]]:
     for files in shards.values():
         if len(parents := sorted({file.parent.name for file in files})) > 1:
-            raise InputError(f"{folder} holds several sets ({some(parents)}). Name one of them.")
+            raise InputError(
+                f"{folder} contains several data sets ({some(parents)}). Give the folder of one "
+                f"of them as the `source` in a sequence file, for example {files[0].parent}."
+            )
     if list(shards) == [""]:
         return {"train": shards[""]}
     return shards
