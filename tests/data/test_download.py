@@ -1,6 +1,8 @@
 """Downloads, from a server on loopback that misbehaves."""
 
+import gzip
 import os
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +13,13 @@ from torchvision import datasets
 
 from clmodels import InputError
 from clmodels.data import load_sequence
-from clmodels.data.sources import download
+from clmodels.data.sources import mirrors, official, transfer
 from tests.data.official_files import WRITERS, write_official
 from tests.data.samples import sequence_of, write
 
 IMAGES = "train-images-idx3-ubyte.gz"
+PAGE = b"<html>Please sign in</html>"
+PIECE = 4096  # what is sent before a connection breaks
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -31,14 +35,29 @@ class Handler(BaseHTTPRequestHandler):
             return server.closing.wait()
         if isinstance(fault, int):
             return self.send_error(fault)
-        body = b"<html>Please sign in</html>" if fault == "wrong file" else file.read_bytes()
-        self.send_response(200)
+        if fault == "redirect":
+            self.send_response(302)
+            self.send_header("Location", self.path)
+            self.send_header("Content-Type", "text/html")
+            return self.end_headers()
+        body = PAGE if fault in ("wrong file", "page") else file.read_bytes()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        start = start if server.ranges and body is not PAGE else 0
+        if start >= len(body):
+            return self.send_error(416)
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        if fault == "page":
+            self.send_header("Content-Type", "text/html")
         if fault != "cut, no length":
-            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Length", str(len(body) - start))
         if file.suffix == ".gz" and "gzip" in self.headers["Accept-Encoding"]:
             self.send_header("Content-Encoding", "gzip")
         self.end_headers()
-        self.wfile.write(body if fault in (None, "wrong file") else body[: len(body) // 2])
+        body = body[start:][: PIECE if fault in ("stall", "cut", "cut, no length") else None]
+        server.sent += len(body)
+        self.wfile.write(body)
         return fault == "stall" and server.closing.wait()
 
     def log_message(self, *_):
@@ -50,10 +69,12 @@ def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.url = tmp_path / "served", f"http://127.0.0.1:{server.server_port}"
         server.faults, server.served, server.closing = [], [], threading.Event()
+        server.ranges, server.sent = True, 0
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("CLMODELS_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+        monkeypatch.setattr(transfer, "PAUSE_SECONDS", 0)
+        monkeypatch.setattr(transfer, "CHUNK_BYTES", PIECE // 4)
         yield server
         server.closing.set()
         server.shutdown()
@@ -71,7 +92,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(download, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.3)
 
 
 def files_in(folder):
@@ -96,12 +117,12 @@ def test_a_missing_set_is_fetched_once(server, data, tmp_path, monkeypatch, caps
 
 
 FAULTS = {
-    "stall": "stalled",
-    "silence": "stalled",
-    "cut": "broke off",
-    "cut, no length": "sent another file",
-    "wrong file": "sent another file",
-    503: "answered 503",
+    "stall": "stopped sending data",
+    "silence": "stopped sending data",
+    "cut": "closed the connection",
+    "cut, no length": "sent a different file",
+    "wrong file": "sent a different file",
+    503: "answered with HTTP error 503",
 }
 
 
@@ -113,7 +134,7 @@ def test_a_passing_fault_is_outlasted(server, kmnist, data, impatient, capsys, f
     assert capsys.readouterr().err.count(f"{IMAGES} {FAULTS[fault]}") >= 2
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", ["silence", "cut, no length", "wrong file", 503])
 def test_a_lasting_fault_is_named_and_leaves_nothing(server, kmnist, data, impatient, fault):
     server.faults = [fault] * 9
     with pytest.raises(InputError, match=f"{server.url}/KMNIST/raw/{IMAGES} {FAULTS[fault]}"):
@@ -124,7 +145,7 @@ def test_a_lasting_fault_is_named_and_leaves_nothing(server, kmnist, data, impat
 
 def test_what_has_arrived_is_kept_and_only_the_rest_asked_for(server, kmnist, data):
     server.faults = [None, None, 403]
-    with pytest.raises(InputError, match="answered 403") as error:
+    with pytest.raises(InputError, match="HTTP error 403") as error:
         load_sequence("k-2", data)
     assert files_in(data) == as_served(kmnist[:2])
     listed = [line.split()[-1] for line in str(error.value).splitlines() if "MD5" in line]
@@ -134,21 +155,119 @@ def test_what_has_arrived_is_kept_and_only_the_rest_asked_for(server, kmnist, da
 
 
 def test_mirrors_are_tried_in_turn_and_may_be_flat(server, kmnist, data, monkeypatch):
-    mirrors = f"http://127.0.0.1:9, nonsense, {server.url}/KMNIST/raw/"
-    monkeypatch.setenv("CLMODELS_MIRROR", mirrors)
+    own = f"http://127.0.0.1:9, nonsense, {server.url}/KMNIST/raw/"
+    monkeypatch.setenv("CLMODELS_MIRROR", own)
     load_sequence("k-2", data)
     assert files_in(data) == as_served(kmnist)
 
 
-def test_without_a_mirror_the_address_is_torchvision_s(server, kmnist, data, monkeypatch):
-    monkeypatch.setattr(datasets.KMNIST, "mirrors", [f"{server.url}/KMNIST/raw/"])
+@pytest.fixture
+def hub(server, monkeypatch):
+    """With no mirror of the user's, every built-in address leads to the test's server."""
     monkeypatch.delenv("CLMODELS_MIRROR")
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/hub/")
+    for name, folders in mirrors.MIRRORS.items():
+        local = [folder.replace("https://", f"{server.url}/") for folder in folders]
+        monkeypatch.setitem(mirrors.MIRRORS, name, local)
+    published = official.published
+
+    def at_the_server(name):
+        known = published(name)
+        local = [item._replace(urls=(f"{server.url}/{item.path}",)) for item in known.downloads]
+        return known._replace(downloads=local)
+
+    monkeypatch.setattr(official, "published", at_the_server)
+
+    def upload(name, file):
+        folder = mirrors.MIRRORS[name][-1].format(hub="hub").removeprefix(f"{server.url}/")
+        return write(server.root / folder / file.name, file.read_bytes())
+
+    return upload
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_set_has_a_second_source(server, hub, data, tmp_path, monkeypatch, name):
+    for file in write_official(name, tmp_path / "makers", monkeypatch):
+        hub(name, file)
+    text = f"source: {name}\nclasses_per_task: 5"
+    expected = sequence_of(tmp_path, text, tmp_path / "makers").fingerprint()
+    assert sequence_of(tmp_path, text, data).fingerprint() == expected
+
+
+def test_the_makers_address_is_torchvision_s_and_comes_last(monkeypatch):
+    monkeypatch.delenv("CLMODELS_MIRROR")
+    monkeypatch.delenv("HF_ENDPOINT", raising=False)
+    first, *_, last = mirrors.addresses("cifar10", *official.published("cifar10").downloads)
+    assert first.startswith("https://huggingface.co/datasets/")
+    assert last == datasets.CIFAR10.url
+
+
+def test_a_copy_with_the_images_in_another_order_is_refused(server, hub, kmnist, data, capsys):
+    raw = gzip.decompress(kmnist[0].read_bytes())
+    write(hub("kmnist", kmnist[0]), gzip.compress(raw[:16] + raw[800:] + raw[16:800]))
     load_sequence("k-2", data)
     assert files_in(data) == as_served(kmnist)
+    assert f"/raw/{IMAGES} sent a different file" in capsys.readouterr().err
+
+
+def test_a_download_that_breaks_often_gets_each_byte_once(server, kmnist, data):
+    server.faults = ["cut", "redirect"] * 5
+    load_sequence("k-2", data)
+    assert files_in(data) == as_served(kmnist)
+    assert server.sent == sum(file.stat().st_size for file in kmnist)
+
+
+def test_another_address_continues_the_download(server, hub, kmnist, data):
+    hub("kmnist", kmnist[0])
+    server.faults = ["cut", 403]
+    load_sequence("k-2", data)
+    assert files_in(data) == as_served(kmnist)
+    assert server.sent == sum(file.stat().st_size for file in kmnist)
+
+
+@pytest.mark.parametrize("fault", [503, "page"])
+def test_the_next_command_continues_the_download(server, kmnist, data, fault):
+    server.faults = ["cut", *[fault] * 3]
+    with pytest.raises(InputError, match="Run the same command again to continue"):
+        load_sequence("k-2", data)
+    assert files_in(data) == {f"{IMAGES}.partial": kmnist[0].read_bytes()[:PIECE]}
+    server.sent = 0
+    load_sequence("k-2", data)
+    assert files_in(data) == as_served(kmnist)
+    assert server.sent == sum(file.stat().st_size for file in kmnist) - PIECE
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("saved", ["a part", "all", "a wrong part", "too much"])
+def test_whatever_was_saved_the_result_is_the_official_file(server, kmnist, data, saved, ranges):
+    whole, server.ranges = kmnist[0].read_bytes(), ranges
+    left = {"a part": whole[:99], "all": whole, "a wrong part": PAGE, "too much": whole * 2}
+    write(data / f"KMNIST/raw/{IMAGES}.partial", left[saved])
+    load_sequence("k-2", data)
+    assert files_in(data) == as_served(kmnist)
+
+
+def test_a_server_that_always_restarts_and_breaks_is_given_up(server, kmnist, data):
+    server.faults, server.ranges = ["cut"] * 9, False
+    with pytest.raises(InputError, match=f"{IMAGES} closed the connection"):
+        load_sequence("k-2", data)
+    assert server.served == [IMAGES] * 4
+
+
+def test_progress_counts_what_was_saved(server, kmnist, data, monkeypatch, capsys):
+    monkeypatch.setattr(transfer, "REPORT_SECONDS", 0)
+    whole = kmnist[0].read_bytes()
+    write(data / f"KMNIST/raw/{IMAGES}.partial", whole[: len(whole) // 2])
+    load_sequence("k-2", data)
+    printed = capsys.readouterr().err
+    shares = [int(share) for share in re.findall(rf"{IMAGES}: (\d+)% of", printed)]
+    assert shares == sorted(shares)
+    assert (shares[0], shares[-1]) == (54, 100)
+    assert re.search(r"MB/s, about \d+ min left", printed)
 
 
 def test_with_no_network_one_message_says_where_it_looked_and_what_to_do(data, monkeypatch):
-    monkeypatch.setattr(download.time, "sleep", lambda pause: pause and pytest.fail("It waited."))
+    monkeypatch.setattr(transfer.time, "sleep", lambda pause: pause and pytest.fail("It waited."))
     with pytest.raises(InputError) as error:
         load_sequence("c10-k-2", data)
     for words in (
@@ -176,18 +295,18 @@ def test_an_archive_put_there_by_hand_is_checked_and_unpacked(server, data, monk
 
 
 def test_a_folder_that_can_t_be_written_is_named(kmnist, tmp_path):
-    with pytest.raises(InputError, match=r"can't write there.*a file"):
+    with pytest.raises(InputError, match=r"Can't write there.*a file"):
         load_sequence("k-2", write(tmp_path / "a file", ""))
 
 
-def test_an_interrupted_download_leaves_nothing(kmnist, data, monkeypatch):
+def test_an_interrupted_download_keeps_what_has_arrived(kmnist, data, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(download._Progress, "update", interrupt)
+    monkeypatch.setattr(transfer._Progress, "update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_sequence("k-2", data)
-    assert not data.parent.exists()
+    assert files_in(data) == {f"{IMAGES}.partial": kmnist[0].read_bytes()[: PIECE // 4]}
 
 
 def test_what_a_killed_process_left_is_removed_but_not_a_living_one_s(kmnist, data):
@@ -197,10 +316,11 @@ def test_what_a_killed_process_left_is_removed_but_not_a_living_one_s(kmnist, da
     assert (killed.exists(), living.exists()) == (False, True)
 
 
-def test_two_downloads_at_once(kmnist, data):
+def test_two_commands_at_once_download_once(server, kmnist, data):
     with ThreadPoolExecutor(2) as threads:
         one, other = threads.map(lambda _: load_sequence("k-2", data).fingerprint(), range(2))
     assert one == other
+    assert server.served == [file.name for file in kmnist]
     assert files_in(data) == as_served(kmnist)
 
 
