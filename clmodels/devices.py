@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from clmodels import gpu_faults
 from clmodels.acceleration import Acceleration
 from clmodels.errors import InputError, match_name
 
@@ -27,25 +28,41 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def pick_device(requested: str = "auto") -> str:
-    """Resolve auto, cpu, cuda or mps. Auto takes CUDA only if a convolution runs on it."""
-    device = match_name(requested, ("auto", "cpu", "cuda", "mps"), "device")
-    if device == "auto":
-        return "cpu" if _fault("cuda") else "cuda"
-    if device != "cpu" and (fault := _fault(device)):
-        raise InputError(f"device={device} can't be used: {fault}. Use device=cpu.")
+    """Resolve auto, cpu, cuda or mps. Auto gives the CPU only where there is no NVIDIA GPU.
+
+    A GPU that is present but does not work raises `InputError`, with the cause and its fix.
+    """
+    choice = match_name(requested, ("auto", "cpu", "cuda", "mps"), "device")
+    device = "cuda" if choice == "auto" else choice
+    if device == "cpu":
+        return device
+    try:
+        _try_out(device)
+    except Exception as error:  # PyTorch raises several kinds, AssertionError among them
+        if choice == "auto" and not gpu_faults.has_gpu(error):
+            return "cpu"
+        if is_out_of_memory(error):
+            advice = "The GPU's memory is full. Stop the other programs that use it, or wait."
+        elif device == "mps":
+            advice = "It needs a Mac with Apple silicon and a recent macOS."
+        else:
+            advice = gpu_faults.advice(error)
+        problem = "This machine has a GPU, but it" if choice == "auto" else f"device={device}"
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{problem} cannot be used. PyTorch {torch.__version__} says: {cause}\n"
+            f"{advice}\nTo train on the CPU instead, write device=cpu."
+        ) from error
     return device
 
 
-@cache
-def _fault(device: str) -> str | None:
-    if not getattr(torch, device).is_available():
-        return f"PyTorch {torch.__version__} finds no such device"
-    try:  # a driver or a card that this build of PyTorch does not support fails only when used
-        ones = torch.ones(1, 1, 3, 3, device=device)
-        torch.conv2d(ones, ones).item()
-    except RuntimeError as error:
-        return str(error).partition("\n")[0]
-    return None
+def _try_out(device: str) -> None:
+    """A wrong driver, GPU, cuDNN or cuBLAS shows only when it is used."""
+    if device == "mps" and not torch.mps.is_available():  # using it would list every backend
+        raise RuntimeError("MPS is not available.")
+    ones = torch.ones(2, 2, 3, 3, device=device)
+    products = torch.conv2d(ones, ones).flatten(1)
+    (products @ products).sum().item()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -82,20 +99,14 @@ def flushing_denormals() -> Iterator[None]:
 def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None]:
     """Set PyTorch's process-wide switches for a CUDA device, and put them back afterwards."""
     with ExitStack() as undo:
-
-        def switch(owner: object, name: str, value: object) -> None:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
         if device.type == "cuda":
-            cudnn: Any = torch.backends.cudnn  # its switches are made at run time
             # Left to itself, PyTorch rounds convolutions to TF32 but not matrix products.
-            arithmetic = "ieee" if acceleration.precision == "float32" else "tf32"
-            for kernels in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                switch(kernels, "fp32_precision", arithmetic)
+            undo.enter_context(_allowing_tf32(acceleration.precision != "float32"))
             if acceleration.deterministic:
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-                switch(cudnn, "benchmark", False)
+                cudnn = torch.backends.cudnn
+                undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+                cudnn.benchmark = False
                 undo.callback(
                     torch.use_deterministic_algorithms,
                     torch.are_deterministic_algorithms_enabled(),
@@ -103,6 +114,33 @@ def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None
                 )
                 torch.use_deterministic_algorithms(True)
         yield
+
+
+@contextmanager
+def _allowing_tf32(allowed: bool) -> Iterator[None]:
+    """Set both PyTorch's older TF32 switches and its newer ones.
+
+    While the two disagree, reading an older one raises, and so does `cudnn.flags`. Only the newer
+    ones are therefore safe to read.
+    """
+    backends: Any = torch.backends  # its switches are made at run time
+    cudnn, matmul, cpu_matmul = backends.cudnn, backends.cuda.matmul, backends.mkldnn.matmul
+    before = [(each, each.fp32_precision) for each in (cudnn.conv, cudnn.rnn, matmul, cpu_matmul)]
+    cudnn_before = cudnn.conv.fp32_precision == "tf32"
+    matmul_before = "high" if matmul.fp32_precision == "tf32" else "highest"
+    if cpu_matmul.fp32_precision == "bf16":
+        matmul_before = "medium"
+
+    torch.set_float32_matmul_precision("highest")
+    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul_before)
+        cudnn.allow_tf32 = cudnn_before
+        for kernels, precision in before:
+            kernels.fp32_precision = precision
 
 
 def in_bf16(device: torch.device) -> torch.autocast:

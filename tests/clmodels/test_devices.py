@@ -4,48 +4,105 @@ import sys
 import pytest
 import torch
 
-from clmodels import InputError, Network, devices
+from clmodels import InputError, Network, devices, gpu_faults
 from clmodels.methods import method_names
 from clmodels.testing import TOY
 from tests.clmodels.helpers import trained
 
+NO_DRIVER = RuntimeError("Found no NVIDIA driver on your system. Please check that you have")
+CPU_BUILD = AssertionError("Torch not compiled with CUDA enabled")
+NONE_VISIBLE = RuntimeError("No CUDA GPUs are available")
+OLD_DRIVER = RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
+OLD_CARD = torch.AcceleratorError(
+    "CUDA error: no kernel image is available for execution on the device\nFor debugging consider"
+)
+OLD_CUDNN = RuntimeError("CUDNN_BACKEND_TENSOR_DESCRIPTOR CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH")
+
 
 @pytest.fixture
-def pretend(monkeypatch):
-    """Say which accelerators PyTorch finds, and whether a convolution runs on them."""
+def pretend(monkeypatch, tmp_path):
+    """Say what a convolution raises, how many GPUs PyTorch counts, and if the driver has any."""
 
-    def setup(*found, fault=None):
-        def ones(*shape, device):
-            if fault:
-                raise RuntimeError(fault)
-            return torch.zeros(shape)
+    def setup(error=None, counted=1, device_file=False):
+        def conv2d(images, weight):
+            if error:
+                raise error
+            return images[:, :, :1, :1]
 
-        for name in ("cuda", "mps"):
-            monkeypatch.setattr(
-                getattr(torch, name), "is_available", lambda name=name: name in found
-            )
-        monkeypatch.setattr(torch, "ones", ones)
-        devices._fault.cache_clear()
+        if device_file:
+            (tmp_path / "nvidia0").touch()
+        (tmp_path / "nvidiactl").touch()
+        monkeypatch.setattr(gpu_faults, "_DEVICE_FOLDER", tmp_path)
+        monkeypatch.setattr(torch, "ones", lambda *shape, device: torch.zeros(shape))
+        monkeypatch.setattr(torch, "conv2d", conv2d)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: counted)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla V100")
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80"])
 
-    yield setup
-    devices._fault.cache_clear()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    return setup
 
 
-def test_auto_takes_cuda_and_mps_is_on_request(pretend):
-    pretend("cuda")
-    assert devices.pick_device() == "cuda"
-    pretend("mps")
-    assert (devices.pick_device(), devices.pick_device("MPS")) == ("cpu", "mps")
+def test_auto_takes_cuda_and_mps_is_on_request(pretend, monkeypatch):
     pretend()
-    with pytest.raises(InputError, match="device=mps can't be used"):
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    assert [*map(devices.pick_device, ("auto", "MPS", "cpu"))] == ["cuda", "mps", "cpu"]
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match=r"(?s)device=mps cannot be used.*Apple silicon"):
         devices.pick_device("mps")
 
 
-def test_a_gpu_that_fails_when_used_is_passed_over(pretend):
-    pretend("cuda", fault="no kernel image\nand advice")
+@pytest.mark.parametrize(
+    ("error", "device_file"),
+    [(NO_DRIVER, False), (CPU_BUILD, False), (OLD_DRIVER, False), (NONE_VISIBLE, True)],
+)
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(error, device_file, pretend):
+    pretend(error, counted=0, device_file=device_file)
     assert devices.pick_device() == "cpu"
-    with pytest.raises(InputError, match=r"no kernel image\. Use device=cpu"):
+    with pytest.raises(InputError, match="device=cuda cannot be used"):
         devices.pick_device("cuda")
+
+
+@pytest.mark.parametrize("error", [NONE_VISIBLE, OLD_DRIVER])
+def test_a_hidden_gpu_is_no_gpu(error, pretend, monkeypatch):
+    pretend(error, counted=0, device_file=True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert devices.pick_device() == "cpu"
+
+
+@pytest.mark.parametrize("requested", ["auto", "cuda"])
+@pytest.mark.parametrize(
+    ("error", "counted", "fix"),
+    [
+        (OLD_CARD, 1, "V100 has compute capability 7.0, but this PyTorch was built for sm_75, "),
+        (OLD_DRIVER, 1, "Update the driver"),
+        (OLD_CUDNN, 1, "Install PyTorch in a new virtual environment"),
+        (CPU_BUILD, 0, "install a PyTorch build for CUDA"),
+        (NO_DRIVER, 0, "--gpus all"),
+        (RuntimeError("CUDA unknown error"), 0, "Check that nvidia-smi lists the GPU"),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"), 1, "memory is full"),
+    ],
+)
+def test_a_broken_gpu_is_refused_with_its_cause_and_fix(requested, error, counted, fix, pretend):
+    pretend(error, counted, device_file=not counted)
+    with pytest.raises(InputError) as raised:
+        devices.pick_device(requested)
+    cause, advice, way_out = str(raised.value).splitlines()
+    assert cause.endswith(str(error).splitlines()[0])
+    assert fix in advice
+    assert "write device=cpu" in way_out
+    assert devices.pick_device("cpu") == "cpu"
+
+
+def test_the_folder_of_another_cudnn_is_named(pretend, monkeypatch, tmp_path):
+    pretend(OLD_CUDNN)
+    (tmp_path / "libcudnn.so.9").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path / 'absent'}:{tmp_path}:")
+    with pytest.raises(InputError, match="unset LD_LIBRARY_PATH") as raised:
+        devices.pick_device()
+    assert f"cuDNN from {tmp_path} instead" in str(raised.value)
 
 
 @pytest.mark.parametrize(

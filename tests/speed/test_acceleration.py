@@ -12,6 +12,13 @@ from tests.clmodels.helpers import method, spy
 CUDA = torch.device("cuda")
 
 
+@pytest.fixture(autouse=True)
+def default_switches():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = True
+
+
 def switches():
     backends = torch.backends
     return (
@@ -48,6 +55,37 @@ def test_the_switches_are_set_for_cuda_and_put_back(acceleration, expected, monk
         raise KeyError
     assert switches() == before
     assert torch.backends.cudnn.allow_tf32  # reading the older switch fails if the newer disagree
+
+
+def older_switches():
+    backends = torch.backends
+    matmul = torch.get_float32_matmul_precision()
+    return backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32, matmul
+
+
+@pytest.mark.parametrize("users_own", ["highest", "high", "medium"])
+@pytest.mark.parametrize(
+    ("precision", "expected"),
+    [("float32", (False, False, "highest")), ("tf32", (True, True, "high"))],
+)
+def test_a_method_may_use_the_older_switches(precision, expected, users_own):
+    torch.set_float32_matmul_precision(users_own)
+    before = older_switches()
+    with computing(CUDA, Acceleration(precision)):
+        assert older_switches() == expected
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+        assert older_switches() == expected
+    assert older_switches() == before
+
+
+def test_a_caller_may_have_used_the_newer_switches():
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    torch.backends.cudnn.rnn.fp32_precision = "ieee"
+    before = switches()
+    with computing(CUDA, Acceleration()):
+        assert older_switches() == (False, False, "highest")
+    assert (switches(), torch.backends.cudnn.rnn.fp32_precision) == (before, "ieee")
 
 
 def test_bf16_rounds_the_core_alone():
