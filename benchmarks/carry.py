@@ -20,6 +20,7 @@ from benchmarks.runs import CODE, LIST, STORE
 from clmodels import InputError
 from sweep.driver import open_results
 from sweep.errors import SweepError
+from sweep.own_code import installed_method
 from sweep.plan.build import make_plan
 from sweep.plan.place import Place
 from sweep.plan.request import read_request
@@ -68,7 +69,7 @@ def _entry(spec, workload, images, own):
     return {
         "key": spec.key,
         "images": images,
-        "method": spec.method and "+".join(own.get(part, part) for part in spec.method.split("+")),
+        "method": spec.method and installed_method(spec.method, own),
         "network": own.get(protocol.network, protocol.network),
         "probes": asdict(probes_of(spec, workload)),
         "record": record.model_dump(mode="json"),

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from clmodels.errors import InputError, match_name
+from clmodels.file_reads import is_library
+from clmodels.own_folder import OUR_PACKAGES, find_elsewhere, home_of, own_folder
 
 
 def load_object(spec: str) -> object:
@@ -15,16 +17,21 @@ def load_object(spec: str) -> object:
     source, _, name = (part.strip() for part in spec.rpartition(":"))
     if not source or not name.isidentifier():
         raise InputError(f"{spec!r} is not an import path. Write FILE.py:NAME or MODULE:NAME.")
-    try:
-        module = _run_file(source) if source.endswith(".py") else importlib.import_module(source)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Importing {source} failed: {describe(error)}") from error
+    module = load_module(source)
     if not hasattr(module, name):
         public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         name = match_name(name, public, f"name in {source}:")
     return getattr(module, name)
+
+
+def load_module(source: str) -> ModuleType:
+    """The module of `FILE.py` or `MODULE`. Whatever goes wrong is an `InputError`."""
+    try:
+        return _run_file(source) if source.endswith(".py") else _import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Importing {source} failed: {describe(error)}") from error
 
 
 def describe(error: Exception) -> str:
@@ -34,6 +41,16 @@ def describe(error: Exception) -> str:
     libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
     return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+
+
+def _import_module(source: str) -> ModuleType:
+    top = source.partition(".")[0]
+    spec = find_elsewhere(top) if top and top not in OUR_PACKAGES else None
+    home = home_of(spec) if spec else None
+    if home is None or is_library(f"{home}/"):
+        return importlib.import_module(source)
+    with own_folder(home.resolve()).entered():
+        return importlib.import_module(source)
 
 
 def _run_file(source: str) -> ModuleType:
@@ -46,12 +63,9 @@ def _run_file(source: str) -> ModuleType:
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
         try:
-            exec(compile(code, path, "exec"), vars(module))
+            own_folder(path.parent).run(compile(code, path, "exec"), module)
         except BaseException:
             del sys.modules[name]
             raise
-        finally:
-            sys.path.remove(str(path.parent))
     return sys.modules[name]

@@ -19,6 +19,7 @@ from clmodels.errors import Diverged
 from clmodels.methods import make_method
 from clmodels.protocol import Protocol
 from sweep.messages import Checkpoint, Finished
+from sweep.own_code import installed_method
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.workload import Workload
 
@@ -86,7 +87,7 @@ class Worker:
         torch.set_num_threads(1)
         self._workload = workload
         self._device = pick_device(workload.device)
-        self._own = workload.code.install(folder)
+        self._folder, self._own = folder, workload.code.install(folder)
         self._first_tasks = clmodels.FirstTasks()
 
     def train(
@@ -128,7 +129,8 @@ class Worker:
     def _advance(
         self, spec: RunSpec, checkpoint: Checkpoint | None
     ) -> Generator[Checkpoint, None, clmodels.Run | clmodels.Reference]:
-        run = self._start(spec)
+        with self._workload.code.working_folder(self._folder):
+            run = self._start(spec)
         tasks = spec.tasks or len(self._workload.sequences[spec.sequence].tasks)
         if checkpoint:
             state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
@@ -146,8 +148,7 @@ class Worker:
         protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
         choice = None
         if spec.method:
-            method = "+".join(self._own.get(part, part) for part in spec.method.split("+"))
-            choice = Choice(method, spec.setting)
+            choice = Choice(installed_method(spec.method, self._own), spec.setting)
         return start_run(
             choice,
             images.first(spec.tasks) if spec.tasks else images,

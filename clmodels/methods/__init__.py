@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,7 +45,7 @@ def find_parts(name: str) -> tuple[type[Method], ...]:
     """The classes that a name stands for: `ewc`, `lwf+replay`, `my_file.py:MyMethod+replay`."""
     from clmodels.methods.base import check_parts
 
-    parts = tuple(_find(piece, name) for piece in _pieces(name))
+    parts = tuple(_find(piece, name) for piece in split_method(name))
     check_parts(parts)
     return parts
 
@@ -92,22 +92,26 @@ def _ours(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{module}"), cls)
 
 
-def _pieces(name: str) -> list[str]:
-    """Split at each plus that is not within the path of a file."""
+def split_method(name: str, known: Container[str] = (), folder: Path = Path()) -> list[str]:
+    """Split at each plus that is not within the path of a file, which starts from `folder`.
+
+    Where the files are on another machine, `known` lists the parts that name them.
+    """
     pieces = name.split("+")
     for start in range(len(pieces)):
         for end in range(start + 2, len(pieces) + 1):
             joined = "+".join(pieces[start:end])
             source = joined.rpartition(":")[0].strip()
-            if ":" in pieces[end - 1] and "+" in source and _is_file(source):
+            is_path = ":" in pieces[end - 1] and "+" in source
+            if is_path and (joined.strip() in known or _is_file(source, folder)):
                 pieces[start:end] = [joined]
                 break
     return [piece.strip() for piece in pieces]
 
 
-def _is_file(source: str) -> bool:
+def _is_file(source: str, folder: Path) -> bool:
     try:
-        return Path(source).expanduser().is_file()
+        return (folder / Path(source).expanduser()).is_file()
     except (OSError, RuntimeError):
         return False
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from clmodels.errors import InputError
+from clmodels.methods import split_method
 from clmodels.options import parse_options
 from clmodels.yamlfile import read_yaml
 
@@ -114,9 +115,10 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
         if key != "methods":
             return value
         return dict(_locate_variant(name, item, folder) for name, item in value.items())
-    for separator in {"methods": ",+", "method": "+", "confirm_on": ","}.get(key, ""):
-        if separator in value:
-            return separator.join(_locate(key, part, folder) for part in value.split(separator))
+    if key in ("methods", "confirm_on") and "," in value:
+        return ",".join(_locate(key, part, folder) for part in value.split(","))
+    if key in ("methods", "method") and len(parts := split_method(value, folder=folder)) > 1:
+        return "+".join(_locate(key, part, folder) for part in parts)
     value = value.strip()
     file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
     if not file or not file.casefold().endswith(_PATH_ENDINGS[key]):

@@ -162,7 +162,7 @@ def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord
         objectives=request.objectives,
         seeds=settings.seeds,
         tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
-        network_code=collect(network).identity if is_own(network) else None,
+        network_code=collect(network, sequence.protocol).identity if is_own(network) else None,
         precision=settings.precision,
     )
 
@@ -170,5 +170,5 @@ def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord
 def _bundle(variants: list[Variant], protocol: Protocol) -> CodeBundle:
     references = {name: code for variant in variants for name, code in variant.own_code().items()}
     if is_own(protocol.network):
-        references[protocol.network] = collect(protocol.network)
+        references[protocol.network] = collect(protocol.network, protocol)
     return CodeBundle(references=references)

@@ -8,7 +8,7 @@ from typing import Any
 
 from clmodels import Method
 from clmodels.errors import InputError, match_name
-from clmodels.methods import default_options, find_parts, method_names
+from clmodels.methods import default_options, find_parts, method_names, split_method
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol
 from sweep.cli.arguments import flatten
@@ -101,8 +101,8 @@ def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any])
         raise InputError(f"methods: {label} needs a name as its method, and ranges as its space.")
     parts = find_parts(name)
     references = tuple(
-        given.strip() if is_own(given) else part.name
-        for given, part in zip(name.split("+"), parts, strict=True)
+        given if is_own(given) else part.name
+        for given, part in zip(split_method(name), parts, strict=True)
     )
     label = label.strip() if label else "+".join(part.name for part in parts)
     if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", label):
