@@ -1,22 +1,17 @@
 """Text files, in the encodings that editors and spreadsheets write."""
 
-import codecs
+import math
 from pathlib import Path
 
 from clmodels.errors import InputError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["ascii", "utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def read_text(path: Path, most_bytes: int) -> str:
     """The file's text, with plain line ends. Raises `InputError` if it is too large or not text."""
+    from charset_normalizer import from_bytes
+
     try:
         with path.open("rb") as file:
             raw = file.read(most_bytes + 1)
@@ -24,27 +19,18 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > most_bytes:
         raise InputError(
-            f"{path} is larger than the limit of {most_bytes // 2**20} MiB for such a file. "
-            "Check that it is the file you mean."
+            f"{path} is larger than the limit of {most_bytes // 2**20} MiB for this kind of file. "
+            "Check that it is the right file."
         )
-    for encoding in _likely_encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    # Paths and keys are not prose, so no encoding is ruled out for giving untidy text.
+    found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    readings = (raw.decode(name) for match in found for name in match.could_be_from_charset)
+    # Not `best()`, which reads `a: café` in Windows-1252 as Chinese in UTF-16.
+    text = max((text for text in readings if "\0" not in text), key=_ascii_share, default=None)
+    if text is None:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _likely_encodings(raw: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return (encoding,)
-    # Without a mark, UTF-16 shows in the zero half of each Latin letter.
-    even, odd = raw[:200:2], raw[1:200:2]
-    if odd.count(0) > len(odd) / 2:
-        return ("utf-16-le",)
-    if even.count(0) > len(even) / 2:
-        return ("utf-16-be",)
-    return ("utf-8", "cp1252")
+def _ascii_share(text: str) -> float:
+    return len(text.encode("ascii", "ignore")) / max(len(text), 1)
