@@ -58,15 +58,15 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "YAML can't be indented with tabs. Use spaces."
     if "\xa0" in "".join(text.split("\n")[max(line - 1, 0) : line + 1]):
-        return "it or the line before has a no-break space, as web pages do. Type a plain one."
+        return "this or the previous line has a no-break space. Replace it with a normal space."
     if "\\" in written and '"' in written:
-        return "a backslash between double quotes is an escape. Use single quotes or none."
+        return "a backslash has a special meaning inside double quotes. Use single quotes."
     cause = " ".join(part for part in (error.context, error.problem) if part)
     return f"this is not valid YAML ({cause}). Check its indentation, brackets and quotes."
 
 
 def _too_deep(where: Any) -> _Refused:
-    return _Refused(f"nested deeper than the limit of {MOST_DEPTH} levels. Flatten it.", where)
+    return _Refused(f"it is nested deeper than the limit of {MOST_DEPTH} levels.", where)
 
 
 def _check_depth(text: str) -> None:
@@ -88,7 +88,7 @@ class _Expansion:
     def plain(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1
         if self.values > MOST_VALUES:
-            problem = f"more than the limit of {MOST_VALUES:,} values, counting aliases. Use fewer."
+            problem = f"it has more than the limit of {MOST_VALUES:,} values, including aliases."
             raise _Refused(problem, node)
         if depth > MOST_DEPTH:
             raise _too_deep(node)
@@ -109,7 +109,7 @@ class _Expansion:
                 raise _Refused("a key must be a plain name, not a list or a mapping.", key)
             if key.value in lines:
                 first = lines[key.value]
-                raise _Refused(f"the key {key.value!r} repeats line {first}. Keep one.", key)
+                raise _Refused(f"the key {key.value!r} is already on line {first}. Keep one.", key)
             lines[key.value] = key.start_mark.line + 1
             value = self.plain(item, depth + 1)
             if key.value != "<<":

@@ -49,7 +49,7 @@ class Bank:
         check_fits(
             count * self._size**2 * self._channels,
             f"{count:,} images of {self._size}x{self._size}x{self._channels}",
-            "Lower protocol.image_size, protocol.train_images or protocol.test_images.",
+            "Reduce protocol.image_size, protocol.train_images or protocol.test_images.",
         )
 
     def fill(self) -> Pixels:
@@ -72,7 +72,7 @@ class Bank:
             name = pool.describe(rows[at])
             # Else the cache would keep the new pixels under the old content's key.
             if digest(stored) != digests[at]:
-                raise InputError(f"{name} changed while it was being read. Start again.")
+                raise InputError(f"{name} changed while it was being read. Run it again.")
             part[at] = decode(stored, self._size, self._channels, name)
 
         images = enumerate(pool.read(rows))

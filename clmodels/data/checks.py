@@ -14,7 +14,7 @@ _NEARLY_BLACK = 20
 
 
 def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None) -> None:
-    """Refuse the smallest class, if it is too small: the mend for it then serves for all."""
+    """Refuse the smallest class, if it is too small: the fix for it then serves for all."""
     pairs = [(source, index) for source, indices in classes.items() for index in indices]
     source, index = min(pairs, key=lambda pair: len(pair[0].partition(pair[1]).train))
     wanted, usable = train_images or 1, len(source.partition(index).train)
@@ -25,16 +25,16 @@ def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None
         if source.test is None:
             needs = _before_setting_aside(needs)
             kind, aside = "images", "20% are set aside for testing, then 20% for validation"
-        mend = f"set protocol.train_images={usable} or all" if usable else "leave the class out"
+        fix = f"set protocol.train_images={usable} or all" if usable else "remove the class"
         raise InputError(
             f"The class {source.classes[index]!r} of {source.name} has {has:,} {kind} and needs "
-            f"{needs:,} to train on {wanted:,}, since {aside}. Add images, or {mend}."
+            f"{needs:,} to train on {wanted:,}, because {aside}. Add images, or {fix}."
         )
     for source, index in pairs:
         if not len(source.partition(index).test):
             raise InputError(
                 f"The class {source.classes[index]!r} of {source.name} has 0 test images and "
-                "needs 1. Add some, or leave the class out."
+                "needs at least 1. Add test images, or remove the class from the sequence."
             )
 
 
@@ -48,8 +48,8 @@ def image_warnings(
     """What would make the figures mislead. `positions` says where each split lies in `pixels`."""
     notes = _copies_in_test(classes) or _decoded_copies_in_test(pixels, positions)
     return notes + [
-        f"{source.name}: every training image is nearly black. Scale the values to their "
-        "format's whole range: 0 to 255, 0 to 65,535 in 16-bit files, or 0 to 1 in floats."
+        f"{source.name}: every training image is nearly black. Scale the pixel values to the "
+        "full range of their format: 0 to 255, 0 to 65,535 in 16-bit files, or 0 to 1 in floats."
         for source in classes
         if all(pixels[at].max() < _NEARLY_BLACK for at in positions[source, "train"])
     ]

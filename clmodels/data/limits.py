@@ -24,11 +24,11 @@ def memory_for_images() -> int:
     return memory // 3
 
 
-def check_fits(size: int, what: str, mend: str) -> None:
+def check_fits(size: int, what: str, fix: str) -> None:
     """Refuse `what`, which takes `size` bytes, unless there is memory for it."""
     room = memory_for_images()
     if size > room:
         raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is a third of this "
-            f"machine's memory, {room / 2**30:,.1f} GiB. {mend}"
+            f"{what} would take {size / 2**30:,.1f} GiB. The limit is a third of this "
+            f"machine's memory ({room / 2**30:,.1f} GiB). {fix}"
         )

@@ -42,11 +42,11 @@ def decode(stored: Stored, size: int, channels: int, name: str) -> Pixels:
     except InputError:
         raise
     except Image.DecompressionBombError:
-        message = f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Shrink it."
+        message = f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Make it smaller."
         raise InputError(message) from None
     except Exception as error:  # Pillow's parsers raise all kinds on damaged files
         known = not isinstance(error, UnidentifiedImageError)
-        cause = error if known else f"it is none of {', '.join(_FORMATS)}"
+        cause = error if known else f"its format is not one of {', '.join(_FORMATS)}"
         raise InputError(f"{name} is a broken image ({cause}). Replace or remove it.") from None
     return np.asarray(image).reshape(size, size, -1)
 
@@ -77,8 +77,9 @@ def channels_last(batch: NDArray[Any], name: str) -> NDArray[Any]:
         if first != last:
             return batch if last else batch.transpose(0, 2, 3, 1)
     raise InputError(
-        f"Can't tell the channels of {name}, where an image has the shape {shape}. Use (height, "
-        "width), or add 1, 3 or 4 channels before or after, with sides of at least 5."
+        f"Can't tell the channels of {name}: its images have the shape {shape}. Use (height, "
+        "width), (height, width, channels) or (channels, height, width), with 1, 3 or 4 channels "
+        "and a height and width of at least 5."
     )
 
 
@@ -96,10 +97,10 @@ class ValueRange:
         if all(array.dtype == np.uint8 for array in arrays):
             return cls(0, 255)
         if any(array.dtype.kind not in "biuf" for array in arrays):
-            raise InputError(f"{name} holds images that are not numbers. Store bytes or floats.")
+            raise InputError(f"{name} has pixels that are not numbers. Use integers or floats.")
         extremes = np.array([(a.min(), a.max()) for a in arrays if a.size] or [(0, 0)], dtype=float)
         if not np.isfinite(extremes).all():
-            raise InputError(f"{name} holds pixels that are NaN or infinite. Replace them.")
+            raise InputError(f"{name} has pixels that are NaN or infinite. Replace them.")
         low, high = float(extremes.min()), float(extremes.max())
         whole = all(array.dtype.kind != "f" for array in arrays)
         slack = 1e-3  # for rounding
@@ -129,5 +130,5 @@ class ValueRange:
             return []
         return [
             f"{name} has pixels from {self.black:.4g} to {self.white:.4g}, which were taken as "
-            "black and white. To be exact, give them from 0 to 1, not normalised."
+            "black and white. To avoid this guess, give values from 0 to 1, without normalisation."
         ]

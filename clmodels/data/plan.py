@@ -58,7 +58,7 @@ class Plan:
         if count > MOST_TASKS:
             raise InputError(
                 f"{count:,} tasks are more than the limit of {MOST_TASKS:,}. "
-                "Raise classes_per_task, or set task_count."
+                "Increase classes_per_task, or set task_count."
             )
         self.task_names = self._name_tasks()
         self._labels = self._number_labels(outline.shared_labels)
@@ -92,13 +92,14 @@ class Plan:
     def _block(self, entry: Entry, source: Source) -> Block:
         if not source.classes:
             raise InputError(
-                f"The images of {source.name} have no classes. Give each class a folder, call a "
-                "CSV's or a Parquet file's column `label`, or an .npz's array `labels`."
+                f"The images of {source.name} have no classes. Put each class in its own folder. "
+                "In a CSV or Parquet file, add a column `label`. In an .npz file, add an array "
+                "`labels`."
             )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
         if len(classes) < 2:
             raise InputError(
-                f"A task needs at least 2 classes, and one from {source.name} has "
+                f"A task needs at least 2 classes, but a task from {source.name} has "
                 f"{some(source.classes[index] for index in classes) or 'none'}. "
                 "Give each class a folder or a label, and list two or more."
             )
@@ -129,12 +130,12 @@ class Plan:
             if entry.task_count > len(sizes):
                 raise InputError(
                     f"task_count: {entry.task_count} is more than the {len(sizes)} tasks that "
-                    f"the {classes} classes from {source} make. Lower it."
+                    f"can be made from the {classes} classes of {source}. Use a smaller number."
                 )
             return (size,) * entry.task_count if entry.task_count <= full else tuple(sizes)
         if left:
             self.notes.append(
-                f"{source}: {classes} classes don't divide by {size}, "
+                f"{source}: {classes} classes can't be divided evenly into tasks of {size}, "
                 f"so its last task has {sizes[-1]}."
             )
         return tuple(sizes)
@@ -165,6 +166,6 @@ class Plan:
         if recurring and shared is None:
             self.notes.append(
                 f"Several sources have classes named {some(recurring)}, which count as different "
-                "classes. If they are the same in a new domain, set shared_labels to true."
+                "classes. If they are the same in another domain, set `shared_labels: true`."
             )
         return labels

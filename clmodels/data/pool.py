@@ -144,7 +144,8 @@ def _content_of(path: str) -> bytes:
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Replace or remove it.") from None
     raise InputError(
-        f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB an image. Shrink it."
+        f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB per image. "
+        "Make it smaller."
     )
 
 

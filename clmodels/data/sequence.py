@@ -146,7 +146,7 @@ def _several(names: Iterable[str]) -> list[str]:
 def _checked_seeds(seeds: Iterable[int]) -> list[int]:
     listed = list(seeds)
     if not listed or not all(isinstance(seed, Integral) and seed >= 0 for seed in listed):
-        raise InputError(f"The seeds {listed} are not allowed: give whole numbers, at least 0.")
+        raise InputError(f"The seeds {listed} are not allowed. Use integers that are 0 or larger.")
     return [int(seed) for seed in listed]
 
 

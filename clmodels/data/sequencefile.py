@@ -107,7 +107,7 @@ def _shared_labels(top: dict[str, Any], entries: list[Entry]) -> bool | None:
     if not any(entry.labels for entry in entries):
         return shared
     if shared is False:
-        raise InputError("`labels` shares labels, and `shared_labels: false` forbids it. Keep one.")
+        raise InputError("`labels` can't be used with `shared_labels: false`. Remove one of them.")
     return True
 
 
@@ -120,9 +120,9 @@ def _name(top: dict[str, Any], path: Path) -> str:
     return name or "sequence"
 
 
-def _keyed(content: Any, known: Iterable[str], mend: str) -> dict[str, Any]:
+def _keyed(content: Any, known: Iterable[str], fix: str) -> dict[str, Any]:
     if not isinstance(content, dict):
-        raise InputError(f"It must hold keys and values. {mend}")
+        raise InputError(f"It must contain `key: value` pairs. {fix}")
     values: dict[str, Any] = {}
     for given, value in content.items():
         key = match_name(given, known, "key")
@@ -134,7 +134,7 @@ def _keyed(content: Any, known: Iterable[str], mend: str) -> dict[str, Any]:
 
 def _text(value: Any, key: str) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise InputError(f"`{key}` needs one plain value, not {value!r}.")
+        raise InputError(f"`{key}` needs a single value, not {value!r}.")
     return value.strip()
 
 
@@ -167,8 +167,8 @@ def _existing(text: str, base: Path) -> Path:
     beside = [other.name for other in path.parent.glob("*")] if exists(path.parent) else []
     by_spelling = {name.casefold(): name for name in (*SETS, *beside)}
     close = get_close_matches(path.name.casefold(), by_spelling, n=1)
-    hint = f"Did you mean {by_spelling[close[0]]!r}?" if close else f"Sets: {', '.join(SETS)}."
+    hint = f"Did you mean {by_spelling[close[0]]!r}?" if close else f"Built-in: {', '.join(SETS)}."
     raise InputError(
-        f"The source {text!r} is no built-in set, and {path.absolute()} does not exist "
-        f"(a path counts from the file that names it). {hint}"
+        f"The source {text!r} is not a built-in data set, and {path.absolute()} does not exist "
+        f"(paths are relative to the sequence file). {hint}"
     )

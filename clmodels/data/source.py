@@ -47,8 +47,8 @@ class Source:
         pools, notes = found.pools, list(found.notes)
         if "train" not in pools:
             raise InputError(
-                f"{name} has no training images, only these: {some(pools) or 'none'}. "
-                "Name a source that has a train split, or no splits."
+                f"{name} has no training images. Its splits are: {some(pools) or 'none'}. "
+                "Use a source that has a train split, or that has no splits at all."
             )
         train, test = pools["train"], None
         for split in ("test", "validation"):
@@ -59,11 +59,11 @@ class Source:
             elif test is None:
                 test = pools[split]
                 if split == "validation":
-                    notes.append(f"{name}: its validation images serve as the test split.")
+                    notes.append(f"{name}: its validation images are used as the test split.")
             else:
                 notes.append(
                     f"{name}: its validation images are left out. "
-                    "Validation takes 20% of the training images."
+                    "20% of the training images are used for validation instead."
                 )
         if test is not None:
             _share_classes(train, test)

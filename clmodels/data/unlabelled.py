@@ -47,12 +47,12 @@ class Unlabelled:
         if not len(rows):
             raise InputError(
                 f"{self.source.name} has no images outside the sequence's own classes, so it "
-                "can't give unlabelled images. Name another source."
+                "can't provide unlabelled images. Choose another source."
             )
         if (foreign & namesake).any():
             self.notes.append(
-                f"{self.source.name}: {some(self.source.classes[at] for at in namesakes)} are the "
-                "sequence's classes too, and are left out of the unlabelled images."
+                f"{self.source.name}: {some(self.source.classes[at] for at in namesakes)} are also "
+                "classes of the sequence, so they are left out of the unlabelled images."
             )
         return np.sort(shuffled(rows, Stream.UNLABELLED, seed)[:MOST_IMAGES])
 

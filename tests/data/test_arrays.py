@@ -89,7 +89,7 @@ def test_normalised_values_get_a_warning(tmp_path):
         ({"a": X, "b": Y}, "has the arrays a, b"),
         ({"x": X, "images": X, "y": Y}, "images in both"),
         ({"x": X, "y": Y[1:]}, "40 images, and labels of the shape"),
-        ({"x": X, "y": Y + 0.5}, "must be whole numbers"),
+        ({"x": X, "y": Y + 0.5}, "must be integers"),
         ({"x": X, "y": Y + 1, "classes": CLASSES}, "the label 4, but only 4 classes"),
         ({"x": X * np.nan, "y": Y}, "NaN"),
         ({"x": X[:, :3], "y": Y}, r"shape \(3, 8, 3\)"),
@@ -176,7 +176,7 @@ def test_a_list_gives_a_task_a_dataset(shared, labels):
     ("train", "test", "message"),
     [
         ("pets", None, "is a str, not a dataset"),
-        ([], None, "must have samples"),
+        ([], None, "must have at least one sample"),
         (TensorDataset(torch.tensor(X)), None, r"sample 0 of .* must be \(image, label\)"),
         ([tensors(X, Y)] * 2, tensors(X, Y), "2 training and 1 test"),
     ],

@@ -71,7 +71,7 @@ def test_a_thousand_is_not_taken_for_one(tmp_path, thousand):
     rows = "".join(f"{file};{file.parent.name}\n" for file in files)
     prepared = read(tmp_path, "path;label\n" + rows)
     assert prepared.summary()[0].classes == ("1", thousand)
-    assert f"{thousand!r} counts as a class's name" in prepared.notes[0]
+    assert f"{thousand!r} is used as a class name" in prepared.notes[0]
 
 
 def test_whole_paths_with_accents_as_macos_stores_them(tmp_path):
@@ -82,7 +82,7 @@ def test_whole_paths_with_accents_as_macos_stores_them(tmp_path):
 
 def test_labels_that_may_be_missing_get_a_warning(tmp_path, table):
     notes = read(tmp_path, table.replace(",dog,", ",NaN,").replace(",ant,test", ",,test", 1)).notes
-    assert "the label 'NaN' counts as a class" in notes[0]
+    assert "the label 'NaN' is used as a class" in notes[0]
     assert notes[1] == "list: images with no class are left out (1)."
 
 
@@ -98,7 +98,7 @@ def test_a_table_for_each_split(pets, table, clean):
 def test_a_repeated_row_counts_once(tmp_path, table, clean):
     prepared = read(tmp_path, table + table.splitlines()[1])
     assert content(prepared) == clean
-    assert "repeated rows count once (line 82)" in prepared.notes[0]
+    assert "repeated rows are used only once (line 82)" in prepared.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -327,6 +327,6 @@ def test_two_commands_at_once_download_once(server, kmnist, data):
 def test_the_real_files_pass_the_official_checksums(originals, server, data):
     server.root = originals
     write(data / "KMNIST/raw/train-images-idx3-ubyte", "stands in for the largest")
-    with pytest.raises(InputError, match="train-images-idx3-ubyte is cut short"):
+    with pytest.raises(InputError, match="train-images-idx3-ubyte is incomplete"):
         load_sequence("k-2", data)
     assert as_served(data.rglob("*.gz")) == files_in(originals / "KMNIST")

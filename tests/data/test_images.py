@@ -142,7 +142,7 @@ def test_what_is_left_out_is_said(pets, clean):
     write_folder(pets / "val", samples("validation"))
     prepared = prepare(pets.parent)
     assert content(prepared) == clean
-    for words in ("photo.heic", "no class are left out (1)", "no split", "validation images are"):
+    for words in ("photo.heic", "no class are left out (1)", "not splits", "validation images are"):
         assert sum(words in note for note in prepared.notes) == 1
 
 
@@ -150,7 +150,7 @@ def test_val_stands_in_for_a_missing_test_folder(pets, clean):
     (pets / "test").rename(pets / "val")
     prepared = prepare(pets.parent)
     assert content(prepared) == clean
-    assert prepared.notes == ["pets: its validation images serve as the test split."]
+    assert prepared.notes == ["pets: its validation images are used as the test split."]
 
 
 def test_an_archive_unpacked_into_a_folder_of_its_name(tmp_path, clean):
@@ -213,7 +213,7 @@ def test_a_link_to_nowhere_is_named(pets):
 def test_postscript_never_reaches_an_interpreter():
     stored = encoded(COLOUR, "EPS")
     assert Image.open(io.BytesIO(stored)).format == "EPS"
-    with pytest.raises(InputError, match="it is none of PNG"):
+    with pytest.raises(InputError, match="is not one of PNG"):
         read(stored)
 
 
@@ -224,7 +224,7 @@ def test_folders_that_make_no_source_are_explained(pets):
         return str(error.value)
 
     (pets.parent / "empty").mkdir()
-    assert "empty holds no images" in refusal("empty")
+    assert "empty contains no images" in refusal("empty")
     assert "images of ant have no classes" in refusal("pets/train/ant")
     assert "as a source" in refusal("pets/train/ant/0.png")
     shutil.copytree(pets / "train", pets / "train_extra")

@@ -51,7 +51,7 @@ def test_tasks(tmp_path):
 
 
 def test_images_that_would_not_fit_are_not_decoded(pets, decoded, one_mebibyte):
-    with pytest.raises(InputError, match=r"80 images of 128x128x3 .*Lower protocol\.image_size"):
+    with pytest.raises(InputError, match=r"80 images of 128x128x3 .*Reduce protocol\.image_size"):
         prepare(pets.parent, protocol=TINY.replace(image_size=128))
     assert decoded == []
 

@@ -122,7 +122,7 @@ def test_data_defaults_to_the_environment_s(data, monkeypatch):
 
 @pytest.mark.parametrize(
     ("classes", "message"),
-    [(SETS["cifar10"][::-1], "another order"), (SETS["cifar100"], "names 100 classes")],
+    [(SETS["cifar10"][::-1], "another order"), (SETS["cifar100"], "has 100 classes")],
     ids=["reordered", "another set"],
 )
 def test_a_copy_with_other_labels_is_not_taken_for_the_set(tmp_path, classes, message):

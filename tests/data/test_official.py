@@ -73,7 +73,7 @@ def test_a_cut_idx_file_is_named(tmp_path, monkeypatch):
     write_official("kmnist", tmp_path, monkeypatch)
     file = tmp_path / "KMNIST/raw/train-images-idx3-ubyte"
     write(file, file.read_bytes()[:-1])
-    with pytest.raises(InputError, match="train-images-idx3-ubyte is cut short"):
+    with pytest.raises(InputError, match="train-images-idx3-ubyte is incomplete"):
         load_sequence("k-2", tmp_path)
 
 

@@ -40,9 +40,12 @@ def test_a_part_of_a_larger_set_has_the_classes_that_it_holds(tmp_path):
     ("columns", "message"),
     [
         ({"picture": [b""], "label": [0]}, "no column `image` or `img`, only picture"),
-        ({"image": [b""], "label": [0.5]}, "must be whole numbers or names"),
-        ({"image": [b""], "label": [[0, 1]]}, "must be whole numbers or names"),
-        ({"image": [{"path": "a.png"}] * 20, "label": [0, 1] * 10}, "holds no image file's bytes"),
+        ({"image": [b""], "label": [0.5]}, "must be integers or names"),
+        ({"image": [b""], "label": [[0, 1]]}, "must be integers or names"),
+        (
+            {"image": [{"path": "a.png"}] * 20, "label": [0, 1] * 10},
+            "does not contain the image itself",
+        ),
         ({"image": [b"text"] * 20, "label": [0, 1] * 10}, "is a broken image"),
     ],
 )

@@ -78,7 +78,7 @@ def test_the_seed_may_draw_the_class_order(tmp_path):
 def test_classes_that_do_not_divide(tmp_path, keys, sizes):
     prepared = sequence_of(tmp_path, f"source: digits\n{keys}").prepare(TINY, [0])
     assert [len(row.classes) for row in prepared.summary()] == sizes
-    assert any("don't divide" in note for note in prepared.notes) == (sum(sizes) == 10)
+    assert any("can't be divided evenly" in note for note in prepared.notes) == (sum(sizes) == 10)
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_an_own_folder_goes_before_the_built_in_set_of_its_name(tmp_path):
     ("text", "message"),
     [
         ("", "needs `tasks` or `classes_per_task`"),
-        ("- a\n- b", "must hold keys and values"),
+        ("- a\n- b", "must contain `key: value` pairs"),
         ("classes_per_task: 2", "needs a `source`"),
         ("source: pets\nclases_per_task: 2", "Did you mean 'classes_per_task'"),
         ("source: pets\nSOURCE: pets", "`source` is given twice"),
-        ("source: pets\nsource: pets", "repeats line 1"),
+        ("source: pets\nsource: pets", "is already on line 1"),
         ("source: pest\nclasses_per_task: 2", "does not exist.*Did you mean 'pets'"),
         ("source: cifra10\nclasses_per_task: 2", "Did you mean 'cifar10'"),
         (f"source: {'x' * 300}\nclasses_per_task: 2", "does not exist"),
@@ -142,7 +142,7 @@ def test_an_own_folder_goes_before_the_built_in_set_of_its_name(tmp_path):
         ("source: pets\ntasks: [[0, 4]]", "from 0 to 3"),
         ("source: pets\ntasks: [[ant, 0]]", "'ant' is listed twice"),
         ("source: pets\ntasks: [{classes: [0, 1], labels: [a]}]", "each of the 2 classes"),
-        ("source: pets\nshared_labels: no\ntasks: [{labels: [a, b]}]", "Keep one"),
+        ("source: pets\nshared_labels: no\ntasks: [{labels: [a, b]}]", "Remove one"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -133,7 +133,7 @@ def test_a_run_can_t_spoil_the_next_one_s_images(pets, clean):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda sequence: sequence.prepare(TINY, [-1]), "at least 0"),
+        (lambda sequence: sequence.prepare(TINY, [-1]), "0 or larger"),
         (lambda sequence: sequence.prepare(TINY, []), "not allowed"),
         (lambda sequence: sequence.prepare(TINY, [0], ["tset"]), "Did you mean 'test'"),
         (lambda sequence: sequence.prepare(TINY, [0]).tasks(1), "Seed 1 was not prepared"),

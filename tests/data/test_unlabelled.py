@@ -67,7 +67,7 @@ def test_namesakes_and_copies_in_another_source_are_left_out(pets):
     write(other / "train/elk/copy.png", (pets / "test/bee/10.png").read_bytes())
     images, notes = negatives(sequence_of(pets.parent, ANTS_AND_BEES), other)
     assert as_set(images) == pixels_of("train", ["elk"])
-    assert "other: Ant are the sequence's classes too" in notes[0]
+    assert "other: Ant are also classes of the sequence" in notes[0]
 
 
 def test_the_seed_draws_them_up_to_a_cap(pets, monkeypatch):
@@ -120,9 +120,9 @@ def test_one_set_s_digits_are_another_s(tmp_path):
     ("source", "message"),
     [
         ("pets", "no images outside the sequence's own classes"),
-        ("pets/test", "is a test split"),
-        ("stl100", "'stl100' is no built-in set"),
-        ("x" * 300, "is no built-in set"),
+        ("pets/test", "has the name of a test split"),
+        ("stl100", "'stl100' is not a built-in data set"),
+        ("x" * 300, "is not a built-in data set"),
         ("stl10", "stl10 is missing"),
     ],
     ids=lambda value: value[:12],

@@ -35,7 +35,7 @@ def test_aliases_are_copies_and_own_keys_beat_merged_ones(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a: 1\nb: 2\na: 3\n", "line 3: the key 'a' repeats line 1"),
+        ("a: 1\nb: 2\na: 3\n", "line 3: the key 'a' is already on line 1"),
         ("a:\n\tb: 1\n", "line 2: .*tabs"),
         ('a: 1\nb: "C:\\Users\\data"\n', "line 2: a backslash"),
         ("a:\xa01\nb: 2\n", "line 2: .*no-break space"),
@@ -61,3 +61,11 @@ def test_refusals_name_the_file_and_the_cause(tmp_path, text, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"Can't read .*gone\.yaml"):
         read_yaml(tmp_path / "gone.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["café", "ñandú", "émeu", "œuf", "€", "ÄÖÜ"])
+def test_a_short_file_with_an_accent_is_not_taken_for_another_script(tmp_path, name, encoding):
+    for text, content in ((f"a: {name}\n", {"a": name}), (f"# {name}\n", {})):
+        (tmp_path / "a.yaml").write_bytes(text.encode(encoding))
+        assert read_yaml(tmp_path / "a.yaml") == content

@@ -66,13 +66,13 @@ class Sources:
         path = path_from(given, Path.cwd())
         if not given.strip() or not exists(path):
             raise InputError(
-                f"The unlabelled source {given!r} is no built-in set ({', '.join(SETS)}), "
+                f"The unlabelled source {given!r} is not a built-in data set ({', '.join(SETS)}), "
                 f"and {path} does not exist."
             )
         if split_of(path.name) == "test":
             raise InputError(
-                f"{path} is a test split by its name, so it can't give unlabelled images. "
-                "Name another source."
+                f"{path} has the name of a test split, and test images must not be used for "
+                "training. Choose another source of unlabelled images."
             )
         return self.open(path)
 
@@ -129,7 +129,7 @@ def _read_parts(paths: dict[str, Path]) -> Found:
         if len(found.pools) != 1:
             raise InputError(
                 f"{path} has splits of its own ({some(found.pools)}), so it can't be the {split} "
-                "split. Name it alone as the source."
+                "split. Write `source: PATH` with only this path."
             )
         (pools[split],) = found.pools.values()
         notes += found.notes

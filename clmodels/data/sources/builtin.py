@@ -29,7 +29,7 @@ def open_set(name: str, data: Path) -> Source:
         for split, pool in pools.items():
             if pool.labels.classes != SETS[name]:
                 raise InputError(
-                    f"{shards[split][0]} needs a column `label` with the official whole numbers."
+                    f"{shards[split][0]} needs a column `label` with the official class numbers."
                 )
     else:
         obtain(name, ("train", "test"), data)
@@ -49,7 +49,7 @@ def open_unlabelled_stl10(data: Path, labelled: Callable[[], Source]) -> Source:
         source = labelled()
         note = (
             f"{data / 'stl10'} has no unlabelled split, so STL-10's {len(source.train):,} "
-            "training images stand in for it, with their labels dropped."
+            "training images are used instead, without their labels."
         )
         return Source("stl10", source.train, source.test, [note], True, source.files)
     obtain("stl10", ("unlabelled",), data)

@@ -63,9 +63,11 @@ def read_csv(path: Path) -> Found:
         raise InputError(f"{path} lists no images. Add a row for each, under the header.")
     labels = sorted({label for known in by_split.values() for label in known.values() if label})
     _check_spellings(labels, path)
-    notes = [f"{path}: repeated rows count once (line {some(repeated)})."] if repeated else []
+    notes = (
+        [f"{path}: repeated rows are used only once (line {some(repeated)})."] if repeated else []
+    )
     notes += [
-        f"{path}: the label {label!r} counts as a class's name. If it is none, correct it."
+        f"{path}: the label {label!r} is used as a class name. If that is wrong, correct it."
         for label in filter(_DOUBTFUL.fullmatch, labels)
     ]
     return Found({split: FilePool(known) for split, known in by_split.items()}, notes)
@@ -105,8 +107,8 @@ def _find_columns(text: str, path: Path) -> _Columns:
             return _Columns(delimiter, 0, ["", ""], at)
     first = text.strip().partition("\n")[0][:80]
     raise InputError(
-        f"{path} needs a header that names the columns `path` and `label`, and if you like "
-        f"`split`. It starts with {first!r}."
+        f"{path} needs a header that names the columns `path` and `label`, and optionally "
+        f"`split`. The file starts with {first!r}."
     )
 
 
@@ -125,7 +127,8 @@ def _known_columns(cells: list[str], where: str) -> dict[str, int]:
 def _record(cells: list[str], columns: _Columns, files: "_Files") -> tuple[str, str | None, str]:
     if any(cells[len(columns.header) :]):
         raise InputError(
-            f"it has more cells than the header. Quote any that holds {columns.delimiter!r}."
+            "it has more cells than the header. "
+            f"Put double quotes around each cell that contains {columns.delimiter!r}."
         )
     values = {role: cells[at] if at < len(cells) else "" for role, at in columns.at.items()}
     for role, value in values.items():
@@ -133,7 +136,7 @@ def _record(cells: list[str], columns: _Columns, files: "_Files") -> tuple[str, 
             raise InputError(f"it has no {role}. Fill it in, or remove the row.")
     split = split_of(values.get("split", "train"))
     if split is None:
-        raise InputError(f"the split {values['split']!r} is none of train, validation and test.")
+        raise InputError(f"the split {values['split']!r} is not train, validation or test.")
     return files.find(values["path"]), _label(values.get("label", "")) or None, split
 
 
@@ -150,7 +153,8 @@ def _check_spellings(labels: list[str], path: Path) -> None:
         if len(label) > 1 and seen.setdefault(folded(label), label) != label:
             raise InputError(
                 f"{path} has the labels {seen[folded(label)]!r} and {label!r}. "
-                "Spell one class one way, or tell two apart by more than letter case."
+                "If they are one class, spell them the same. If they are two classes, give them "
+                "names that differ in more than upper and lower case."
             )
 
 
@@ -176,7 +180,7 @@ class _Files:
             if found := self._ignoring_case(base, rest):
                 return os.path.normpath(found)
         raise InputError(
-            f"there is no file {written!r}. Paths count from {self._base}. "
+            f"there is no file {written!r}. Paths are relative to {self._base}. "
             "Correct it, or remove the row."
         )
 

@@ -63,10 +63,10 @@ def _read(dataset: Any, where: str) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         size += image.nbytes
         if len(images) % _SAMPLES_BETWEEN_MEMORY_CHECKS == 0:
             expected = len(dataset) if hasattr(dataset, "__len__") else len(images)
-            mend = "Give the dataset a Resize transform, or pass a Subset."
-            check_fits(size * expected // len(images), f"The images of {where}", mend)
+            fix = "Give the dataset a Resize transform, or pass a Subset."
+            check_fits(size * expected // len(images), f"The images of {where}", fix)
     if not images or len({label.shape for label in labels}) > 1:
-        raise InputError(f"{where} must have samples, each with one label.")
+        raise InputError(f"{where} must have at least one sample, and one label per sample.")
     return images, np.array(labels)
 
 

@@ -22,14 +22,16 @@ def read_folder(folder: Path) -> Found:
     }
     if not len(pools["train"]):
         raise InputError(
-            f"{folder} holds no images. Put files that end in {some(SUFFIXES, 20)} into a folder "
-            "for each class."
+            f"{folder} contains no images. Make one folder per class, with files that end in "
+            f"{some(SUFFIXES, 20)}."
         )
     notes = []
     if skipped:
-        notes.append(f"Files that are no supported image are left out: {some(sorted(skipped), 3)}.")
+        notes.append(
+            f"Files that are not supported images are left out: {some(sorted(skipped), 3)}."
+        )
     if splits and (others := [path.name for path in inner if path not in splits.values()]):
-        notes.append(f"{folder}: folders that name no split are left out: {some(others)}.")
+        notes.append(f"{folder}: these folders are not splits, and are left out: {some(others)}.")
     return Found(pools, notes)
 
 

@@ -65,12 +65,12 @@ def labels_from(
     if values.shape != (count,):
         raise InputError(
             f"{where} has {count:,} images, and labels of the shape {values.shape}. "
-            "Give one label an image."
+            "Give one label per image."
         )
     if values.dtype.kind in "SU":
         return Labels.from_names([_name(value) or None for value in values.tolist()])
     if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values // 1 == values)).all():
-        raise InputError(f"The labels of {where} must be whole numbers or names.")
+        raise InputError(f"The labels of {where} must be integers or names.")
     return Labels.from_numbers(values.astype(np.int64), classes, where)
 
 
@@ -93,7 +93,9 @@ def _load(path: Path) -> tuple[dict[str, dict[str, NDArray[Any]]], tuple[str, ..
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path} is no sound .npz ({error}). Save it with np.savez.") from None
+        raise InputError(
+            f"{path} is not a valid .npz file ({error}). Save it with np.savez."
+        ) from None
     arrays = {
         split: {role: loaded[key] for role, key in roles.items()} for split, roles in keys.items()
     }
@@ -107,11 +109,12 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> NDA
         shape, _, dtype = header(file)
         if dtype.hasobject:
             raise InputError(
-                f"{member.filename} in {path} holds Python objects, which are never unpickled. "
-                "Save numbers or strings (`astype(str)`), and images of one size."
+                f"{member.filename} in {path} contains Python objects. For safety, they are never "
+                "unpickled. Save labels as numbers or strings (`astype(str)`), and make all "
+                "images the same size."
             )
         if math.prod(shape) * dtype.itemsize > member.file_size:
-            raise ValueError(f"{member.filename} is cut short")
+            raise ValueError(f"{member.filename} is incomplete")
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
 

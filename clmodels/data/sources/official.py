@@ -56,7 +56,7 @@ def _read_idx(path: Path) -> Pixels:
         shape = [int.from_bytes(raw[at : at + 4]) for at in range(4, start, 4)]
         if len(raw) == start + math.prod(shape):
             return np.frombuffer(raw, np.uint8, offset=start).reshape(shape)
-    raise InputError(f"{path} is cut short or no IDX file. Delete it, to have it fetched again.")
+    raise InputError(f"{path} is incomplete or not an IDX file. Delete it to download it again.")
 
 
 def _read_mnist(files: tuple[Path, ...]) -> tuple[Pixels, Indices]:
@@ -161,7 +161,7 @@ def check_official(path: Path, md5: str) -> None:
     if (found := md5_of(path)) != md5:
         raise InputError(
             f"{path} is not the official file: its MD5 is {found}, not {md5}. "
-            "Replace it, or delete it to have it fetched again."
+            "Replace it, or delete it to download it again."
         )
 
 

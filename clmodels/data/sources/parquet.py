@@ -66,20 +66,24 @@ def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -
     for shard in named:
         if shard.classes != named[0].classes:
             raise InputError(
-                f"{shard.path} and {named[0].path} name different classes. Keep one set a folder."
+                f"{shard.path} and {named[0].path} have different class names. "
+                "Put each data set in its own folder."
             )
         if classes and len(shard.classes) != len(classes):
             raise InputError(
-                f"{shard.path} names {len(shard.classes)} classes, where this set has "
+                f"{shard.path} has {len(shard.classes)} classes, but this data set has "
                 f"{len(classes)}. Check that it is the right file."
             )
         if shard.classes != classes and sorted(shard.classes) == sorted(classes):
             raise InputError(
                 f"{shard.path} numbers its classes in another order than the official one "
-                f"({some(classes)}). Name it as the `source` of a sequence file instead."
+                f"({some(classes)}). Give its path as the `source` in a sequence file instead."
             )
     classes = classes or (named[0].classes if named else ())
-    notes = [f"{file} is left out: its name says no split." for file in shards.get("", [])]
+    notes = [
+        f"{file} is left out: its name does not contain train or test."
+        for file in shards.get("", [])
+    ]
     return Found({split: _ParquetPool(files, classes) for split, files in opened.items()}, notes)
 
 
@@ -157,8 +161,8 @@ class _Shard:
         content = value.get("bytes") if isinstance(value, dict) else value
         if not isinstance(content, bytes):
             raise InputError(
-                f"Row {row} of {self.path} holds no image file's bytes. "
-                "Embed the images, or list their paths in a CSV."
+                f"Row {row} of {self.path} does not contain the image itself. "
+                "Store the images' bytes in the file, or list their paths in a CSV."
             )
         return content
 
@@ -187,6 +191,6 @@ def _labels(values: list[Any], classes: tuple[str, ...], where: str) -> Labels:
     if given and all(isinstance(value, str) for value in given):
         return Labels.from_names([composed(value or "").strip() or None for value in values])
     if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**63 for v in given):
-        raise InputError(f"The labels of {where} must be whole numbers or names, one an image.")
+        raise InputError(f"The labels of {where} must be integers or names, one per image.")
     numbers = np.array([NO_LABEL if value is None else value for value in values], dtype=np.int64)
     return Labels.from_numbers(numbers, classes if given else (), where)

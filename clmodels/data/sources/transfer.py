@@ -52,12 +52,16 @@ def fetch(urls: list[str], md5: str, target: Path) -> None:
             partial.unlink(missing_ok=True)
     lines = [f"{url} {cause}." for url, cause in causes.items()]
     if kept := _size(partial):
-        lines.append(f"{kept / 1e6:,.1f} MB are saved. Run the same command again to continue.")
+        lines.append(f"{_amount(kept)} are saved. Run the same command again to continue.")
     raise DownloadFailed("\n  ".join(lines))
 
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
+
+
+def _amount(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def _fetch_while_it_advances(url: str, md5: str, partial: Path) -> None:
@@ -134,13 +138,13 @@ class _Progress:
             # The first chunk says nothing about the speed.
             speed = self._speed(now - self._start) if self._received > size else ""
             self._next_report = now + REPORT_SECONDS
-            print(f"Downloading {self._url}: {self._amount()}{speed}", file=sys.stderr)
+            print(f"Downloading {self._url}: {self._done()}{speed}", file=sys.stderr)
 
-    def _amount(self) -> str:
+    def _done(self) -> str:
         done, whole = self.saved + self._received, self.saved + self.total
         if not self.total:
-            return f"{done / 1e6:,.1f} MB"
-        return f"{done / whole:.0%} of {whole / 1e6:,.1f} MB"
+            return _amount(done)
+        return f"{done / whole:.0%} of {_amount(whole)}"
 
     def _speed(self, seconds: float) -> str:
         rate = self._received / max(seconds, 1e-6)
