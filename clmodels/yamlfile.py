@@ -109,7 +109,7 @@ class _Expansion:
                 raise _Refused("a key must be a plain name, not a list or a mapping.", key)
             if key.value in lines:
                 first = lines[key.value]
-                raise _Refused(f"the key {key.value!r} is already on line {first}. Keep one.", key)
+                raise _Refused(f"the key {key.value!r} repeats line {first}. Keep one.", key)
             lines[key.value] = key.start_mark.line + 1
             value = self.plain(item, depth + 1)
             if key.value != "<<":

@@ -124,7 +124,7 @@ def test_an_own_folder_goes_before_the_built_in_set_of_its_name(tmp_path):
         ("classes_per_task: 2", "needs a `source`"),
         ("source: pets\nclases_per_task: 2", "Did you mean 'classes_per_task'"),
         ("source: pets\nSOURCE: pets", "`source` is given twice"),
-        ("source: pets\nsource: pets", "is already on line 1"),
+        ("source: pets\nsource: pets", "repeats line 1"),
         ("source: pest\nclasses_per_task: 2", "does not exist.*Did you mean 'pets'"),
         ("source: cifra10\nclasses_per_task: 2", "Did you mean 'cifar10'"),
         (f"source: {'x' * 300}\nclasses_per_task: 2", "does not exist"),

@@ -35,7 +35,7 @@ def test_aliases_are_copies_and_own_keys_beat_merged_ones(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a: 1\nb: 2\na: 3\n", "line 3: the key 'a' is already on line 1"),
+        ("a: 1\nb: 2\na: 3\n", "line 3: the key 'a' repeats line 1"),
         ("a:\n\tb: 1\n", "line 2: .*tabs"),
         ('a: 1\nb: "C:\\Users\\data"\n', "line 2: a backslash"),
         ("a:\xa01\nb: 2\n", "line 2: .*no-break space"),
