@@ -97,6 +97,10 @@ class Prepared:
         """A row a task, as the first seed gets them."""
         return [index.summary for index in next(iter(self._tasks.values()))]
 
+    def labels(self) -> list[tuple[int, ...]]:
+        """Each task's `Task.labels`, as the first seed gets them."""
+        return [index.labels for index in next(iter(self._tasks.values()))]
+
     def _task(self, index: TaskIndex) -> Task:
         splits = {
             split: Images(

@@ -26,6 +26,7 @@ from sweep.settings import LaunchSettings, Scheduling
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
 from sweep.store.records import Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
+from sweep.store.shared_labels import label_entries
 from sweep.workload import prepare_images
 
 
@@ -130,12 +131,13 @@ def _sequences_by_name(given: list[str]) -> dict[str, str]:
 
 
 def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
+    prepared = sequence.prepare(protocol, [0])
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
-        classes=tuple(len(row.classes) for row in sequence.prepare(protocol, [0]).summary()),
+        classes=tuple(len(row.classes) for row in prepared.summary()),
         protocol=protocol,
-        file_fields=tuple(sequence.protocol_fields),
+        file_fields=(*sequence.protocol_fields, *label_entries(prepared.labels())),
         fingerprint=sequence.fingerprint(),
     )
 

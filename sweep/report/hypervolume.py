@@ -6,6 +6,7 @@ import moocore
 
 from sweep.measures import losses
 from sweep.report.findings import Findings, Method, values_of
+from sweep.store.shared_labels import count_labels
 
 #: One objective must be among these, or a model that learns nothing would dominate the plane.
 _LEARNING = {"intransigence", "final_accuracy", "single_head_accuracy"}
@@ -20,10 +21,12 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     if not trials or not _LEARNING.intersection(findings.objectives):
         return None
     header = findings.header
-    classes = findings.results.sequences[header.sequence].classes[: header.tune_tasks]
+    sequence = findings.results.sequences[header.sequence]
+    classes = sequence.classes[: header.tune_tasks]
     if not classes:
         return None
-    chance, single_head_chance = fmean(100 / count for count in classes), 100 / sum(classes)
+    chance = fmean(100 / count for count in classes)
+    single_head_chance = 100 / count_labels(sequence, header.tune_tasks)
     references = findings.references(trials[0], "validation").values()
     best = fmean(fmean(scores.accuracy[-1]) for scores in references)
     point = {

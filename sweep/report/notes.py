@@ -12,7 +12,7 @@ from sweep.report.ranking import Ranking, rankings
 from sweep.report.stats import FEWEST_SEEDS
 from sweep.report.text import counted, listed, show
 from sweep.results import Trial
-from sweep.store.records import LaunchRecord
+from sweep.store.records import LaunchRecord, RunRecord
 
 IDENTITY = (
     "Every setting is told the task to choose a head; one that needs the task's identity also "
@@ -36,7 +36,7 @@ def searched_on(findings: Findings) -> str:
 
 def caveats(findings: Findings) -> list[str]:
     """What a reader must know before quoting a figure."""
-    found = []
+    found = mixed_devices(findings) + unequal_seeds(findings)
     if findings.header.protocol.name == "quick":
         found.append(
             "This report is exploratory: the quick protocol trains a small network briefly, and "
@@ -61,6 +61,33 @@ def caveats(findings: Findings) -> list[str]:
         else:
             found.append(f"Settings for {sequence} were tuned on {searched_on(findings)} alone.")
     return found
+
+
+def mixed_devices(findings: Findings) -> list[str]:
+    """A warning if the runs behind the figures, references included, used several devices."""
+    results = findings.results
+    runs = [run for trial in results.trials() for run in trial.runs.values() if run.outcome]
+    runs += [results.runs[key] for key in {run.spec.reference.key for run in runs}]
+    counts = Counter(filter(None, map(_device, runs)))
+    if len(counts) < 2:
+        return []
+    where = listed(f"{counted(count, 'run')} on {name}" for name, count in sorted(counts.items()))
+    return [
+        f"This sweep mixes results from different devices: {where}. Devices round differently, so "
+        "one seed can give different accuracies, and training times are not comparable. For "
+        "results from one device, run the sweep again on it with a new name=."
+    ]
+
+
+def unequal_seeds(findings: Findings) -> list[str]:
+    """A line for each ranking that leaves out seeds because some method lacks them."""
+    return [
+        f"Ranks and verdicts on {each.sequence} use only the {counted(shared, 'seed')} that all "
+        "ranked methods have. Launch all methods with the same confirm= to use more."
+        for each in rankings(findings)
+        if (shared := min((standing.seeds or 0 for standing in each.ranked), default=0))
+        and any(standing.trial and len(standing.trial.seeds) > shared for standing in each.ranked)
+    ]
 
 
 def choice(findings: Findings) -> str:
@@ -205,6 +232,14 @@ def _launch(launch: LaunchRecord, **changes: str) -> str:
 
 
 _UNITS = "Accuracies are in percent, and their differences in percentage points."
+
+
+def _device(run: RunRecord) -> str | None:
+    """A GPU is told apart by its model too."""
+    device, hardware = run.environment.get("device"), run.environment.get("hardware")
+    if device in (None, "cpu"):
+        return device and "the CPU"
+    return f"{device} ({hardware})" if device == "cuda" and hardware else str(device)
 
 
 def _images(trial: Trial) -> str:

@@ -83,7 +83,9 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
     accuracies = [_by_accuracy(standing) for standing in standings]
     ranked = [replace(s, rank=accuracies.index(_by_accuracy(s)) + 1) for s in standings]
     trials = [standing.trial for standing in ranked if standing.trial]
-    differences = [found for name in findings.measures for found in _differences(trials, name)]
+    differences = [
+        found for name in findings.measures for found in _differences(trials, name, shared)
+    ]
     return Ranking(sequence, ranked + sorted(others, key=_by_accuracy), differences)
 
 
@@ -116,12 +118,12 @@ def _by_accuracy(standing: Standing) -> float:
     return -accuracy.mean if accuracy else float("inf")
 
 
-def _differences(trials: list[Trial], measure: str) -> list[Difference]:
-    """Every pair, corrected as one family."""
+def _differences(trials: list[Trial], measure: str, seeds: tuple[int, ...]) -> list[Difference]:
+    """Every pair on the seeds that gave the ranks, corrected as one family."""
     found = []
     for first, second in combinations(trials, 2):
         ours, theirs = values_of(first, measure), values_of(second, measure)
-        if gaps := [ours[seed] - theirs[seed] for seed in ours if seed in theirs]:
+        if gaps := [ours[seed] - theirs[seed] for seed in seeds if ours and theirs]:
             p = paired_p(gaps) if len(gaps) >= FEWEST_SEEDS else None
             labels = first.study.label, second.study.label
             found.append(Difference(*labels, measure, len(gaps), estimate(gaps), p))

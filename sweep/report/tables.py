@@ -1,5 +1,7 @@
 """What the report's tables hold."""
 
+from statistics import fmean
+
 from clmodels.protocol import PER_TASK
 from sweep.describe import searched
 from sweep.measures import MEASURES
@@ -28,7 +30,8 @@ def ranking(findings: Findings) -> Table:
         for standing in each.standings
     ]
     columns = [_sequence(findings), *ranking_columns(findings.measures)]
-    caption = f"{notes.choice(findings)} {notes.scoring(findings)} {notes.IDENTITY}"
+    said = [notes.choice(findings), notes.scoring(findings), *notes.unequal_seeds(findings)]
+    caption = " ".join([*said, notes.IDENTITY])
     table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence",))
     return without_constant_status(table)
 
@@ -160,13 +163,14 @@ def fronts(findings: Findings) -> Table:
 def _standing_row(standing: Standing) -> dict[str, Cell]:
     row: dict[str, Cell] = {"method": standing.method.label, "status": standing.status}
     if trial := standing.trial:
+        stored = list(values_of(trial, "stored_bytes", split_of(trial)).values())
         row |= {
             "rank": standing.rank,
             "trial": trial.number,
             "split": split_of(trial),
             "seeds": standing.seeds,
             **standing.figures,
-            "stored_bytes": trial.means.get(split_of(trial), {}).get("stored_bytes"),
+            "stored_bytes": fmean(stored[: standing.seeds]) if stored else None,
             "needs_task_identity": trial.record.setting.get("norm_stats") in PER_TASK,
         }
     return row

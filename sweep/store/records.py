@@ -72,7 +72,7 @@ class SequenceRecord(Record):
     #: How many classes each task has.
     classes: tuple[int, ...] = ()
     protocol: Protocol
-    #: The protocol's fields that the sequence's file sets.
+    #: The protocol's fields that the sequence's file sets. See also `shared_labels.py`.
     file_fields: tuple[str, ...] = ()
     fingerprint: dict[str, str]
 

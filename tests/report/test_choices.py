@@ -11,6 +11,7 @@ from sweep.report.importance import importances
 from sweep.report.ranking import rankings
 from sweep.results import Results
 from tests.report.factory import Factory, by_hand
+from tests.sweep.in_process import launch
 
 
 def test_the_pick_is_the_best_on_validation_whatever_the_test_images(tmp_path):
@@ -77,6 +78,26 @@ def test_a_model_that_learns_nothing_gains_no_hypervolume(tmp_path, objectives):
     assert learner["hypervolume"] > 1
 
 
+@pytest.mark.parametrize(
+    ("shared", "tune_tasks", "labels"), [(False, 3, 6), (True, 3, 3), (True, 2, 2)]
+)
+def test_single_head_chance_counts_a_shared_label_once(tmp_path, shared, tune_tasks, labels):
+    for name, classes in {"a": (0, 1), "b": (0, 1), "c": (1, 2)}.items():
+        images = np.random.default_rng(ord(name)).integers(0, 255, (80, 8, 8), np.uint8)
+        np.savez(tmp_path / name, images=images, labels=np.tile(classes, 40))
+    tasks = "[{source: a.npz}, {source: b.npz}, {source: c.npz}]"
+    (tmp_path / "own.yaml").write_text(
+        f"shared_labels: {shared}\ntrain_images: all\ntasks: {tasks}"
+    )
+    keys = [f"seq={tmp_path}/own.yaml", f"out={tmp_path}", f"tune_tasks={tune_tasks}"]
+    keys += ["objectives=single_head_accuracy,confusion", "methods=vanilla", "confirm=0"]
+    findings = Findings(launch(*keys).results)
+    (reference,) = findings.references(findings.methods[0].pick, "validation").values()
+    confusion = np.mean(reference.accuracy[-1]) - 100 / labels
+    wanted = {"single_head_accuracy": 100 / labels, "confusion": confusion}
+    assert worst_point(findings) == pytest.approx(wanted)
+
+
 def test_no_hypervolume_where_learning_nothing_would_win(tmp_path):
     factory = Factory(tmp_path / "s", objectives=("forgetting", "confusion"))
     assert worst_point(Findings(factory.sweep(2, confirm=0))) is None
@@ -102,6 +123,17 @@ def test_importance_finds_the_option_that_matters(tmp_path):
 def test_caveats(tmp_path, options, said, unsaid):
     text = " ".join(notes.caveats(Findings(Factory(tmp_path / "s", **options).sweep(2, 2))))
     assert [phrase for phrase in said + unsaid if phrase in text] == said
+
+
+@pytest.mark.parametrize("moved", ["ewc", None])
+def test_runs_from_different_devices_are_announced(tmp_path, moved):
+    results = Factory(tmp_path / "s", labels=("vanilla", "ewc")).sweep(trials=2, confirm=0)
+    assert "devices" not in " ".join(notes.caveats(Findings(results)))
+    run = next(run for run in results.runs.values() if run.spec.method == moved)
+    environment = {"device": "cuda", "hardware": "NVIDIA L4"}
+    results.save(run.model_copy(update={"environment": environment, "created": 0, "token": "gpu"}))
+    said = "different devices: 1 run on cuda (NVIDIA L4) and 3 runs on the CPU."
+    assert said in notes.caveats(Findings(results))[0]
 
 
 def test_an_unfinished_search_says_so(tmp_path):

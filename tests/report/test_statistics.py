@@ -106,6 +106,21 @@ def test_methods_with_unequal_seeds_are_ranked_on_the_seeds_they_share(tmp_path)
     assert first.figures["final_accuracy"].mean == pytest.approx(wanted)
 
 
+def test_verdicts_use_the_seeds_that_gave_the_ranks(tmp_path):
+    factory = Factory(tmp_path / "s")
+    before = ranking_of(factory.sweep(trials=2, confirm=5))
+    assert notes.unequal_seeds(Findings(factory.results)) == []
+    factory.labels = ("vanilla", "l2")
+    results = factory.sweep(trials=2, confirm=9)
+    after = ranking_of(results)
+    assert sorted(len(standing.trial.seeds) for standing in after.ranked) == [5, 9, 9]
+    assert after.differences == before.differences
+    means = {each.method.label: each.figures["final_accuracy"].mean for each in after.ranked}
+    for item in (item for item in after.differences if item.measure == "final_accuracy"):
+        assert item.estimate.mean == pytest.approx(means[item.first] - means[item.second])
+    assert "use only the 5 seeds" in " ".join(notes.caveats(Findings(results)))
+
+
 def test_optimism_and_the_gap_between_splits(ordinary):
     findings = Findings(ordinary)
     method = findings.methods[-1]

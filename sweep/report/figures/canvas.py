@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib.style
@@ -13,7 +13,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from rich.cells import cell_len, chop_cells
 
+from sweep.report.figures.fonts import DEFAULT_FAMILY, complaint, families_for
 from sweep.report.figures.looks import Look
 
 FORMATS = ("png", "pdf", "svg")
@@ -75,9 +78,13 @@ class Picture(Chart):
 def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:
     images = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(layout="constrained")
-        chart.draw(figure)
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # we warn once, and name the fix
+        figure = _drawn(chart)
+        texts = [text.get_text() for text in figure.findobj(Text)]
+        families, missing = families_for("".join(texts))
+        if families:
+            matplotlib.rcParams["font.family"] = [DEFAULT_FAMILY, *families]
+            figure = _drawn(chart)
         if engine := figure.get_layout_engine():
             engine.execute(figure)
         figure.set_layout_engine(None)  # laid out once, for all formats
@@ -85,7 +92,15 @@ def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:
             buffer = io.BytesIO()
             figure.savefig(buffer, format=ending, metadata=_METADATA[ending])
             images[ending] = buffer.getvalue()
+    if missing:
+        chart = replace(chart, caption=f"{chart.caption} {complaint(missing)}")
     return Picture(**vars(chart), images=images)
+
+
+def _drawn(chart: Chart) -> Figure:
+    figure = Figure(layout="constrained")
+    chart.draw(figure)
+    return figure
 
 
 def panels(figure: Figure, count: int, across: int, height: float, **shared: Any) -> list[Axes]:
@@ -112,7 +127,7 @@ def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist]
         if not entries:
             continue
         labels = [shortened(label, 48) for label in entries]
-        inches = [0.3 + 0.052 * len(label) for label in labels]
+        inches = [0.3 + 0.052 * cell_len(label) for label in labels]
         across = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
         rows = math.ceil(len(labels) / across)
         figure.legend(entries.values(), labels, loc=place, ncols=math.ceil(len(labels) / rows))
@@ -122,4 +137,7 @@ def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist]
 
 def shortened(name: str, most: int) -> str:
     """Cut from the middle, since variants of a method tend to differ at the end."""
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+    if cell_len(name) <= most:  # a Chinese character is two cells wide
+        return name
+    start, end = chop_cells(name, most // 2)[0], chop_cells(name[::-1], most // 2 - 1)[0]
+    return f"{start}…{end[::-1]}"
