@@ -32,7 +32,7 @@ def load_studies(folder: str | Path) -> "dict[str, optuna.Study]":
 
 
 def _load(folder: str | Path) -> "Results":
-    from sweep.results import Results
+    from sweep.gaps import load_readable
     from sweep.store.folder import Store
 
-    return Results.load(Store(Path(folder).expanduser().absolute()))
+    return load_readable(Store(Path(folder).expanduser().absolute()))

@@ -54,3 +54,10 @@ def train_command(results: Results, trial: Trial) -> str:
         "split": "test" if record.phase == "confirm" else "validation",
     }
     return command("train", [f"{key}={spell(value)}" for key, value in keys.items()])
+
+
+def resume_command(results: Results) -> str:
+    """The last launch's command, for the place where the folder is now."""
+    folder, arguments = results.store.folder, results.launches[-1].arguments
+    kept = [word for word in arguments if not word.startswith(("out=", "name="))]
+    return command("launch", [*kept, f"out={folder.parent}", f"name={folder.name}"])

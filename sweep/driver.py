@@ -8,12 +8,15 @@ import os
 import pickle
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sweep.checks.nodes import NodeCheck
 from sweep.cli.command import DONE, FAILED
+from sweep.errors import SweepError
 from sweep.job import Job
-from sweep.resources import plan_slots
+from sweep.resources import Slots, plan_slots
 from sweep.results import Results
 from sweep.search.agenda import Agenda
 from sweep.settings import seconds
@@ -23,6 +26,7 @@ from sweep.store.lock import driving
 from sweep.store.merge import refuse_unlike
 from sweep.supervisor import Supervisor, make_driver_folder
 from sweep.tune import environment
+from sweep.tune.nodes import check_nodes
 from sweep.workload import load_workload
 
 if TYPE_CHECKING:
@@ -72,7 +76,7 @@ def _train(
         environment.prepare_to_join()
     else:
         environment.prepare_to_embed(supervisor.folder)
-    from sweep.tune import runtime, schedule, searcher, trainable
+    from sweep.tune import notices, runtime, schedule, searcher, trainable
 
     if job.address:
         runtime.join(job.address)
@@ -81,11 +85,29 @@ def _train(
     supervisor.claim_signals()
     nodes = job.node_types or runtime.live_nodes()
     slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
-    feeder = searcher.AgendaSearcher(agenda, workload, job.store, slots)
-    supervisor.writing = feeder.busy
+    workload = replace(workload, device=slots.device(job.device))
     timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    if job.address:
+        _require_working_nodes(job, job.address, slots)
+    feeder = searcher.AgendaSearcher(agenda, workload, job.store, slots, supervisor.end_with)
+    supervisor.writing = feeder.busy
+    notices.show_as_they_come()
     make_trainer = make_trainer or trainable.make_worker
     schedule.schedule(agenda, feeder, workload, make_trainer, supervisor.folder, timeout)
+
+
+def _require_working_nodes(job: Job, address: str, slots: Slots) -> None:
+    """Before all the workers are asked for, since a cloud charges for each."""
+    check = NodeCheck(
+        address=address,
+        node_types=job.node_types,
+        device=job.device,
+        acceleration=job.acceleration,
+        scheduling=job.scheduling,
+    )
+    for finding in check_nodes(check, slots, start_every_kind=False):
+        if not finding.passed:
+            raise SweepError(f"The check of {finding.subject} failed. {finding.text}")
 
 
 def _size(value: object) -> int:

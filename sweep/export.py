@@ -81,13 +81,13 @@ def _export(store: "Store", max_forgetting: float | None) -> None:
 
 
 def _compare(stores: Sequence["Store"], max_forgetting: float | None) -> None:
+    from sweep.gaps import load_readable
     from sweep.report.comparison import Comparison
     from sweep.report.summary import print_paths, print_table
     from sweep.report.write import write_comparison
-    from sweep.results import Results
     from sweep.terminal import make_console
 
-    comparison = Comparison([Results.load(store) for store in stores], max_forgetting)
+    comparison = Comparison([load_readable(store) for store in stores], max_forgetting)
     paths, console = write_comparison(comparison), make_console()
     print_table(console, comparison.table().hiding("trial", "stored_bytes", "needs_task_identity"))
     print_paths(paths, console)

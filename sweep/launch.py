@@ -38,7 +38,7 @@ def main(argv: Sequence[str]) -> int:
         raise already_running(job.store)
     preview.print_heading(job, place.description, console)
     preview.print_images(plan.images[job.header.sequence, "search"], console)
-    preview.warn_of(plan.notes)
+    preview.warn_of([*plan.notes, *plan.device_changes(place)])
     if not settings.dry_run:
         return run_sweep(job, place, console)
     preview.print_spaces(job, console)

@@ -18,3 +18,13 @@ class Finished:
     record: RunRecord
     #: The final weights, if the user asked to keep them.
     model: bytes | None = None
+
+
+@dataclass(frozen=True)
+class DeviceFault:
+    """The device that the worker was given does not work. That ends the sweep."""
+
+    message: str
+
+
+Message = Checkpoint | Finished | DeviceFault

@@ -45,7 +45,7 @@ class Progress:
 
     @property
     def done(self) -> bool:
-        return not any(method.tasks_left for method in self.methods)
+        return bool(self.methods) and not any(method.tasks_left for method in self.methods)
 
 
 def measure_progress(results: Results) -> Progress:

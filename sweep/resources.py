@@ -23,6 +23,12 @@ class Slots:
     #: The most that their shares may add up to, since a run out of memory gets a larger one.
     gpus: float = math.inf
 
+    def device(self, asked: Device) -> Device:
+        """Ray does not hide the cards from a run that has no share of one, so we must choose."""
+        if asked != "auto":
+            return asked
+        return "cuda" if self.gpu_share else "cpu"
+
 
 def plan_slots(
     nodes: Iterable[NodeType], scheduling: Scheduling, device: Device, *, may_grow: bool = False
@@ -30,11 +36,14 @@ def plan_slots(
     """`may_grow`: nodes of unknown types may join, so `max_concurrent` is taken at its word."""
     nodes = [node for node in nodes if node.get("count", 1)]
     share = scheduling.gpus_per_trial
+    if device == "cuda" and 0 in (share, scheduling.gpus):
+        key = "gpus_per_trial" if share == 0 else "gpus"
+        raise InputError(f"device=cuda asks for a GPU, and {key}=0 forbids it. Leave one out.")
     if share is None:
         usable = device in ("auto", "cuda") and scheduling.gpus != 0
         wanted = device == "cuda" or any(node.get("GPU") for node in nodes)
         share = DEFAULT_GPU_SHARE if usable and wanted else 0
-    count = sum(int(node.get("count", 1)) * _fit(node, share) for node in nodes)
+    count = sum(int(node.get("count", 1)) * fit(node, share) for node in nodes)
     if may_grow and scheduling.max_concurrent:
         count = scheduling.max_concurrent
     limits = [count, scheduling.cpus, scheduling.max_concurrent]
@@ -50,7 +59,8 @@ def _per_card(share: float) -> int:
     return math.floor(1 / share + 1e-9)
 
 
-def _fit(node: NodeType, share: float) -> int:
+def fit(node: NodeType, share: float) -> int:
+    """How many runs one such node takes."""
     cores = int(node.get("CPU", 0))
     return min(cores, int(node.get("GPU", 0)) * _per_card(share)) if share else cores
 

@@ -72,7 +72,8 @@ class Results:
         self.launches: list[LaunchRecord] = []
         #: The record that counts for each `RunSpec.key`.
         self.runs: dict[str, RunRecord] = {}
-        self._studies: dict[str, StudyRecord] = {}
+        #: By id, earlier generations included.
+        self.all_studies: dict[str, StudyRecord] = {}
         self._asked: dict[tuple[str, Phase], dict[str, TrialRecord]] = defaultdict(dict)
         self._numbers: dict[str, dict[str, int]] = {}
         self._complete: dict[str, Trial] = {}
@@ -99,10 +100,15 @@ class Results:
         """Each label's latest generation, in the order in which they were first asked for."""
         latest: dict[str, StudyRecord] = {}
         for launch in self.launches:
-            for study in filter(None, map(self._studies.get, launch.budgets)):
+            for study in filter(None, map(self.all_studies.get, launch.budgets)):
                 if study.generation >= latest.get(study.label, study).generation:
                     latest[study.label] = study
         return list(latest.values())
+
+    def counts(self) -> dict[str, int]:
+        """None of these ever falls in a folder that has lost nothing."""
+        trials = sum(map(len, self._asked.values()))
+        return {"methods": len(self.all_studies), "trials": trials, "runs": len(self.runs)}
 
     def budget(self, study: StudyRecord) -> Budget:
         """What was last asked of a study."""
@@ -147,7 +153,7 @@ class Results:
                     by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
         state = _state([run.verdict for run in runs.values()], len(seeds))
         means = {split: _means(samples[split]) for split in samples if state == "complete"}
-        study = self._studies[record.study]
+        study = self.all_studies[record.study]
         return Trial(record, study, self._number(record), state, tuple(seeds), runs, samples, means)
 
     def specs(self, record: TrialRecord) -> list[RunSpec]:
@@ -160,7 +166,7 @@ class Results:
             case SequenceRecord():
                 self.sequences[record.name] = record
             case StudyRecord():
-                self._studies[record.id] = record
+                self.all_studies[record.id] = record
             case LaunchRecord():
                 self.launches = sorted([*self.launches, record], key=lambda item: item.created)
             case TrialRecord():
@@ -202,13 +208,13 @@ class Results:
         """How many seeds each launch asked of a trial, oldest first."""
         if record.phase == "search":
             return [self.header.seeds]
-        budgets = self._budgets(self._studies[record.study])
+        budgets = self._budgets(self.all_studies[record.study])
         return [budget.confirm for budget in budgets if budget.confirm] or [1]
 
     def _spec(self, record: TrialRecord, seed: int) -> RunSpec:
         return RunSpec(
             study=record.study,
-            method=self._studies[record.study].method,
+            method=self.all_studies[record.study].method,
             setting=record.setting,
             sequence=record.sequence,
             tasks=self.header.tune_tasks if record.phase == "search" else None,

@@ -1,18 +1,23 @@
 """A launch from start to end: run the job, follow its store, and report."""
 
+import logging
 from pathlib import Path
 
 from rich.console import Console
 
 from sweep.cli.command import DONE, FAILED, INTERRUPTED
+from sweep.cli.streams import pipe_closed
 from sweep.cli.values import command
 from sweep.job import Job
 from sweep.local import run_here
 from sweep.mirror import following
 from sweep.plan.place import Place
+from sweep.preflight import check_before_launch
 from sweep.progress import measure_progress
 from sweep.results import Results
 from sweep.terminal.live import Display
+
+log = logging.getLogger(__name__)
 
 
 class Follower:
@@ -26,6 +31,8 @@ class Follower:
         self._searching = False
 
     def __call__(self) -> None:
+        if pipe_closed.is_set():
+            log.warning("The output was closed, and the sweep goes on. Ctrl-C stops it.")
         if self._results is None:
             if not self._store.exists():
                 return
@@ -34,9 +41,16 @@ class Follower:
             return
         progress = self._display.show(self._results)
         if self._searching and progress.search_done and not progress.done:
-            first, *_ = _write_report(self._results)
-            self._console.print(f"The search is done. A first report: {first}", soft_wrap=True)
+            self._write_first_report(self._results)
         self._searching = not progress.search_done
+
+    def _write_first_report(self, results: Results) -> None:
+        try:
+            first, *_ = _write_report(results)
+        except Exception as error:  # whatever it is, the training must go on
+            log.warning("The first report was not written, and the sweep goes on: %s", error)
+        else:
+            self._console.print(f"The search is done. A first report: {first}", soft_wrap=True)
 
 
 def run_sweep(
@@ -44,6 +58,7 @@ def run_sweep(
 ) -> int:
     """Without the `summary` it still writes the report."""
     resume = resume or command("launch", job.launch.arguments)
+    check_before_launch(job, place)
     try:
         with following(job.store):
             with Display(console) as display:

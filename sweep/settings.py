@@ -32,7 +32,7 @@ class Machine(Acceleration):
         "Where data sets are, or are downloaded to; auto is $CLMODELS_DATA, else a cache folder",
         none_means="auto",
     )
-    device: Device = option("auto", "Where to train; auto is cuda where it works, else cpu")
+    device: Device = option("auto", "Where to train; auto is cuda where there is a GPU, else cpu")
 
     @property
     def acceleration(self) -> Acceleration:
@@ -59,7 +59,9 @@ class TrainSettings(TrainingSettings):
     tasks: int | None = option(None, "Train only the first tasks", at_least=1, none_means="all")
     reference: bool = option(True, "Train the reference too, which intransigence needs")
     probes: bool = option(False, "Also measure drift, free capacity and accuracy during tasks")
-    threads: int = option(1, "CPU threads; with 1 a sweep's runs repeat exactly", at_least=1)
+    threads: int = option(
+        1, "CPU threads; with 1 a sweep's runs repeat exactly", at_least=1, at_most=1024
+    )
     format: Literal["text", "json"] = option("text", "json prints the figures and nothing else")
 
 
@@ -86,8 +88,12 @@ class Location(Whereabouts):
 class Scheduling:
     """What a sweep may take. None of it changes what a run measures."""
 
-    cpus: int | None = option(None, "Most CPU cores to use", at_least=1, none_means="all")
-    gpus: int | None = option(None, "Most GPUs to use", at_least=0, none_means="all")
+    cpus: int | None = option(
+        None, "Most CPU cores to use", at_least=1, at_most=1_000_000, none_means="all"
+    )
+    gpus: int | None = option(
+        None, "Most GPUs to use", at_least=0, at_most=1_000_000, none_means="all"
+    )
     gpus_per_trial: float | None = option(
         None,
         "Share of a GPU for each run; auto is 0.25 where there are GPUs",
@@ -95,11 +101,22 @@ class Scheduling:
         at_most=1,
         none_means="auto",
     )
-    max_concurrent: int | None = option(None, "Most runs at once", at_least=1, none_means="auto")
+    max_concurrent: int | None = option(
+        None, "Most runs at once", at_least=1, at_most=1_000_000, none_means="auto"
+    )
     time_budget: str | None = option(None, "Stop after this long, such as 90s, 45m or 2h")
     worker_timeout: str = option("15m", "Give up when no worker has arrived for this long")
     checkpoint_every: str = option("3m", "Unsaved work after which a run saves, at a task's end")
     keep_models: bool = option(False, "Keep each run's final weights in <out>/<name>/models/")
+
+    @property
+    def scheduling(self) -> "Scheduling":
+        """These keys alone, without those of a subclass."""
+        return Scheduling(**{name: getattr(self, name) for name in vars(Scheduling())})
+
+    @property
+    def allows_gpu(self) -> bool:
+        return 0 not in (self.gpus, self.gpus_per_trial)
 
 
 @dataclass(frozen=True)

@@ -28,4 +28,4 @@ def main(argv: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, __doc__, Location)
+    run_command(main, __doc__, Location, windows=True)

@@ -54,6 +54,9 @@ class Supervisor:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> NoReturn:
+        self.end_with(error)
+
+    def end_with(self, error: BaseException | None) -> NoReturn:
         if isinstance(error, InputError | SweepError):
             self.end(BAD_INPUT if isinstance(error, InputError) else FAILED, f"Error: {error}")
         if isinstance(error, OSError) and error.strerror:

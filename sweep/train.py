@@ -34,4 +34,4 @@ def main(argv: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, __doc__, TrainSettings)
+    run_command(main, __doc__, TrainSettings, windows=True)

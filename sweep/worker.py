@@ -14,11 +14,11 @@ import torch
 
 import clmodels
 from clmodels.data import Prepared
-from clmodels.devices import pick_device
-from clmodels.errors import Diverged
+from clmodels.devices import is_out_of_memory, pick_device
+from clmodels.errors import Diverged, InputError
 from clmodels.methods import make_method
 from clmodels.protocol import Protocol
-from sweep.messages import Checkpoint, Finished
+from sweep.messages import Checkpoint, DeviceFault, Finished, Message
 from sweep.own_code import installed_method
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.workload import Workload
@@ -86,14 +86,17 @@ class Worker:
     def __init__(self, workload: Workload, folder: Path) -> None:
         torch.set_num_threads(1)
         self._workload = workload
-        self._device = pick_device(workload.device)
+        self._device: str = workload.device
         self._folder, self._own = folder, workload.code.install(folder)
         self._first_tasks = clmodels.FirstTasks()
 
-    def train(
-        self, spec: RunSpec, checkpoint: Checkpoint | None
-    ) -> Iterator[Checkpoint | Finished]:
+    def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]:
         """Yield a checkpoint whenever enough work is unsaved, and last the record."""
+        try:
+            self._device = pick_device(self._device)
+        except InputError as error:
+            yield DeviceFault(f"The worker on {platform.node()} can't train. {error}")
+            return
         started, outcome, model, error_text = time.perf_counter(), None, None, None
         verdict: Verdict = "complete"
         environment = self._environment()
@@ -103,11 +106,13 @@ class Worker:
             if run.graph_fault:
                 environment["graph_fault"] = run.graph_fault
             model = _saved(_model(run.network)) if self._workload.keep_models else None
-        except Exception as error:
-            if isinstance(error, torch.OutOfMemoryError):
+        except (Exception, SystemExit) as error:
+            if is_out_of_memory(error):
                 verdict, error_text = "out-of-memory", str(error)
             elif isinstance(error, torch.AcceleratorError):
                 raise  # the device's context is lost, so the run needs a fresh process
+            elif hasattr(error, "ray_terminate_msg"):
+                raise  # the node is shutting down, and the run will go on elsewhere
             elif isinstance(error, Diverged):
                 verdict, error_text = "diverged", str(error)
             else:

@@ -1,7 +1,7 @@
 """What every worker of a sweep needs. It travels once, through Ray's object store."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from clmodels.acceleration import PLAIN, Acceleration
@@ -12,7 +12,8 @@ from sweep.job import Job
 from sweep.own_code import CodeBundle
 from sweep.results import SPLITS, seeds_of
 from sweep.settings import Device, seconds
-from sweep.store.records import Header, Phase, RunRecord, RunSpec, SequenceRecord, Verdict
+from sweep.store.records import Header, Phase, RunRecord, RunSpec, SequenceRecord, Verdict, digest
+from sweep.store.revisions import current_revisions
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Workload:
     #: By study id.
     identities: dict[str, dict[str, str]] = field(default_factory=dict)
     code: CodeBundle = field(default_factory=CodeBundle)
+    network_code: str | None = None
     device: Device = "cpu"
     acceleration: Acceleration = PLAIN
     checkpoint_seconds: float = float("inf")
@@ -42,9 +44,19 @@ class Workload:
             outcome=outcome,
             protocol=sequence.protocol.replace(learning_rate=rate) if rate else sequence.protocol,
             fingerprint=sequence.fingerprint,
-            code=self.identities.get(spec.study or "", {}),
+            code=self._code(spec),
             **details,
         )
+
+    def owner(self, spec: RunSpec) -> str:
+        """A name for all that a run's result depends on, which its checkpoint must share."""
+        sequence = self.sequences[spec.sequence]
+        how = asdict(sequence.protocol), self.network_code, self.device, self.acceleration.precision
+        return digest(spec.key, sequence.fingerprint, self._code(spec), how)
+
+    def _code(self, spec: RunSpec) -> dict[str, str]:
+        shared = current_revisions(self.sequences[spec.sequence].protocol)
+        return self.identities.get(spec.study or "", {}) | shared
 
 
 def prepare_images(
@@ -81,6 +93,7 @@ def load_workload(job: Job) -> Workload:
         images=images,
         identities={study.id: study.code for study in job.studies},
         code=job.code,
+        network_code=job.header.network_code,
         device=job.device,
         acceleration=job.acceleration,
         checkpoint_seconds=seconds(job.scheduling.checkpoint_every, "checkpoint_every"),

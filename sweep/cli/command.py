@@ -1,6 +1,5 @@
 """Running a command: help, one clear message for what goes wrong, and the exit status."""
 
-import io
 import logging
 import signal
 import sys
@@ -9,21 +8,29 @@ from typing import NoReturn
 
 from clmodels.errors import InputError
 from sweep.cli.help import print_help
+from sweep.cli.streams import protect_streams
 from sweep.errors import SweepError
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+_NEEDS_WSL = (
+    "This command needs Linux or macOS. On Windows, run `wsl --install` in PowerShell, "
+    "then install clsweep and run the command inside WSL."
+)
 
 
-def run_command(main: Callable[[Sequence[str]], int], doc: str | None, settings: type) -> NoReturn:
+def run_command(
+    main: Callable[[Sequence[str]], int], doc: str | None, settings: type, *, windows: bool = False
+) -> NoReturn:
     """Exit with the status of `main`. `--help` shows `doc` and the keys of `settings`."""
     arguments = sys.argv[1:]
     _show_warnings()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a ± must not end a sweep on an ASCII terminal
+    protect_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         flag = next((word for word in arguments if word in ("--help", "-h")), None)
         if flag is None:
+            if sys.platform == "win32" and not windows:
+                raise InputError(_NEEDS_WSL)
             sys.exit(main(arguments))
         topics = [word for word in arguments[arguments.index(flag) + 1 :] if "=" not in word]
         print_help(doc or "", settings, topics)
@@ -31,6 +38,11 @@ def run_command(main: Callable[[Sequence[str]], int], doc: str | None, settings:
     except (InputError, SweepError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(f"Error: {error.filename}: {error.strerror}.", file=sys.stderr)
+        sys.exit(FAILED)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(INTERRUPTED)

@@ -81,12 +81,12 @@ def prepare() -> list[str]:
     return [path.name for path in bundles]
 
 
-def submit(job: str, labels: dict[str, str]) -> None:
+def submit(job: str, labels: dict[str, str], module: str = "sweep.driver") -> None:
     folder = _root() / "jobs" / job
     steps = [
         f"cd {shlex.quote(str(folder))}",
         "echo $$ > pid",
-        f"exec {shlex.quote(sys.executable)} -m sweep.driver job.json 2> log",
+        f"exec {shlex.quote(sys.executable)} -m {module} job.json 2> log",
     ]
     from ray.job_submission import JobSubmissionClient
 

@@ -4,6 +4,7 @@ import logging
 import shlex
 import sys
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,7 @@ from sweep.cluster.head import Head, Unreachable
 from sweep.cluster.jobs import RayJob, exit_status, latest_by_sweep
 from sweep.cluster.known import KnownCluster, forget
 from sweep.cluster.launcher import tear_down
-from sweep.cluster.shipping import check_versions, ship
+from sweep.cluster.shipping import check_versions, send_code, ship
 from sweep.cluster.transfer import Transfer
 from sweep.cluster.whereabouts import note_whereabouts
 from sweep.errors import SweepError
@@ -85,8 +86,7 @@ class Cluster:
     def run(self, job: Job, watch: Callable[[], None]) -> int:
         """Start the sweep there or attach to it, follow it, and return its driver's exit status."""
         store = job.store
-        if not self.has_ray:
-            raise SweepError(f"Ray is not running on the cluster {self.name!r}. Run `ray up`.")
+        self._require_ray()
         if pid := driver_pid(store):
             raise InputError(
                 f"The sweep {store.name!r} is running on this machine (process {pid}). "
@@ -111,6 +111,24 @@ class Cluster:
             return self._follow(store, driver.id, watch)
         except KeyboardInterrupt:
             log.warning("Detached. %s", self._how_to_return(store))
+            raise
+
+    def run_module(self, module: str, job_file: str) -> str:
+        """Run one of our modules on a file with this content, as a job, and return its stderr."""
+        self._require_ray()
+        check_versions(self._survey["versions"])
+        job_id = f"check-{uuid.uuid4().hex[:12]}"
+        self._head.ask("prepare")
+        send_code(self._head, job_id, job_file)
+        self._head.ask("submit", seconds=300, job=job_id, labels={}, module=module)
+        try:
+            while True:
+                news = self._head.ask("follow", job=job_id, name=job_id, offset=0)
+                if not (news["job"] and news["job"]["running"]):
+                    return str(news["log"])
+                time.sleep(POLL_SECONDS)
+        except KeyboardInterrupt:
+            self._head.ask("stop", seconds=3 * agent.STOP_SECONDS, job=job_id)
             raise
 
     def stop(self, name: str) -> None:
@@ -140,6 +158,10 @@ class Cluster:
             ) from None
         forget(self._known, torn_down=True)
         print(f"The cluster {self.name} is down.")
+
+    def _require_ray(self) -> None:
+        if not self.has_ray:
+            raise SweepError(f"Ray is not running on the cluster {self.name!r}. Run `ray up`.")
 
     def _overview(self) -> _Overview:
         answer = self._head.ask("overview")

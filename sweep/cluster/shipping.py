@@ -50,8 +50,12 @@ def ship(
             "node_types": node_types,
         }
     )
+    send_code(head, job_id, remote.model_dump_json())
+
+
+def send_code(head: Head, job_id: str, job_file: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "job.json").write_text(remote.model_dump_json(), encoding="utf-8")
+        (Path(folder) / "job.json").write_text(job_file, encoding="utf-8")
         for package in (clmodels, sweep):
             shutil.copytree(
                 package.__path__[0],

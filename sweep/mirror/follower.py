@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from sweep.errors import SweepError
+from sweep.gaps import require_readable
 from sweep.mirror import entries, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.gate import Gate
@@ -105,6 +106,7 @@ class Follower:
             self._refresh()
             if self._results is None or not self._results.launches:
                 return
+            require_readable(self._results)
             tokens = {launch.token for launch in self._results.launches}
             experiment = self._open(client, self._results.launches[0], tokens)
             self._experiment_id = experiment.id

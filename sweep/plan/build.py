@@ -22,7 +22,7 @@ from sweep.plan.studies import (
 )
 from sweep.resources import plan_slots
 from sweep.results import Results
-from sweep.settings import LaunchSettings, Scheduling
+from sweep.settings import LaunchSettings
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
 from sweep.store.records import Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
@@ -44,12 +44,23 @@ class Plan:
         used = [each for (_, phase), each in self.images.items() if searches or phase != "search"]
         return list(dict.fromkeys(note for images in used for note in images.notes))
 
+    def device_changes(self, place: Place) -> list[str]:
+        """A warning if this launch would add results to those of another kind of device."""
+        now = self.job.device.replace("auto", "cuda" if place.has_gpu else "cpu")
+        runs = self.stored.runs.values() if self.stored else ()
+        before = {run.environment.get("device", now) for run in runs if run.outcome} - {now}
+        return [
+            f"This sweep has results from device={device}, and now trains on device={now}. "
+            "The two give slightly different numbers. To keep them apart, give another name=."
+            for device in sorted(before)
+        ]
+
 
 def make_plan(request: Request, place: Place) -> Plan:
     keys = request.keys
     protocol_name = keys.protocol_name(has_gpu=place.has_gpu)
     settings = keys.settings(protocol_name)
-    scheduling = Scheduling(**{name: getattr(settings, name) for name in vars(Scheduling())})
+    scheduling = settings.scheduling
     if place.node_types:
         plan_slots(place.node_types, scheduling, settings.device)
     variants = read_variants(request.methods, keys.pins)
@@ -78,7 +89,8 @@ def make_plan(request: Request, place: Place) -> Plan:
         place.cluster.pull(store.folder.parent, store.name)
     stored = Results.load(store) if store.exists() else None
     if stored:
-        refuse_unlike(store.name, stored.header, stored.sequences.values(), header, sequences)
+        known = [*stored.sequences.values(), *stored.runs.values()]
+        refuse_unlike(store.name, stored.header, known, header, sequences)
 
     confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
     images = prepare_images(loaded, sequences, header, confirm_on, settings.confirm, unlabelled)

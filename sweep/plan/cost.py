@@ -2,13 +2,16 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 import clmodels
-from clmodels.devices import pick_device
+from clmodels.data import Task
 from clmodels.methods import make_method
+from clmodels.protocol import Protocol
+from sweep.checks.device import in_child_process
 from sweep.job import Job
 from sweep.plan.build import Plan
 from sweep.plan.place import Place
@@ -64,14 +67,18 @@ def pace(plan: Plan, place: Place) -> tuple[float, str]:
     if steps := count_steps(plan.job, Counter(kind for kind, _ in done)):
         seconds = sum(outcome.seconds for _, outcome in done)
         return seconds / steps, "at the pace of the runs that are done"
-    device = pick_device(plan.job.device if place.is_local else "auto")
+    on_gpu = place.has_gpu and torch.cuda.device_count() > 0
+    device = "cuda" if on_gpu else "mps" if place.is_local and plan.job.device == "mps" else "cpu"
     basis = (
         f"at the pace of plain steps timed just now on this machine's {device}; "
         "scoring and the methods' own work come on top"
     )
     if place.has_gpu and not place.is_local:
         basis += ". The cluster's GPUs are not timed yet: try time_budget=10m, then ask again"
-    return _seconds_a_step(plan, device), basis
+    tasks = plan.images[plan.job.header.sequence, "search"].first(1).tasks(0)
+    arguments = tasks, plan.job.header.protocol, device
+    timed = in_child_process(_seconds_a_step, *arguments) if on_gpu else _seconds_a_step(*arguments)
+    return timed, basis
 
 
 def describe_cost(plan: Plan, place: Place) -> list[str]:
@@ -112,13 +119,12 @@ def _done(job: Job, stored: Results | None) -> list[tuple[Kind, RunRecord]]:
     ]
 
 
-def _seconds_a_step(plan: Plan, device: str) -> float:
+def _seconds_a_step(tasks: Sequence[Task], base: Protocol, device: str) -> float:
     """The difference between a short task and a longer one leaves out what happens only once."""
     torch.set_num_threads(1)
-    tasks = plan.images[plan.job.header.sequence, "search"].first(1).tasks(0)
 
     def timed(steps: int) -> float:
-        protocol = plan.job.header.protocol.replace(steps=steps, warmup_steps=0)
+        protocol = base.replace(steps=steps, warmup_steps=0)
         method = make_method("vanilla", {}, protocol)
         started = time.perf_counter()
         for _ in clmodels.Run(tasks, method, protocol, seed=0, device=device):

@@ -1,8 +1,9 @@
 """Where a sweep will run: this machine, a Ray that it is part of, or a cluster far away."""
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import joblib
 
 from sweep.resources import NodeType
 from sweep.settings import LaunchSettings, ReproduceSettings
@@ -27,18 +28,19 @@ class Place:
 def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
     from sweep.cluster import find_cluster, find_ray
 
-    on_gpu = settings.device in ("auto", "cuda") and 0 not in (
-        settings.gpus,
-        settings.gpus_per_trial,
-    )
+    on_gpu = settings.device in ("auto", "cuda") and settings.allows_gpu
     if cluster := find_cluster(settings.cluster):
         has_gpu = on_gpu and cluster.has_gpus
         return Place(f"the cluster {cluster.name}", has_gpu, cluster.node_types, cluster=cluster)
     if joined := find_ray(settings.cluster):
         has_gpu = on_gpu and joined.has_gpus
         return Place(f"the Ray at {joined.address}", has_gpu, joined.node_types, joined.address)
-    cores = min(_cores(), settings.cpus or _cores())
-    gpus = _working_gpus(settings) if on_gpu or settings.device == "mps" else 0
+    available = joblib.cpu_count()  # within the limits of a container or a Slurm job
+    cores, gpus = min(available, settings.cpus or available), _count_gpus() if on_gpu else 0
+    if not gpus and (settings.device == "mps" or (on_gpu and settings.device == "cuda")):
+        from clmodels.devices import pick_device
+
+        pick_device(settings.device)  # for its message
     node = {"CPU": cores, "GPU": min(gpus, settings.gpus or gpus), "count": 1}
     hardware = (
         f"{cores} core{'s' * (cores > 1)}, {node['GPU'] or 'no'} GPU{'s' * (node['GPU'] > 1)}"
@@ -46,13 +48,8 @@ def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
     return Place(f"this machine ({hardware})", bool(gpus), (node,))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _working_gpus(settings: LaunchSettings | ReproduceSettings) -> int:
+def _count_gpus() -> int:
+    """This makes no CUDA context, which would hold GPU memory for as long as the sweep runs."""
     import torch
 
-    from clmodels.devices import pick_device
-
-    return torch.cuda.device_count() if pick_device(settings.device) == "cuda" else 0
+    return torch.cuda.device_count()

@@ -15,10 +15,14 @@ __all__ = ["trials_table", "write_report"]
 
 def write_report(results: "Results", max_forgetting: float | None = None) -> list[Path]:
     """Write `<out>/<name>/report/` and return its files, the Pareto plots first."""
+    from sweep.report.coverage import note_coverage, refuse_less
     from sweep.report.findings import Findings
     from sweep.report.write import write_findings
 
-    return write_findings(Findings(results, max_forgetting))
+    refuse_less(results)
+    paths = write_findings(Findings(results, max_forgetting))
+    note_coverage(results)
+    return paths
 
 
 def trials_table(results: "Results") -> "pd.DataFrame":

@@ -13,24 +13,32 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """A file a run: the SHA-256 of the rest, the number of tasks, then the state."""
+    """One file per run: a checksum, the number of tasks, then the state.
+
+    The checksum also covers `owner`, which names all that the run's result depends on. So a file
+    that another sweep left under the same name is never taken for this run's.
+    """
 
     def __init__(self, store: Store) -> None:
         self.folder = store.scratch / "checkpoints"
 
-    def save(self, key: str, checkpoint: Checkpoint) -> None:
+    def save(self, key: str, owner: str, checkpoint: Checkpoint) -> None:
         content = checkpoint.tasks.to_bytes(4) + checkpoint.state
-        write_atomically(self._path(key), hashlib.sha256(content).digest() + content)
+        write_atomically(self._path(key), _checksum(owner, content) + content)
 
-    def load(self, key: str) -> Checkpoint | None:
+    def load(self, key: str, owner: str) -> Checkpoint | None:
         try:
             whole = self._path(key).read_bytes()
         except FileNotFoundError:
             return None
         checksum, content = whole[:32], whole[32:]
-        if hashlib.sha256(content).digest() == checksum:
+        if _checksum(owner, content) == checksum:
             return Checkpoint(int.from_bytes(content[:4]), content[4:])
-        log.warning("%s is cut short or damaged, so its run starts again.", self._path(key))
+        log.warning(
+            "%s is cut short, or was saved by another sweep, device or version. "
+            "Its run starts again.",
+            self._path(key),
+        )
         self.delete(key)
         return None
 
@@ -42,3 +50,9 @@ class Checkpoints:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.checkpoint"
+
+
+def _checksum(owner: str, content: bytes) -> bytes:
+    checksum = hashlib.sha256(owner.encode())
+    checksum.update(content)
+    return checksum.digest()

@@ -22,6 +22,8 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        #: The files that the last reading had to leave out.
+        self.damaged: list[Path] = []
         self._seen: set[tuple[str, str]] = set()
 
     @property
@@ -45,7 +47,10 @@ class Store:
         except FileNotFoundError:
             raise InputError(f"{self.folder} holds no sweep: it has no {HEADER}.") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+            raise InputError(
+                f"{path} is cut short or damaged ({error}). Copy it again, "
+                "or start a new sweep with another name=."
+            ) from None
         raise InputError(
             f"{self.folder} has store format {content['format']}, and this version reads up to "
             f"{FORMAT}. Upgrade the package to open it."
@@ -66,15 +71,18 @@ class Store:
         """The records that this object has neither read nor written, each after those it names."""
         # Listed backwards, so that a concurrent writer can't show a record without its parents.
         listings = {kind: _list(self.folder / kind.folder) for kind in reversed(KINDS)}
+        known, self.damaged = self.damaged, []
         for kind in KINDS:
             for name in listings[kind]:
                 if (kind.folder, name) in self._seen:
                     continue
-                self._seen.add((kind.folder, name))
                 path = self.folder / kind.folder / name
                 if record := _parse(kind, path):
+                    self._seen.add((kind.folder, name))
                     yield record
-                else:
+                    continue
+                self.damaged.append(path)  # it is tried again, since a launch may repair it
+                if path not in known:
                     log.warning("%s is cut short or damaged, so it is left out.", path)
 
     def set_aside_cut_records(self) -> None:

@@ -39,6 +39,8 @@ def driver_pid(store: Store) -> int | None:
             return None
     except Timeout:
         return int(path.read_text())
+    except OSError:  # a folder that we may only read
+        return None
 
 
 def already_running(store: Store) -> InputError:

@@ -7,7 +7,8 @@ from typing import Any
 from clmodels.errors import InputError
 from clmodels.protocol import Protocol
 from sweep.store.folder import Store
-from sweep.store.records import Header, Record, SequenceRecord, StudyRecord
+from sweep.store.records import Header, Record, RunRecord, SequenceRecord, StudyRecord
+from sweep.store.revisions import changed_revisions, current_revisions
 
 
 class Unlike(InputError):
@@ -22,7 +23,7 @@ def merge(source: Store, target: Store) -> int:
     present: list[Record] = []
     if target.exists():
         present = list(Store(target.folder).read_new())
-        refuse_unlike(target.name, target.header(), present, header, records)
+        refuse_unlike(target.name, target.header(), present, header, records, merging=True)
     target.create(header)
     known = {(record.folder, record.id) for record in present}
     missing = [record for record in records if (record.folder, record.id) not in known]
@@ -32,13 +33,28 @@ def merge(source: Store, target: Store) -> int:
 
 
 def refuse_unlike(
-    name: str, header: Header, stored: Iterable[Record], new_header: Header, new: Iterable[Record]
+    name: str,
+    header: Header,
+    stored: Iterable[Record],
+    new_header: Header,
+    new: Iterable[Record],
+    *,
+    merging: bool = False,
 ) -> None:
-    """Raise `Unlike`, naming what differs, if `new` can't stand beside `stored`."""
-    stored = list(stored)
+    """Raise `Unlike`, naming what differs, if `new` can't stand beside `stored`.
+
+    Unless two copies are `merging`, the new results are those that this version would train.
+    """
+    stored, new = list(stored), list(new)
     sequences = {item.name: item for item in stored if isinstance(item, SequenceRecord)}
     studies = {(s.label, s.generation): s for s in stored if isinstance(s, StudyRecord)}
     whole = _differences(_keys(header), _keys(new_header))
+    whole += changed_revisions(
+        (item for item in stored if isinstance(item, RunRecord)),
+        [item.code for item in new if isinstance(item, RunRecord) and item.outcome]
+        if merging
+        else [current_revisions(new_header.protocol)],
+    )
     by_method: dict[str, list[str]] = {}
     for record in new:
         if isinstance(record, SequenceRecord) and (old := sequences.get(record.name)):

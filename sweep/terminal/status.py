@@ -2,8 +2,9 @@
 
 from rich.console import Console
 
-from sweep.cli.values import command
 from sweep.cluster import Cluster
+from sweep.describe import resume_command
+from sweep.gaps import missing_records, require_readable
 from sweep.progress import measure_progress
 from sweep.results import Results
 from sweep.store.folder import Store
@@ -13,20 +14,23 @@ from sweep.terminal.live import progress_table
 
 def print_status(store: Store, cluster: Cluster | None, console: Console, *, in_full: bool) -> None:
     results = Results.load(store)
+    if in_full:
+        require_readable(results)
     progress = measure_progress(results)
     if driver_pid(store):
         state = "running"
     elif cluster and cluster.is_running(store.name):
         state = f"running on the cluster {cluster.name}"
+    elif results.store.damaged or missing_records(results):
+        state = "incomplete"
     else:
         state = "finished" if progress.done else "unfinished"
     console.print(f"{store.name}: {state}, {progress.tally}")
-    if not in_full:
+    if not in_full or not results.launches:
         return
     from sweep.report.summary import print_summary
 
     console.print(progress_table(results, progress, running=state.startswith("running")))
     print_summary(results, console)
-    if state == "unfinished":
-        resume = command("launch", results.launches[-1].arguments)
-        console.print(f"To resume:\n  {resume}", soft_wrap=True)
+    if state in ("unfinished", "incomplete"):
+        console.print(f"To resume:\n  {resume_command(results)}", soft_wrap=True)

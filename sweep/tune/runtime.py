@@ -14,6 +14,10 @@ from sweep.resources import NodeType
 
 
 def start_embedded(node: NodeType, folder: Path, image_bytes: int) -> None:
+    # Ray would refuse large images on macOS, and in a container with little shared memory.
+    os.environ.update(
+        RAY_ENABLE_MAC_LARGE_OBJECT_STORE="1", RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE="1"
+    )
     try:
         ray.init(
             address="local",

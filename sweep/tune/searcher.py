@@ -3,13 +3,16 @@
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray.tune.search import Searcher
 
-from sweep.messages import Checkpoint, Finished
+from sweep.errors import SweepError
+from sweep.messages import Checkpoint, DeviceFault, Finished
 from sweep.resources import Slots
 from sweep.search.agenda import Agenda
 from sweep.store.checkpoints import Checkpoints
@@ -27,8 +30,16 @@ log = logging.getLogger(__name__)
 class AgendaSearcher(Searcher):
     """Retries are issued here and not by Tune, whose retries can't change a run's resources."""
 
-    def __init__(self, agenda: Agenda, workload: Workload, store: Store, slots: Slots) -> None:
+    def __init__(
+        self,
+        agenda: Agenda,
+        workload: Workload,
+        store: Store,
+        slots: Slots,
+        fail: Callable[[Exception], NoReturn],
+    ) -> None:
         super().__init__()
+        self._fail = fail
         self.slots = slots
         #: Held while the store is written. Whoever ends the process takes it first.
         self.busy = threading.Lock()
@@ -46,7 +57,7 @@ class AgendaSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if len(self._flying) >= self.slots.count:
             return None
-        with self.busy:
+        with self._writing():
             if self.allowance <= 0 or self._agenda.done:
                 return Searcher.FINISHED
             spec = self._agenda.next_run()
@@ -58,7 +69,7 @@ class AgendaSearcher(Searcher):
             return None
         self.allowance -= 1
         self._flying[trial_id] = spec, share
-        checkpoint = self._checkpoints.load(spec.key)
+        checkpoint = self._checkpoints.load(spec.key, self._workload.owner(spec))
         return {
             "spec": spec.model_dump_json(),
             "gpu_share": share,
@@ -69,8 +80,8 @@ class AgendaSearcher(Searcher):
         spec, _ = self._flying[trial_id]
         checkpoint: Checkpoint = result["messages"].pop()
         self._deaths.pop(spec.key, None)
-        with self.busy:
-            self._checkpoints.save(spec.key, checkpoint)
+        with self._writing():
+            self._checkpoints.save(spec.key, self._workload.owner(spec), checkpoint)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -78,19 +89,32 @@ class AgendaSearcher(Searcher):
         if trial_id not in self._flying:
             return
         spec, share = self._flying.pop(trial_id)
-        with self.busy:
+        with self._writing():
             if error or result is None:
                 self._worker_died(spec)
+            elif isinstance(message := result["messages"].pop(), DeviceFault):
+                raise SweepError(message.message)
             else:
-                self._take(result["messages"].pop(), share)
+                self._take(message, share)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """An error here ends the sweep. Tune would take it for the trial's, and wait for ever."""
+        try:
+            with self.busy:
+                yield
+        except Exception as error:
+            self._fail(error)
 
     def _worker_died(self, spec: RunSpec) -> None:
         self._deaths[spec.key] += 1
         if self._deaths[spec.key] < MOST_DEATHS:
             self._agenda.put_back(spec)
             return
+        self._checkpoints.delete(spec.key)  # it may be the cause
         error = (
-            f"Its worker died {MOST_DEATHS} times in a row, perhaps for want of memory. "
+            f"Its worker process died {MOST_DEATHS} times in a row. The machine may have run out "
+            "of memory, or the code may have crashed or called os._exit. "
             f"Ray's messages are in {self._store.scratch / 'driver.log'}."
         )
         self._agenda.finish(self._workload.record(spec, "failed", error=error))
@@ -101,10 +125,14 @@ class AgendaSearcher(Searcher):
             self._enlarge_share(spec, share)
             self._agenda.put_back(spec)
             return
-        if share and run.environment.get("device") == "cpu":
+        if run.verdict == "failed" and run.resumed_tasks:
             self._warn_once(
-                "A worker's GPU does not work with its PyTorch, so it trains on the CPU"
+                f"A run of {spec.method or 'the reference'} failed when it was resumed from its "
+                "checkpoint, so it starts again"
             )
+            self._checkpoints.delete(spec.key)
+            self._agenda.put_back(spec)
+            return
         if fault := run.environment.get("graph_fault"):
             self._warn_once(
                 f"{spec.method or 'The reference'} trains without a CUDA graph: {fault}"

@@ -1,5 +1,6 @@
 """A run as a Tune trial."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,22 +9,24 @@ from typing import Any, Protocol
 import ray
 from ray import tune
 
-from sweep.messages import Checkpoint, Finished
+from sweep import stalls
+from sweep.messages import Checkpoint, Message
 from sweep.store.records import RunSpec
+from sweep.tune import notices
 from sweep.tune.environment import restore_home
 from sweep.workload import Workload
 
 
 class Trainer(Protocol):
-    def train(
-        self, spec: RunSpec, checkpoint: Checkpoint | None
-    ) -> Iterator[Checkpoint | Finished]: ...
+    def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]: ...
 
 
 MakeTrainer = Callable[[Workload, Path], Trainer]
 
 
 def make_worker(workload: Workload, folder: Path) -> Trainer:
+    if workload.device != "cuda":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # from the user's own code too
     from sweep.worker import Worker  # PyTorch would delay the driver's start
 
     return Worker(workload, folder)
@@ -42,15 +45,25 @@ class RunTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        spec = RunSpec.model_validate_json(new_config["spec"])
+        self._spec = spec = RunSpec.model_validate_json(new_config["spec"])
         checkpoint = new_config["checkpoint"]
         self._messages = self._trainer.train(spec, ray.get(checkpoint) if checkpoint else None)
         return True
 
     def step(self) -> dict[str, Any]:
-        message = next(self._messages)
+        with stalls.reporting_stalls(self._report_stall):
+            message = next(self._messages)
         # In a list, so that the searcher can take it out before Tune keeps the result for ever.
-        return {"messages": [message], "done": isinstance(message, Finished)}
+        return {"messages": [message], "done": not isinstance(message, Checkpoint)}
+
+    def _report_stall(self, stack: str) -> None:
+        what = self._spec.method or "the reference"
+        notices.post(
+            what,
+            f"A run of {what} may be hanging: this call has not returned for "
+            f"{stalls.STALL_SECONDS:g} seconds. If it is only slow, wait. If not, stop the sweep "
+            f"and fix it.\n{stack.rstrip()}",
+        )
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:

@@ -1,5 +1,7 @@
 """The command inside a Ray that something else started, as under Slurm and KubeRay."""
 
+import re
+
 import pytest
 
 from tests.cluster import study
@@ -52,3 +54,7 @@ def test_the_kuberay_recipe_finds_its_ray_and_waits_for_the_first_worker(nodes):
     assert "on the Ray at 127.0.0.1:6379" in launch.stdout
     assert len(figures(folder)) == 11
     assert head.has_process("gcs_server")  # it is not ours to end
+
+    worker.run(f"ray start --address={ADDRESS} --num-cpus=2 --num-gpus=1", **TOKEN)  # it has none
+    printed = head.run("cd project && python -m sweep.doctor", status=1, **pod).stdout
+    assert re.search(r"FAILED node with CPU=2 GPU=1: on .*device=cuda", printed)

@@ -55,6 +55,12 @@ def test_ray_up_starts_both_workers_and_demands_the_token(lab):
     assert "refused" in lab.laptop.fetch(f"http://{lab.head.address}:8265", status=1).stderr
 
 
+def test_the_doctor_trains_on_the_clusters_kind_of_worker(lab):
+    printed = lab.run("python -m sweep.doctor").stdout
+    assert "ok     machines: the cluster sweep-lab" in printed
+    assert re.search(r"ok +node with CPU=1 GPU=0: on .*trained on cpu", printed)
+
+
 def test_a_command_on_the_head_itself_would_join_its_ray(lab):
     code = "from sweep.cluster import find_ray; print(find_ray('auto').address)"
     found = lab.head.run(f'clsweep/venv/bin/python -c "{code}"')

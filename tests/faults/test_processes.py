@@ -11,9 +11,10 @@ import pytest
 
 from sweep.results import Results
 from sweep.store.lock import driver_pid
-from tests.commands import wait_for
+from tests.commands import Command, wait_for
 from tests.faults.scene import TROUBLED, Scene
 from tests.mlflow_view import mlflow_runs
+from tests.sweep.in_process import plan
 
 pytestmark = pytest.mark.faults
 
@@ -79,14 +80,17 @@ def test_ctrl_c_sigterm_and_stop_each_end_it_cleanly(scene):
 
 
 def test_a_raising_method_is_shown_once_and_stops_while_the_others_finish(scene):
-    scene.keys |= {"methods": f"{TROUBLED}:Broken,{TROUBLED}:Unstable", "trials": 8}
+    methods = ",".join(f"{TROUBLED}:{name}" for name in ("Broken", "Exiting", "Unstable"))
+    scene.keys |= {"methods": methods, "trials": 8}
     stderr = scene.start().finish(status=1).stderr
-    assert stderr.count("Traceback") == stderr.count("ZeroDivisionError: a slip") == 1
+    assert stderr.count("Traceback") == 2
+    assert stderr.count("ZeroDivisionError: a slip") == stderr.count("SystemExit: no config") == 1
+    assert "memory" not in stderr
     assert "broken failed at each of its first 3 settings" in stderr
-    states = {"broken": [], "unstable": []}
+    states = {"broken": [], "exiting": [], "unstable": []}
     for trial in Results.load(scene.store).trials():
         states[trial.study.label].append(trial.state)
-    assert states["broken"] == ["failed"] * 3
+    assert states["broken"] == states["exiting"] == ["failed"] * 3
     assert states["unstable"][:5] == ["complete"] * 4 + ["diverged"]
     assert len(states["unstable"]) == 8
     assert set(states["unstable"]) == {"complete", "diverged"}
@@ -105,8 +109,37 @@ def test_two_sweeps_share_a_new_out_and_a_second_launch_of_one_is_refused(scene)
     other.assert_whole()
 
 
+def test_a_closed_pipe_does_not_end_the_sweep(scene):
+    scene.keys["trials"] = 1
+    piped = ("bash", "-c", 'set -o pipefail; "$@" | head -n 1', "bash")
+    launch = Command("sweep.launch", *scene.arguments(), prefix=piped).finish()
+    assert launch.stderr.count("The output was closed, and the sweep goes on") == 1
+    assert (scene.store.folder / "report/index.html").exists()
+
+
 def test_time_budget_ends_it_with_what_is_finished(scene):
     scene.keys["time_budget"] = "1s"
     launch = scene.start().finish()
     assert "time_budget is spent" in launch.stderr
     assert "The sweep is unfinished. To resume:" in launch.stdout
+
+
+def test_a_failing_reference_ends_the_sweep_with_its_cause(scene):
+    scene.keys["protocol.network"] = f"{TROUBLED}:failing_network"
+    stderr = scene.start().finish(status=1, seconds=200).stderr
+    assert "Error: The reference failed on seed 0" in stderr
+    assert "ValueError: a slip in the network" in stderr
+
+
+def test_a_hanging_method_is_named_and_a_checkpoint_that_does_not_load_is_dropped(scene):
+    scene.keys |= {"methods": f"{TROUBLED}:Unloadable", "trials": 2, "ladder": 2}
+    (scene.cwd / "job.json").write_text(plan(*scene.arguments()).model_dump_json())
+    (scene.cwd / "hold-100-3").touch()
+    with Command("tests.faults.impatient", scene.cwd / "job.json", env=scene.env) as driver:
+        driver.until(lambda: "may be hanging" in driver.stderr, "the warning")
+        assert "in before_task" in driver.stderr
+        psutil.Process(scene.journal()[-1][0]).terminate()  # as when its node shuts down
+        scene.release()
+        assert "failed when it was resumed from its checkpoint" in driver.finish().stderr
+    assert scene.tasks_of(100) == [0, 1, 2, 3, 0, 1, 2, 3, 4]
+    assert [trial.state for trial in Results.load(scene.store).trials()] == ["complete"] * 2

@@ -1,13 +1,15 @@
 """Placement on GPUs that are only declared to Ray."""
 
 import json
+import platform
 from collections import namedtuple
 
 import pytest
+import torch
 
 from sweep.plan.place import Place
 from sweep.results import Results
-from tests.commands import Command
+from tests.commands import TINY, Command
 from tests.sweep.in_process import plan
 
 pytestmark = pytest.mark.faults
@@ -65,3 +67,13 @@ def test_workers_that_never_arrive_end_in_a_message(tmp_path):
     assert placements == []
     assert stderr.startswith("Error: No worker arrived in 3 seconds")
     assert "quota" in stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that does not work")
+def test_a_gpu_that_does_not_work_ends_the_sweep_and_nothing_trains_on_the_cpu(tmp_path):
+    keys = (*TINY, "methods=vanilla", "confirm=0", f"out={tmp_path}")
+    place = Place("declared", True, ({"CPU": 1, "GPU": 1},))
+    (tmp_path / "job.json").write_text((job := plan(*keys, place=place)).model_dump_json())
+    stderr = Command("sweep.driver", tmp_path / "job.json").finish(status=1).stderr
+    assert stderr.startswith(f"Error: The worker on {platform.node()} can't train. device=cuda")
+    assert Results.load(job.store).runs == {}

@@ -1,9 +1,12 @@
 """Users' own methods that misbehave, or that let a test see and hold their progress."""
 
 import os
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import torch
 
 import clmodels
 
@@ -38,3 +41,26 @@ class Broken(Watched):
 class Unstable(Watched):
     def extra_loss(self, lesson, batch):
         return batch.logits.sum() * float("nan") if self.strength > 50 else None
+
+
+@dataclass
+class Exiting(Watched):
+    def estimate_importance(self, lesson):
+        sys.exit("no config file")
+
+
+@dataclass
+class Unloadable(Watched):
+    def load_kept_state(self, state):
+        raise KeyError("a key of another version")
+
+
+def failing_network(*shape):
+    return FailsInTraining(torch.nn.Flatten(), torch.nn.Linear(64, 8))
+
+
+class FailsInTraining(torch.nn.Sequential):
+    def forward(self, images):
+        if "SWEEP_USER_HOME" in os.environ:  # only on a worker
+            raise ValueError("a slip in the network")
+        return super().forward(images)

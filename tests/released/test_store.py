@@ -1,6 +1,7 @@
 """A sweep that a release stored goes on working. The folders here are never made again."""
 
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,10 @@ from sweep.report import write_report
 from sweep.results import Results
 from sweep.store.folder import Store
 from sweep.store.records import FORMAT
+from sweep.store.revisions import changed_revisions
 from sweep.worker import Worker
-from tests.sweep.in_process import launch
+from sweep.workload import load_workload
+from tests.sweep.in_process import launch, plan
 
 HERE = Path(__file__).parent
 
@@ -49,3 +52,22 @@ def test_it_resumes_without_training_and_can_be_extended(folder):
     extended = launch(*keys, "confirm=3", trainer=Worker)
     assert [spec.seed for spec in extended.trained] == [1002] * 3  # the reference and two methods
     assert extended.failed_runs == 0
+
+
+def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
+    """If this fails, results have changed: undo that, or raise a revision in clmodels."""
+    job = plan(f"config={HERE / folder.name}.yaml", f"out={tmp_path / 'fresh'}")
+    worker = Worker(load_workload(job), tmp_path)
+    stored = [run for run in Results.load(Store(folder)).runs.values() if run.outcome]
+    assert len(stored) == 11
+    for run in stored:
+        *_, again = worker.train(run.spec, None)
+        assert not changed_revisions([run], [again.record.code])
+        # Another kind of CPU rounds differently, which may change the class of a few images.
+        same_cpu = again.record.environment["hardware"] == run.environment["hardware"]
+        for split, scores in run.outcome.scores.items():
+            found = again.record.outcome.scores[split].accuracy
+            assert [*chain(*found)] == pytest.approx(
+                [*chain(*scores.accuracy)],
+                abs=0 if same_cpu else 3,
+            )

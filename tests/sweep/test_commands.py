@@ -14,7 +14,7 @@ from tests.sweep.in_process import launch
 
 
 @pytest.mark.parametrize(
-    "command", ["launch", "train", "status", "stop", "ui", "export", "reproduce"]
+    "command", ["launch", "train", "status", "stop", "ui", "export", "reproduce", "doctor"]
 )
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(

@@ -28,3 +28,23 @@ def test_slots(nodes, keys, expected):
 def test_a_request_that_no_node_type_meets_is_refused():
     with pytest.raises(InputError, match=r"0\.5 of a GPU.*8 cores and 0 GPUs"):
         plan_slots([HEAD, {"CPU": 8, "count": 4}], Scheduling(gpus_per_trial=0.5), "auto")
+
+
+@pytest.mark.parametrize(
+    ("keys", "asked", "device"),
+    [
+        ({}, "auto", "cuda"),
+        ({"gpus": 0}, "auto", "cpu"),
+        ({"gpus_per_trial": 0}, "auto", "cpu"),
+        ({"gpus_per_trial": 0.5}, "cpu", "cpu"),
+        ({}, "mps", "mps"),
+    ],
+)
+def test_a_run_trains_on_a_gpu_only_if_it_has_a_share_of_one(keys, asked, device):
+    assert plan_slots(CLOUD, Scheduling(**keys), asked).device(asked) == device
+
+
+@pytest.mark.parametrize("key", ["gpus", "gpus_per_trial"])
+def test_cuda_without_a_gpu_is_refused(key):
+    with pytest.raises(InputError, match=f"device=cuda asks for a GPU, and {key}=0 forbids it"):
+        plan_slots(CLOUD, Scheduling(**{key: 0}), "cuda")

@@ -1,14 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import sweep
-from clmodels import InputError
+from clmodels import InputError, revisions
 from sweep.messages import Checkpoint
 from sweep.results import Results
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import Store
+from sweep.store.merge import merge
+from sweep.store.records import RunSpec
+from sweep.workload import load_workload
 from tests.sweep.in_process import launch, plan
+from tests.sweep.own_files import write_images
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -42,10 +47,48 @@ def test_a_record_cut_short_is_named_and_the_same_command_mends_the_sweep(kind, 
 
 def test_a_checkpoint_cut_short_is_dropped_with_a_warning(here, caplog):
     checkpoints = Checkpoints(Store(here / "s"))
-    checkpoints.save("key", Checkpoint(3, b"state"))
-    assert checkpoints.load("key") == Checkpoint(3, b"state")
+    checkpoints.save("key", "owner", Checkpoint(3, b"state"))
+    assert checkpoints.load("key", "owner") == Checkpoint(3, b"state")
     (path,) = checkpoints.folder.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert checkpoints.load("key") is None
+    assert checkpoints.load("key", "owner") is None
     assert "cut short" in caplog.text
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    "change", ["protocol.steps=7", "protocol.learning_rate=0.5", "precision=bf16", "images", "loop"]
+)
+def test_a_checkpoint_of_another_sweep_with_the_same_name_is_not_used(change, here, monkeypatch):
+    keys = f"seq={write_images(here)}", "name=exp", "methods=vanilla"
+    spec = RunSpec(
+        study=None, method=None, setting={}, sequence="own", tasks=None, seed=0, phase="search"
+    )
+
+    def owner(*more):
+        return load_workload(plan(*keys, *more)).owner(spec)
+
+    checkpoints = Checkpoints(Store(here / "runs/exp"))
+    checkpoints.save(spec.key, owner(), Checkpoint(1, b"state"))
+    assert checkpoints.load(spec.key, owner("trials=3", "cpus=1"))
+    write_images(here, spoil="train" if change == "images" else None)
+    monkeypatch.setattr(revisions, "LOOP", revisions.LOOP + (change == "loop"))
+    assert checkpoints.load(spec.key, owner(*[change] * ("=" in change))) is None
+
+
+@pytest.mark.parametrize("part", ["loop", "reference", "network cnn"])
+def test_results_of_another_revision_are_neither_extended_nor_merged(part, monkeypatch):
+    old = launch(*SWEEP, stop_after=2).results
+    if part == "network cnn":
+        monkeypatch.setitem(revisions.NETWORKS, "cnn", 99)
+    else:
+        monkeypatch.setattr(revisions, part.upper(), 99)
+    cause = rf"the revision of the {part} was \d+ and is now 99"
+    with pytest.raises(InputError, match=cause):
+        plan(*SWEEP)
+    new = launch(*SWEEP, "out=new", stop_after=2).results
+    with pytest.raises(InputError, match=cause):
+        merge(new.store, old.store)
+    assert merge(old.store, Store(Path("copy"))) > 0
+    assert merge(old.store, Store(Path("copy"))) == 0
+    assert len(sweep.load_table(old.store.folder)) == 1

@@ -1,0 +1,45 @@
+"""Whether a device can train."""
+
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+from clmodels.acceleration import Acceleration
+from sweep.errors import SweepError
+
+T = TypeVar("T")
+
+
+def check_training(device: str, acceleration: Acceleration) -> str:
+    """Train and score a tiny network, forward and backward, as a run would."""
+    import torch
+
+    from clmodels.devices import is_out_of_memory, pick_device
+    from clmodels.methods import make_method
+    from clmodels.testing.toy import TOY, toy_run
+
+    device = pick_device(device)
+    try:
+        list(toy_run(make_method("vanilla", {}, TOY), device=device, acceleration=acceleration))
+    except RuntimeError as error:
+        fix = "Reinstall PyTorch for this machine, or use device=cpu."
+        if is_out_of_memory(error):
+            fix = "Other programs fill the GPU. Choose a free one with CUDA_VISIBLE_DEVICES."
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise SweepError(f"A training step failed on {device}: {cause}. {fix}") from None
+    name = torch.cuda.get_device_name() if device == "cuda" else device
+    return f"a small network trained on {name} with PyTorch {torch.__version__}"
+
+
+def in_child_process(function: Callable[..., T], *arguments: Any) -> T:
+    """A process that has used a GPU holds some of its memory until it ends."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        try:
+            return child.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            raise SweepError(
+                "PyTorch crashed in a training step. Reinstall it for this machine's GPU and "
+                "driver, or use device=cpu."
+            ) from None

@@ -1,0 +1,32 @@
+"""Check that a sweep can run: versions, disk, MLflow, data, and a training step on each device.
+
+python -m sweep.doctor
+python -m sweep.doctor seq=c10-k-2 methods=ewc,lwf    (it takes the keys of sweep.launch)
+"""
+
+from collections.abc import Sequence
+
+from sweep.cli.command import DONE, FAILED, run_command
+from sweep.settings import LaunchSettings
+
+
+def main(argv: Sequence[str]) -> int:
+    from sweep.cli.arguments import read_arguments
+    from sweep.plan.keys import sort_keys
+    from sweep.plan.request import read_request
+
+    arguments = read_arguments(argv)
+    request = read_request(argv) if "seq" in arguments else None
+    keys = request.keys if request else sort_keys(LaunchSettings, arguments)
+
+    from sweep.preflight import diagnose
+
+    failures = 0
+    for subject, passed, text in diagnose(keys.settings(), request):
+        print(f"{'ok' if passed else 'FAILED':<7}{subject}: {text}", flush=True)
+        failures += not passed
+    return FAILED if failures else DONE
+
+
+if __name__ == "__main__":
+    run_command(main, __doc__, LaunchSettings)
