@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clmodels.data import Task
-from clmodels.images import map_images, to_pixels
+from clmodels.images import to_pixels
 from clmodels.lesson import Lesson
 from clmodels.network import Network
 from clmodels.outcome import Drift
@@ -78,7 +78,7 @@ class DriftProbe:
 
     def _log_probabilities(self, head: nn.Linear, pixels: Tensor) -> Tensor:
         with self._network.evaluating():
-            features = map_images(self._network.fast_features(), pixels)
+            features = self._network.map_images(self._network.fast_features(), pixels)
             return F.log_softmax(head(features), dim=1).cpu()
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from clmodels.data import Task
 from clmodels.errors import InputError
-from clmodels.images import map_images, to_pixels
+from clmodels.images import to_pixels
 from clmodels.network import Network
 
 
@@ -55,12 +55,13 @@ class Scorer:
                 pixels, targets = self._pixels[task], self._targets[task]
                 columns = self._columns[task]
                 if single_head or task not in own_statistics:
-                    logits = F.linear(map_images(latest, pixels), weight, bias)
+                    logits = F.linear(network.map_images(latest, pixels), weight, bias)
                 if single_head:  # may not know the task, and so not its statistics either
                     single.append(self._labels[logits.argmax(1)] == self._labels[columns[targets]])
                 if task in own_statistics:
                     with network.statistics_of(task):
-                        logits = F.linear(map_images(network.fast_features(), pixels), weight, bias)
+                        features = network.map_images(network.fast_features(), pixels)
+                    logits = F.linear(features, weight, bias)
                 multi.append(logits[:, columns].argmax(1) == targets)
         return _percent(multi), _percent(single)
 

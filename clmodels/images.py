@@ -1,6 +1,7 @@
 """Images on the device. They are stored as bytes and become floats a batch at a time."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -25,6 +26,11 @@ def chunks(pixels: Tensor) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def map_images(function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
-    """`function` of all the images, taken a chunk at a time."""
-    return torch.cat([function(to_images(pixels[chunk])) for chunk in chunks(pixels)])
+def mixed_batches(pixels: Tensor, size: int) -> tuple[Tensor, ...]:
+    """Image numbers in batches of about `size`, shuffled by a hash of each image's own pixels.
+
+    The same images thus share a batch, in whatever order they are given, and on every device.
+    """
+    hashes = [hashlib.sha256(image.tobytes()).digest() for image in pixels.cpu().numpy()]
+    order = torch.tensor(sorted(range(len(hashes)), key=hashes.__getitem__)).to(pixels.device)
+    return order.tensor_split(max(1, len(order) // size))

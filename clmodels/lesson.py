@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.images import map_images, to_images
+from clmodels.images import to_images
 from clmodels.network import Network
 from clmodels.optimizer import Optimizer
 from clmodels.protocol import Protocol
@@ -82,7 +82,7 @@ class Lesson:
         """The core's output in evaluation mode, for `pixels` or else all the task's images."""
         with self.network.evaluating():
             chosen = self.pixels if pixels is None else pixels
-            return map_images(self.network.fast_features(), chosen)
+            return self.network.map_images(self.network.fast_features(), chosen)
 
     def old_logits(self, features: Tensor) -> Tensor:
         """The earlier tasks' heads in one product: images × tasks × classes.

@@ -7,9 +7,11 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from clmodels.batch_effects import mixes_images, needs_two_images
 from clmodels.cnn import Cnn
 from clmodels.cores import build_core
 from clmodels.errors import InputError
+from clmodels.images import chunks, mixed_batches, to_images
 from clmodels.imports import describe
 from clmodels.layers import Layer, find_layers
 from clmodels.protocol import Protocol, is_own
@@ -37,6 +39,11 @@ class Network(nn.Module):
         with seeded(torch.device("cpu"), seed, "core"):
             self.core = build_core(protocol)
             self.width, self.layers = _inspect(self.core, protocol)
+        shape = protocol.channels, protocol.image_size, protocol.image_size
+        #: Whether an image's features depend on its batch even in evaluation mode.
+        self.mixes_images = own and mixes_images(self.core, shape)
+        self._needs_two_images = own and needs_two_images(self.core, shape, self.width)
+        self._batch_size = protocol.batch_size
         self.core.to(self.device, memory_format=self._format)  # type: ignore[call-overload]
         self.weights = Weights(self.core)
         self.heads = nn.ModuleList()
@@ -61,12 +68,25 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The core's output: images × `width`."""
+        if self._needs_two_images and len(images) == 1:
+            return self.features(torch.cat([images, images]))[:1]
         output: Tensor = self.core(images.contiguous(memory_format=self._format))
         return output.flatten(1)
 
     def fast_features(self) -> Callable[[Tensor], Tensor]:
         """`features` for evaluation, good until the weights or the statistics next change."""
         return self.core.folded() if type(self.core) is Cnn else self.features
+
+    def map_images(self, function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+        """`function` of all the images, a batch at a time. It must give one row per image.
+
+        Images often come sorted by class. Where that would matter, they are mixed as in training.
+        """
+        if not self.mixes_images:
+            return torch.cat([function(to_images(pixels[chunk])) for chunk in chunks(pixels)])
+        batches = mixed_batches(pixels, self._batch_size)
+        rows = torch.cat([function(to_images(pixels[index])) for index in batches])
+        return rows[torch.cat(batches).argsort()]
 
     def head(self, task: int) -> nn.Linear:
         return cast(nn.Linear, self.heads[task])

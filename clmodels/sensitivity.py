@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clmodels.cnn import Conv
-from clmodels.images import chunks
+from clmodels.images import chunks, mixed_batches
 from clmodels.layers import NORMS, watching
 from clmodels.lesson import Lesson
 
@@ -25,22 +25,27 @@ def sensitivity(lesson: Lesson, objective: Objective, size: Size) -> Tensor:
     """The mean over images of Σ over terms of size(∂term/∂θ), in evaluation mode.
 
     One backward pass serves many images for convolutions, dense layers and batch norm. Any other
-    parameter takes a pass an image.
+    parameter takes one pass per image, and so does a network that mixes the images of a batch.
     """
-    total = torch.zeros_like(lesson.weights)
-    sums = lesson.network.weights.split(total)
-    with lesson.network.evaluating(gradients=True):
-        for chunk in chunks(lesson.pixels):
-            images, targets = lesson.images(chunk), lesson.targets[chunk]
-            left = _add_by_layer(lesson, objective, size, images, targets, sums)
-            for row in range(len(images) if left else 0):
-                logits = lesson.head(lesson.network.features(images[row : row + 1]))
-                for term in objective(logits, targets[row : row + 1])[0]:
-                    found = torch.autograd.grad(
-                        term, left, retain_graph=True, materialize_grads=True
-                    )
-                    for parameter, gradient in zip(left, found, strict=True):
-                        sums[parameter] += size(gradient)
+    network, total = lesson.network, torch.zeros_like(lesson.weights)
+    sums = network.weights.split(total)
+
+    def add_by_image(images: Tensor, targets: Tensor, parameters: list[nn.Parameter]) -> None:
+        for term in objective(lesson.head(network.features(images)), targets).flatten():
+            found = torch.autograd.grad(term, parameters, retain_graph=True, materialize_grads=True)
+            for parameter, gradient in zip(parameters, found, strict=True):
+                sums[parameter] += size(gradient)
+
+    with network.evaluating(gradients=True):
+        if network.mixes_images:
+            for index in mixed_batches(lesson.pixels, lesson.protocol.batch_size):
+                add_by_image(lesson.images(index), lesson.targets[index], list(sums))
+        else:
+            for chunk in chunks(lesson.pixels):
+                images, targets = lesson.images(chunk), lesson.targets[chunk]
+                left = _add_by_layer(lesson, objective, size, images, targets, sums)
+                for row in range(len(images) if left else 0):
+                    add_by_image(images[row : row + 1], targets[row : row + 1], left)
     return total / len(lesson.pixels)
 
 

@@ -1,13 +1,11 @@
 """What each unit does on a task, and the two estimates of its importance (thesis chapter 3)."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.images import chunks
 from clmodels.layers import Layer, watching
 from clmodels.lesson import Lesson
 
@@ -19,7 +17,8 @@ def unit_activations(
 
     A feature map is reduced to one number by its "norm" or its "mean".
     """
-    found: dict[nn.Module, list[Tensor]] = defaultdict(list)
+    if not layers:
+        return []
     latest: dict[nn.Module, Tensor] = {}
 
     def note(module: nn.Module, _inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -28,12 +27,13 @@ def unit_activations(
             active = active.square_().sum((2, 3)).sqrt()
         latest[module] = active.mean((2, 3)) if active.ndim > 2 else active
 
+    def side_by_side(images: Tensor) -> Tensor:
+        lesson.network.features(images)  # may pass a lone image twice
+        return torch.cat([latest[layer.last][: len(images)] for layer in layers], dim=1)
+
     with lesson.network.evaluating(), watching([layer.last for layer in layers], note):
-        for chunk in chunks(lesson.pixels):
-            lesson.network.features(lesson.images(chunk))
-            for module, active in latest.items():
-                found[module].append(active)
-    return [torch.cat(found[layer.last]) for layer in layers]
+        found = lesson.network.map_images(side_by_side, lesson.pixels)
+    return [each.contiguous() for each in torch.split(found, [layer.units for layer in layers], 1)]
 
 
 def class_moments(activations: Tensor, targets: Tensor, classes: int) -> tuple[Tensor, Tensor]:

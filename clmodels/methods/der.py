@@ -31,7 +31,11 @@ class DER(Memory):
 
     def remember(self, lesson: Lesson, chosen: Tensor) -> None:
         super().remember(lesson, chosen)
-        self.logits.extend(lesson.head(lesson.features(lesson.pixels[chosen])).detach())
+        if lesson.network.mixes_images:  # the memory alone may be far smaller than a batch
+            features = lesson.features()[chosen]
+        else:
+            features = lesson.features(lesson.pixels[chosen])
+        self.logits.extend(lesson.head(features).detach())
 
     def before_task(self, lesson: Lesson) -> None:
         if lesson.task > 0:

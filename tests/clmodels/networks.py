@@ -39,6 +39,43 @@ class Odd(nn.Module):
         return self.last(hidden * self.gain)
 
 
+def batch_statistics():
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(192, 12), nn.BatchNorm1d(12, track_running_stats=False), nn.ReLU()
+    )
+
+
+class Centred(nn.Sequential):
+    """Uses its batch's statistics, with no module that shows it."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(192, 12))
+
+    def forward(self, images):
+        hidden = super().forward(images)
+        return (hidden - hidden.mean(0)).relu()
+
+
+class Pooled(nn.Module):
+    """Ends in global pooling. Its padding leaves per-image gradients no shortcut."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 6, 3, padding="same")
+        self.dense = nn.Linear(6, 5)
+
+    def rows(self, maps):
+        return maps.flatten(1)
+
+    def forward(self, images):
+        return self.dense(self.rows(self.conv(images).relu().mean((2, 3), keepdim=True)))
+
+
+class Squeezed(Pooled):
+    def rows(self, maps):
+        return maps.squeeze()
+
+
 def wrong_size():
     return nn.Linear(5, 5)
 
