@@ -62,6 +62,7 @@ class Outcome:
 
     #: By split: "validation", "test" or both.
     scores: dict[str, Scores]
+    #: Training time, with the method's own work and without scoring or probes.
     seconds: float
     #: What the method and the norm statistics keep between tasks, at the end, beyond the network.
     stored_bytes: int = 0

@@ -62,17 +62,18 @@ class Reference(Training):
             pass
         self._optimizer_state = lesson.optimizer.state
         if task == len(self.tasks) - 1:
-            self._scores = {
-                split: scorer.score(network, len(self.tasks))
-                for split, scorer in self._scorers.items()
-            }
+            with self._stopwatch.paused():
+                self._scores = {
+                    split: scorer.score(network, len(self.tasks))
+                    for split, scorer in self._scorers.items()
+                }
 
     def outcome(self) -> Outcome:
         scores = {
             split: Scores([list(multi)], [list(single)], list(self._scorers[split].images))
             for split, (multi, single) in self._scores.items()
         }
-        return Outcome(scores, self._seconds)
+        return Outcome(scores, self._stopwatch.seconds)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"scores": dict(self._scores)}

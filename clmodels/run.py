@@ -1,6 +1,5 @@
 """A run: one method at one setting, trained through a sequence on one seed."""
 
-import time
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -122,14 +121,16 @@ class Run(Training):
             self._take_steps(lesson)
         self._call_parts("after task", lambda part: part.after_task(lesson))
 
-        self._score_after(task)
+        with self._stopwatch.paused():
+            self._score_after(task)
         if self.norm_stats in PER_TASK:
             network.task_statistics.append(snapshot(network.statistics(), self.device))
         network.statistics_frozen = self.norm_stats == "frozen"
-        if self._drift:
-            self._drift.after_task(lesson)
-        if self._units:
-            self._units.after_task(lesson, self.method.parts)
+        with self._stopwatch.paused():
+            if self._drift:
+                self._drift.after_task(lesson)
+            if self._units:
+                self._units.after_task(lesson, self.method.parts)
 
     def _take_steps(self, lesson: Lesson) -> None:
         protocol = self.protocol
@@ -150,17 +151,18 @@ class Run(Training):
             self.network.load_state_dict(state["network"])
             self._optimizer_state = snapshot(state["optimizer"])
             self._scores = deepcopy(state["scores"])
-            self._seconds += state["seconds"]
+            self._stopwatch.seconds += state["seconds"]
             return
-        started = time.perf_counter()
+        before = self._stopwatch.read()
         self._take_steps(lesson)
-        state = {
-            "network": snapshot(dict(self.network.state_dict())),
-            "optimizer": snapshot(self._optimizer_state),
-            "scores": deepcopy(self._scores),
-            "seconds": time.perf_counter() - started,
-        }
-        cache._remember(self._first_steps_key, state)
+        with self._stopwatch.paused():
+            state = {
+                "network": snapshot(dict(self.network.state_dict())),
+                "optimizer": snapshot(self._optimizer_state),
+                "scores": deepcopy(self._scores),
+                "seconds": self._stopwatch.seconds - before,
+            }
+            cache._remember(self._first_steps_key, state)
 
     def _call_parts(self, moment: str, call: Callable[[Method], None]) -> None:
         """Each method draws from a stream of its own, which leaves the loop's as vanilla's."""
@@ -169,7 +171,7 @@ class Run(Training):
                 call(part)
 
     def _score_during(self, task: int, step: int) -> None:
-        with seeded(self.device, self.seed, "score", task, step):
+        with self._stopwatch.paused(), seeded(self.device, self.seed, "score", task, step):
             if split := self._interim_split:
                 scores = self._scorers[split].score(self.network, task + 1)
                 self._scores[split].during.append(Interim(task, step, *scores))
@@ -192,7 +194,7 @@ class Run(Training):
             drift = self._drift.result() if self._drift else None
         return Outcome(
             deepcopy(self._scores),
-            self._seconds,
+            self._stopwatch.seconds,
             stored_bytes=count_bytes([kept, self.network.task_statistics]),
             drift=drift,
             free_capacity=deepcopy(self._units.free_capacity) if self._units else {},

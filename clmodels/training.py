@@ -1,6 +1,5 @@
 """What a run and a reference share: going task by task, timing, and saving between tasks."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from clmodels.network import Network
 from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.state import snapshot
+from clmodels.stopwatch import Stopwatch
 from clmodels.streams import seeded
 
 
@@ -41,7 +41,7 @@ class Training(ABC):
         #: Why the CUDA graph was given up, if it was.
         self.graph_fault: str | None = None
         self.done = 0
-        self._seconds = 0.0
+        self._stopwatch = Stopwatch(self.device)
         self._optimizer_state: list[list[Tensor]] = []
 
     def __iter__(self) -> Iterator[int]:
@@ -50,15 +50,14 @@ class Training(ABC):
             yield self.done
 
     def _advance(self) -> None:
-        started = time.perf_counter()
         with (
             flushing_denormals(),
             computing(self.device, self.acceleration),
             seeded(self.device, self.seed, "steps", self.done),
+            self._stopwatch.running(),
         ):
             self._learn(self.done)
         self.network.eval()
-        self._seconds += time.perf_counter() - started
         self.done += 1
 
     def _give_up_graph(self, fault: str) -> None:
@@ -75,13 +74,13 @@ class Training(ABC):
         """A copy of all that the next task needs, which `weights_only=True` can load."""
         return {
             "done": self.done,
-            "seconds": self._seconds,
+            "seconds": self._stopwatch.seconds,
             "network": self.network.checkpoint(),
             "optimizer": snapshot(self._optimizer_state),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.done, self._seconds = state["done"], state["seconds"]
+        self.done, self._stopwatch.seconds = state["done"], state["seconds"]
         self.network.restore(state["network"])
         self.network.eval()
         self._optimizer_state = snapshot(state["optimizer"])
