@@ -58,6 +58,10 @@ class Lesson:
     likelihood: Likelihood = "softmax"
     #: The loop's optimiser. It exists from the first step on.
     optimizer: Optimizer = field(init=False, repr=False)
+    #: The methods' `after_extra_update` hooks, which the loop sets.
+    _observers: list[Callable[["Lesson", Tensor, Tensor], None]] = field(
+        default_factory=list, init=False, repr=False
+    )
 
     @property
     def device(self) -> torch.device:
@@ -107,8 +111,17 @@ class Lesson:
         return [self.network.weights.join(found[: len(core)]), *found[len(core) :]]
 
     def update_core(self, loss: Tensor) -> None:
-        """One more step of the loop's optimiser, on the core alone."""
-        self.optimizer.step(self.gradients(loss))
+        """One more step of the loop's optimiser, on the core and on `loss` alone.
+
+        No penalty joins it, as in the thesis's Algorithm 2. `after_extra_update` sees it.
+        """
+        (gradient,) = self.gradients(loss)
+        before = self.weights.clone() if self._observers else None
+        self.optimizer.step([gradient])
+        if before is not None:
+            change = torch.sub(self.weights, before, out=before)
+            for observe in self._observers:
+                observe(self, gradient, change)
 
     def pretrain(
         self, loss: Callable[[int, Tensor], Tensor], parameters: Iterable[Tensor], epochs: int

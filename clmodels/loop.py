@@ -37,6 +37,9 @@ def train_steps(
     others = [*lesson.head.parameters(), *(p for part in parts for p in part.parameters())]
     lesson.optimizer = Optimizer(lesson.protocol, [lesson.weights, *others])
     lesson.optimizer.load(optimizer_state or [])
+    lesson._observers = [
+        part.after_extra_update for part in parts if part.overrides("after_extra_update")
+    ]
     total_loss = torch.zeros((), device=lesson.device)
     lesson.network.train()
 
@@ -66,7 +69,10 @@ def train_steps(
         yield step + 1
 
     if not (total_loss.isfinite() and lesson.network.is_finite()):
-        raise Diverged(f"The loss or a weight was no longer finite after task {lesson.task}.")
+        raise Diverged(
+            f"Training diverged: the loss or a weight was NaN or infinite after task "
+            f"{lesson.task}. Try a lower learning rate or a lower strength."
+        )
 
 
 def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch]) -> Tensor:

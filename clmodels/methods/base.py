@@ -103,6 +103,9 @@ class Method:
     def after_step(self, lesson: Lesson, step: int) -> None:
         """The place for updates of its own, by `lesson.update_core`."""
 
+    def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
+        """Like `after_update`, for each `lesson.update_core` of any method, such as a rehearsal."""
+
     def after_task(self, lesson: Lesson) -> None:
         """The last sight of the task's images."""
 
@@ -196,18 +199,18 @@ def check_parts(parts: Sequence[type[Method]]) -> None:
             if any(isinstance(value, dataclasses.Field) for value in vars(cls).values()):
                 raise InputError(f"{cls.__name__} declares fields. Put @dataclass above it.")
         if not re.fullmatch(r"\w[\w-]*", part.name):
-            raise InputError(f"The name {part.name!r} must be letters, digits and hyphens.")
+            raise InputError(f"The name {part.name!r} may have only letters, digits and hyphens.")
     whole = "+".join(part.name for part in parts)
     for one, other in combinations(parts, 2):
         both = f"{one.name} and {other.name} both"
         if one.name == other.name:
             reason = f"it has {one.name} twice. Keep one, and raise its strength"
         elif "vanilla" in (one.name, other.name):
-            reason = "vanilla is the absence of any method. Leave it out"
+            reason = "vanilla means training without any method. Leave it out"
         elif one.role and one.role == other.role:
             reason = f"{both} {one.role}. Choose one"
         elif one.overrides("task_loss") and other.overrides("task_loss"):
             reason = f"{both} replace the classification loss. Choose one"
         else:
             continue
-        raise InputError(f"{whole} makes no sense: {reason}.")
+        raise InputError(f"The combination {whole} makes no sense: {reason}.")

@@ -16,6 +16,7 @@ class RWalk(AnchoredPenalty):
     """Weights each parameter by a running Fisher plus a score along the path of training."""
 
     name = "rwalk"
+    revision = 2
     later_options = ("strength",)
 
     strength: float = strength_option(1.0, {"quick": 10.0})
@@ -31,8 +32,16 @@ class RWalk(AnchoredPenalty):
         self._path = torch.zeros_like(lesson.weights)
 
     def after_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
-        """F ← α g² + (1 − α) F, and the path gains −g Δθ / (½ F Δθ² + ε)."""
+        """F ← α g² + (1 − α) F."""
         self.fisher.mul_(1 - self.newest).addcmul_(gradient, gradient, value=self.newest)
+        self._extend_path(gradient, change)
+
+    def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
+        """F is left alone: it weights the newest gradient most, so a rehearsal would replace it."""
+        self._extend_path(gradient, change)
+
+    def _extend_path(self, gradient: Tensor, change: Tensor) -> None:
+        """The path gains −g Δθ / (½ F Δθ² + ε)."""
         twice_distance = change.square().mul_(self.fisher).add_(2 * self.damping)
         self._path.addcdiv_(gradient * change, twice_distance, value=-2)
 

@@ -14,6 +14,7 @@ from clmodels.options import option
 class SI(AnchoredPenalty):
     """Weights each parameter by its share in lowering the loss, along the path of training."""
 
+    revision = 2
     later_options = ("strength",)
 
     strength: float = strength_option(1.0, {"quick": 10.0})
@@ -26,6 +27,9 @@ class SI(AnchoredPenalty):
     def after_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
         self._credit.addcmul_(gradient, change, value=-1)
         self._moved += change
+
+    def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
+        self.after_update(lesson, gradient, change)
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:
         """Ω grows by ω / (Δ² + ξ), with ω = −Σ over steps of gradient × change."""

@@ -4,11 +4,12 @@ python -m tests.released.test_surface >> tests/released/surface.txt
 """
 
 import inspect
+import re
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 
-from clmodels import Method, get_protocol, metrics
+from clmodels import Batch, Method, get_protocol, metrics
 from clmodels.data import sequence_names
 from clmodels.methods import default_options, method_names
 from clmodels.options import options_of
@@ -17,6 +18,7 @@ from sweep.export import ExportSettings
 from sweep.measures import MEASURES
 from sweep.settings import LaunchSettings, Location, ReproduceSettings, StopSettings, TrainSettings
 from sweep.ui import UiSettings
+from tests.clmodels.helpers import lesson_of
 
 RELEASED = set((Path(__file__).parent / "surface.txt").read_text().splitlines())
 PACKAGES = ("clmodels", "clmodels.data", "clmodels.methods", "clmodels.testing", "sweep")
@@ -31,10 +33,23 @@ COMMANDS = {
 }
 HOOKS = (
     "start", "before_task", "parameters", "extra_images", "task_loss", "extra_loss",
-    "adjust_gradient", "after_update", "after_step", "after_task", "memory_budget",
+    "adjust_gradient", "after_update", "after_step", "after_extra_update", "after_task",
+    "memory_budget",
 )  # fmt: skip
 #: Users build or read these. The other classes they only get, and their arguments may change.
 WHOLE_CLASSES = ("Acceleration", "Batch", "Outcome", "Probes", "Protocol", "Reference", "Run")
+#: What docs/library.md says that a method may use of the objects that its hooks are given.
+GIVEN_TO_HOOKS = {
+    "lesson": (
+        "task", "classes", "pixels", "images", "targets", "unlabelled", "likelihood", "network",
+        "head", "protocol", "device", "weights", "gradients", "features", "old_logits",
+        "pretrain", "update_core",
+    ),
+    "batch": (
+        "step", "index", "images", "targets", "features", "logits", "dense", "extra_features",
+    ),
+    "network": ("core", "head", "width", "features", "evaluating"),
+}  # fmt: skip
 
 
 def members(name, thing):
@@ -44,7 +59,19 @@ def members(name, thing):
     return ()
 
 
+def members_given_to_hooks():
+    lesson = lesson_of()
+    batch = Batch(*(None for _ in fields(Batch)))
+    for name, given in {"lesson": lesson, "batch": batch, "network": lesson.network}.items():
+        for member in [each for each in GIVEN_TO_HOOKS[name] if hasattr(given, each)]:
+            line, found = f"clmodels.{type(given).__name__}.{member}", getattr(given, member)
+            yield line
+            if inspect.ismethod(found):
+                yield from (f"{line}({each})" for each in inspect.signature(found).parameters)
+
+
 def surface():
+    yield from members_given_to_hooks()
     for package in map(import_module, PACKAGES):
         for name in package.__all__:
             yield f"{package.__name__}.{name}"
@@ -72,6 +99,12 @@ def test_nothing_that_was_released_is_gone():
 
 def test_all_that_is_public_is_listed():
     assert set(surface()) - RELEASED == set()
+
+
+def test_every_member_that_the_manual_lists_is_pinned():
+    manual = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
+    listed = set(re.findall(r"`(?:with )?(lesson|batch|network)\.(\w+)", manual))
+    assert listed == {(name, each) for name, pinned in GIVEN_TO_HOOKS.items() for each in pinned}
 
 
 if __name__ == "__main__":
