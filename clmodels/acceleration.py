@@ -12,9 +12,9 @@ Precision = Literal["float32", "tf32", "bf16"]
 class Acceleration:
     """How a CUDA device trains. Any other device ignores it."""
 
-    precision: Precision = option("float32", "A GPU's arithmetic; tf32 and bf16 change results")
+    precision: Precision = option("float32", "Precision on a GPU; tf32 and bf16 change results")
     cuda_graph: bool = option(False, "On a GPU, replay the training step as a CUDA graph")
-    deterministic: bool = option(False, "On a GPU, use only kernels whose results repeat")
+    deterministic: bool = option(False, "On a GPU, use only deterministic algorithms")
 
     def __post_init__(self) -> None:
         for name, spec in options_of(Acceleration).items():

@@ -66,9 +66,12 @@ def train(
     if isinstance(method, str):
         method = make_method(method, options or {}, protocol)
     elif not isinstance(method, Method):
-        raise InputError(f"{method!r} is no method. Give a name, or an instance of a Method.")
+        raise InputError(f"{method!r} is not a method. Give a name or a Method instance.")
     elif options:
-        raise InputError("options go with a method's name. Give an instance its own, as keywords.")
+        raise InputError(
+            "options can only be used with a method's name. For a Method instance, pass them to "
+            "its constructor."
+        )
     check_run(method, protocol)
 
     source = method.unlabelled_source

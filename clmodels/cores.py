@@ -53,6 +53,6 @@ def build_core(protocol: Protocol) -> nn.Module:
     if not isinstance(core, nn.Module):
         raise InputError(
             f"protocol.network={protocol.network} must name a class or function that returns a "
-            "new torch.nn.Module, given no argument or one named protocol."
+            "new torch.nn.Module. It must take no argument, or one argument named protocol."
         )
     return core

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """What the user gave can't be used. The message names the cause and the mend."""
+    """What the user gave can't be used. The message names the cause and the fix."""
 
 
 class Diverged(ArithmeticError):

@@ -75,7 +75,7 @@ class GraphedStep:
             fault = "its result differs from the plain step's"
         if fault is not None:
             self._given_up, self._replay = True, None
-            message = f"The CUDA graph is not used, and training goes on without it: {fault}."
+            message = f"The CUDA graph is not used, and training continues without it: {fault}."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             self._on_fault(fault)
 

@@ -180,10 +180,10 @@ def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:
     except Exception as error:
         raise InputError(
             f"{problem} fails on images of shape {tuple(images.shape[1:])}: {describe(error)}. "
-            "Mend it, or set protocol.image_size and protocol.channels to suit it."
+            "Fix the network, or set protocol.image_size and protocol.channels to what it expects."
         ) from error
     if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != len(images):
-        raise InputError(f"{problem} must return one tensor, with a row of features an image.")
+        raise InputError(f"{problem} must return one tensor, with one row of features per image.")
     if not any(parameter.requires_grad for parameter in core.parameters()):
         raise InputError(f"{problem} has no parameter to train. Unfreeze at least one.")
     return output[0].numel(), layers

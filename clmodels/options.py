@@ -166,5 +166,5 @@ def _shape(hint: Any) -> dict[str, Any]:
     if origin is Literal:
         return {"kind": str, "choices": arguments}
     if hint not in (bool, int, float, str):
-        raise TypeError(f"An option can't have the type {hint}.")
+        raise TypeError(f"An option cannot have the type {hint}. Use bool, int, float or str.")
     return {"kind": hint}

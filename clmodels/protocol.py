@@ -11,34 +11,53 @@ NormStats = Literal["shared", "per-task", "per-task-affine", "frozen"]
 #: Those that score each task with its own batch norms, and so need its identity.
 PER_TASK = ("per-task", "per-task-affine")
 
+# Far above real use. They turn a mistyped size into an error before it takes any memory.
+MOST_STEPS = 10**7
+MOST_REFERENCE_STEPS = 10**8
+MOST_IMAGES = 10**9
+MOST_DENSE_LAYERS = 1000
+
+
+def _images_option(default: int | None, doc: str) -> int | None:
+    return option(default, doc, at_least=1, at_most=MOST_IMAGES, none_means="all")
+
 
 @dataclass(frozen=True)
 class Protocol:
     """How every method in a comparison is trained. The defaults are the thesis's."""
 
     name: str = "thesis"
-    network: str = option("cnn", "cnn (the thesis's), mlp, resnet18, or FILE.py:NAME")
+    network: str = option("cnn", "The backbone: cnn (the thesis's), mlp, resnet18, or FILE.py:NAME")
     filters: int = option(128, "Filters in each convolution of cnn", at_least=1, at_most=4096)
     dense: tuple[int, ...] = option(
         (1024, 256), "Widths of the dense layers of cnn", at_least=1, at_most=65536
     )
-    activation: Literal["leaky-relu", "relu"] = option("leaky-relu", "The leak is 0.1")
-    steps: int = option(400, "Training steps a task", at_least=1)
-    warmup_steps: int = option(0, "First steps of each task with the core frozen", at_least=0)
-    reference_steps: int | None = option(
-        None, "Steps of the reference; auto is the whole sequence's", at_least=1, none_means="auto"
+    activation: Literal["leaky-relu", "relu"] = option(
+        "leaky-relu", "The activation function; leaky-relu has a slope of 0.1"
     )
-    batch_size: int = option(100, "Images a step", at_least=2, at_most=65536)
+    steps: int = option(400, "Training steps per task", at_least=1, at_most=MOST_STEPS)
+    warmup_steps: int = option(
+        0,
+        "Steps at the start of each task with the backbone frozen",
+        at_least=0,
+        at_most=MOST_STEPS,
+    )
+    reference_steps: int | None = option(
+        None,
+        "Training steps of the reference; auto is as many as all tasks together",
+        at_least=1,
+        at_most=MOST_REFERENCE_STEPS,
+        none_means="auto",
+    )
+    batch_size: int = option(100, "Images per step", at_least=2, at_most=65536)
     optimizer: Literal["adam", "sgd"] = option("adam", "The optimiser")
-    learning_rate: float = option(1e-4, "The optimiser's rate", above=0)
+    learning_rate: float = option(1e-4, "The learning rate", above=0, at_most=1e30)
     momentum: float = option(0.9, "Momentum of sgd", at_least=0, at_most=1)
     keep_optimizer: bool = option(False, "Keep the optimiser's state from task to task")
-    train_images: int | None = option(100, "Training images a class", at_least=1, none_means="all")
-    validation_images: int | None = option(
-        1000, "Most validation images a class", at_least=1, none_means="all"
-    )
-    test_images: int | None = option(None, "Most test images a class", at_least=1, none_means="all")
-    image_size: int = option(32, "Side of the images, in pixels", at_least=8, at_most=512)
+    train_images: int | None = _images_option(100, "Training images per class")
+    validation_images: int | None = _images_option(1000, "Maximum validation images per class")
+    test_images: int | None = _images_option(None, "Maximum test images per class")
+    image_size: int = option(32, "Width and height of an image, in pixels", at_least=8, at_most=512)
     channels: int = option(3, "1 for grey, 3 for colour", at_least=1, at_most=3)
 
     def __post_init__(self) -> None:
@@ -48,6 +67,11 @@ class Protocol:
             raise InputError("protocol.channels=2 is not allowed: it must be 1 or 3.")
         if not self.dense:
             raise InputError("protocol.dense needs at least one width, such as 128,64.")
+        if len(self.dense) > MOST_DENSE_LAYERS:
+            raise InputError(
+                f"protocol.dense has {len(self.dense):,} widths, and the limit is "
+                f"{MOST_DENSE_LAYERS:,}. Give one width per layer, such as 128,64."
+            )
         if self.warmup_steps > self.steps:
             raise InputError(
                 f"protocol.warmup_steps={self.warmup_steps} is not allowed: "

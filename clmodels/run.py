@@ -65,7 +65,9 @@ class Run(Training):
         self._unlabelled = None
         if source := method.unlabelled_source:
             if unlabelled is None or not len(unlabelled):
-                raise InputError(f"{method.name} needs unlabelled images from {source}: pass some.")
+                raise InputError(
+                    f"{method.name} needs unlabelled images from {source}. Pass unlabelled=IMAGES."
+                )
             self._unlabelled = to_pixels(unlabelled, self.device)
         self._call_parts("start", lambda part: part.start(self.network, protocol))
 

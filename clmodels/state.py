@@ -19,8 +19,8 @@ def snapshot(value: Any, device: str | torch.device = "cpu") -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise TypeError(
-        f"A {type(value).__name__} can't be kept between tasks. Keep tensors, Python numbers and "
-        "text, in lists, tuples and dicts."
+        f"A {type(value).__name__} cannot be saved between tasks. A kept() field may hold only "
+        "tensors, Python numbers and strings, or lists, tuples and dicts of them."
     )
 
 

@@ -7,6 +7,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from clmodels.errors import InputError
+
+#: The order of all of a task's batches is held in memory, at 8 bytes per image.
+MOST_DRAWS = 10**9
+
 
 def stream(*name: object) -> torch.Generator:
     """A CPU generator that depends on `name` alone."""
@@ -35,6 +40,13 @@ def draw_batches(
 ) -> Tensor:
     """Image numbers, a row a step: shuffled epochs laid end to end."""
     size = min(size, max(images, 2))  # batch norm needs two
-    epochs = size * steps // images + 1
-    order = torch.cat([torch.randperm(images, generator=generator) for _ in range(epochs)])
-    return order[: size * steps].view(steps, size)
+    if size * steps > MOST_DRAWS:
+        raise InputError(
+            f"{steps:,} batches of {size:,} images are too many: the limit is {MOST_DRAWS:,} "
+            "images in total. Lower protocol.steps or protocol.batch_size, or else "
+            "protocol.reference_steps or replay.steps if you raised those."
+        )
+    order = torch.empty(size * steps // images + 1, images, dtype=torch.long)
+    for epoch in range(len(order)):
+        torch.randperm(images, generator=generator, out=order[epoch])
+    return order.flatten()[: size * steps].view(steps, size)

@@ -120,16 +120,18 @@ def _find(piece: str, name: str) -> type[Method]:
     from clmodels.methods.base import Method
 
     if not piece:
-        raise InputError(f"The method {name!r} lacks a name. Write one such as ewc or lwf+replay.")
+        raise InputError(
+            f"A method's name is missing in {name!r}. Write, for example, ewc or lwf+replay."
+        )
     if ":" not in piece and not piece.endswith(".py"):
         found = _ours(match_name(piece, _OURS, "method"))
     else:
         found = load_object(piece)
     if not (isinstance(found, type) and issubclass(found, Method)):
-        raise InputError(f"{piece} is no method. Make it a subclass of clmodels.Method.")
+        raise InputError(f"{piece} is not a method. Make it a subclass of clmodels.Method.")
     if found.name in _OURS and found is not _ours(found.name):
         raise InputError(
-            f"{piece} has the name of the shipped method {found.name}. "
-            'Give the class another, such as name = "mine".'
+            f"{piece} has the same name as the built-in method {found.name}. "
+            'Give the class another name, such as name = "mine".'
         )
     return found

@@ -45,7 +45,10 @@ class AnchoredPenalty(Method, ABC):
         self.importance = self.estimate_importance(lesson).detach()
         self.anchor = lesson.weights.clone()
         if not self.importance.isfinite().all():
-            raise Diverged(f"An importance of {self.name} was not finite after task {lesson.task}.")
+            raise Diverged(
+                f"Training diverged: an importance of {self.name} was NaN or infinite after task "
+                f"{lesson.task}. Try a lower learning rate."
+            )
 
     def adjust_gradient(self, lesson: Lesson, gradient: Tensor) -> Tensor:
         if self.anchor is None or self.importance is None:

@@ -13,7 +13,7 @@ from clmodels.options import option
 
 @dataclass
 class AuxS(Method):
-    """Has the features also predict each image's k-means clusters."""
+    """Also trains the features to predict each image's k-means clusters."""
 
     later_options = ("decay",)
 

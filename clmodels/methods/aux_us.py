@@ -15,7 +15,7 @@ from clmodels.protocol import Protocol
 
 @dataclass
 class AuxUs(Method):
-    """Has the features also reconstruct the image, so that they outlast the task."""
+    """Also trains the features to reconstruct the image, so that they suit later tasks."""
 
     later_options = ()
 

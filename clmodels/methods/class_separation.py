@@ -33,7 +33,7 @@ class ClassSeparation(UnitPenalty):
         if not any(layer.dense for layer in network.layers):
             raise InputError(
                 f"{self.name} ranks the units of dense layers, and {protocol.network} has none "
-                "before its head. Use activations-average, which is the same on convolutions."
+                "before its head. Use activations-average, which treats convolutions the same way."
             )
         super().start(network, protocol)
 

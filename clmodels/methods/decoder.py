@@ -4,9 +4,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.cnn import activation_of
+from clmodels.cnn import MOST_WEIGHTS, activation_of
+from clmodels.errors import InputError
 from clmodels.network import Network
 from clmodels.protocol import Protocol
+
+
+def check_decoder_size(network: Network, protocol: Protocol) -> None:
+    """Its last dense layer grows with the square of the image's size, whatever the backbone."""
+    hidden = [layer.units for layer in network.layers if layer.dense][:-1]
+    per_pixel = (
+        protocol.channels if all(layer.dense for layer in network.layers) else protocol.filters / 16
+    )
+    if [*hidden, network.width][0] * per_pixel * protocol.image_size**2 > MOST_WEIGHTS:
+        raise InputError(
+            f"The decoder of aux-us or pre-us would have over {MOST_WEIGHTS:,} weights. "
+            "Lower protocol.image_size or protocol.filters."
+        )
 
 
 class Decoder(nn.Module):
@@ -14,6 +28,7 @@ class Decoder(nn.Module):
 
     def __init__(self, network: Network, protocol: Protocol) -> None:
         super().__init__()
+        check_decoder_size(network, protocol)
         hidden = [layer.units for layer in network.layers if layer.dense][:-1]
         self.dense = nn.Sequential()
         inputs = network.width

@@ -16,7 +16,7 @@ from clmodels.options import option
 
 @dataclass
 class DER(Memory):
-    """Holds the logits of a few earlier images where they were when their task ended."""
+    """Keeps the logits of a few stored images close to their values at the end of their task."""
 
     later_options = ("strength", "label_weight")
     starts_as_vanilla = True

@@ -22,7 +22,7 @@ class EWC(AnchoredPenalty):
 
     strength: float = strength_option(1e7, {"quick": 1e3})
     fisher: Literal["empirical", "exact"] = option(
-        "empirical", "At the true labels, or in expectation over the network's own"
+        "empirical", "Use the true labels, or the expectation over the network's predictions"
     )
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:

@@ -10,7 +10,7 @@ from clmodels.methods.anchored import AnchoredPenalty, strength_option
 
 @dataclass
 class L2(AnchoredPenalty):
-    """Pulls all of the core equally toward where the last task left it."""
+    """Pulls all of the backbone's weights equally toward their values after the last task."""
 
     later_options = ("strength",)
     starts_as_vanilla = True

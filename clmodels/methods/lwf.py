@@ -12,14 +12,14 @@ from clmodels.options import option
 
 @dataclass
 class LwF(Method):
-    """Keeps the old heads' answers on the new task's images as they were."""
+    """Keeps the old heads' outputs on the new task's images close to their earlier values."""
 
     name = "lwf"
     later_options = ("strength", "temperature", "softmax")
     starts_as_vanilla = True
 
     strength: float = option(1.0, "λ, the weight of the distillation loss", at_least=0)
-    temperature: float = option(2.0, "Softens both distributions", at_least=0.01, at_most=1000)
+    temperature: float = option(2.0, "Temperature of both softmaxes", at_least=0.01, at_most=1000)
     softmax: Literal["per-head", "joint"] = option(
         "per-head", "One softmax for each old head, or one over all old classes"
     )

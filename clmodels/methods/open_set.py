@@ -14,19 +14,19 @@ from clmodels.streams import draw_batches
 
 @dataclass
 class OpenSet(Method):
-    """Teaches each class's unit to reject all else, so that heads can be compared."""
+    """Teaches each class's output to reject all other images, so that heads can be compared."""
 
     revision = 2
     neutral = {"strength": 0, "binary": False}  # noqa: RUF012
     later_options = ()
 
     strength: float = option(1.0, "Weight of an unlabelled image; 0 uses none", at_least=0)
-    binary: bool = option(True, "One binary loss a class, in place of the softmax")
+    binary: bool = option(True, "One binary loss per class, instead of the softmax")
     positive_weight: float = option(10.0, "Weight of a class's own images", above=0)
     unlabelled_share: float | None = option(
         None,
         "Share of a batch that is unlabelled, added to the task's images; "
-        "with none set, the two are pooled and share the protocol's batch",
+        "with none, each batch is drawn from both sets together",
         above=0,
         at_most=0.95,
         by_protocol={"quick": 0.5},  # pooled, its few small batches would hardly show the task

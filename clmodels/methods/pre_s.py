@@ -12,7 +12,7 @@ from clmodels.methods.pretraining import Pretraining
 
 @dataclass
 class PreSV1(Pretraining):
-    """Starts from a core that has learned all clusterings of the first task's images at once."""
+    """Starts from a backbone that has learned all clusterings of the first task's images."""
 
     name = "pre-s-v1"
     later_options = ()

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from clmodels.lesson import Lesson
-from clmodels.methods.decoder import Decoder
+from clmodels.methods.decoder import Decoder, check_decoder_size
 from clmodels.methods.pretraining import Pretraining
+from clmodels.network import Network
+from clmodels.protocol import Protocol
 
 
 @dataclass
 class PreUs(Pretraining):
-    """Starts from a core that has learned to reconstruct the first task's images."""
+    """Starts from a backbone that has learned to reconstruct the first task's images."""
 
     later_options = ()
+
+    def start(self, network: Network, protocol: Protocol) -> None:
+        check_decoder_size(network, protocol)
 
     def pretrain(self, lesson: Lesson) -> None:
         decoder = Decoder(lesson.network, lesson.protocol)

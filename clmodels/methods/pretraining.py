@@ -10,9 +10,9 @@ from clmodels.options import option
 
 @dataclass
 class Pretraining(Method, ABC):
-    """Trains the core on an auxiliary task from the first task's images, before that task."""
+    """Trains the backbone on an auxiliary task from the first task's images, before that task."""
 
-    role = "decide where the core starts"
+    role = "pre-train the backbone"
 
     # Adam ignores the scale of a lone loss, so the length is what makes it stronger.
     strength: int = option(

@@ -15,16 +15,16 @@ LEAST_RATE = 0.1  # of adaptive replay, as a share of the full rate
 
 @dataclass
 class Replay(Memory):
-    """Rehearses a few earlier images, in updates of the core alone."""
+    """Rehearses a few earlier images, in updates of the backbone alone."""
 
     later_options = ("strength", "interval", "steps", "adaptive", "update")
     starts_as_vanilla = True
 
     strength: float = option(1.0, "The weight of the rehearsal loss", at_least=0)
-    interval: int = option(1, "r: rehearse after every this many steps", at_least=1)
+    interval: int = option(1, "r: training steps between rehearsals", at_least=1, at_most=10**9)
     steps: int = option(1, "s: updates in each rehearsal", at_least=1, at_most=1000)
-    adaptive: bool = option(False, "Rehearse less often the more the new task is like the memory")
-    update: bool = option(True, "false is a control: it only refreshes the batch-norm statistics")
+    adaptive: bool = option(False, "Rehearse less often if the new task is similar to the memory")
+    update: bool = option(True, "If false, a rehearsal only updates the batch-norm statistics")
 
     def before_task(self, lesson: Lesson) -> None:
         self._rehearsals = {}

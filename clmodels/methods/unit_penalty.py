@@ -24,8 +24,8 @@ class UnitPenalty(AnchoredPenalty):
 
     role = "give each unit its importance"
 
-    alpha: float = option(1.0, "α of Eq. 3.14: below 1, earlier tasks fade", above=0, at_most=1)
-    reduction: Literal["norm", "mean"] = option("norm", "How a feature map becomes one number")
+    alpha: float = option(1.0, "α of Eq. 3.14; below 1, old tasks count less", above=0, at_most=1)
+    reduction: Literal["norm", "mean"] = option("norm", "Reduces a feature map to one number")
 
     #: For each layer: Ω̂ of Eq. 3.14, and which units have ever been active.
     running: list[Tensor] = kept(list)
@@ -40,9 +40,9 @@ class UnitPenalty(AnchoredPenalty):
         for name, parameter in network.core.named_parameters():
             if parameter.requires_grad and parameter not in covered:
                 raise InputError(
-                    f"{self.name} can't protect {name} of {protocol.network}: it belongs to no "
-                    "Conv2d or Linear unit, nor to a batch norm straight after one. "
-                    "Use a method that weights each parameter, such as ewc."
+                    f"{self.name} cannot protect the parameter {name} of {protocol.network}. It "
+                    "supports only Conv2d and Linear layers, and a batch norm directly after one. "
+                    "Use a method that gives each parameter its own importance, such as ewc."
                 )
         self.running = [torch.zeros(layer.units, device=network.device) for layer in network.layers]
         self.alive = [running.bool() for running in self.running]

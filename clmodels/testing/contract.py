@@ -35,7 +35,7 @@ def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
     _require(
         equal(_learned(_trained(neutral, protocol)), _learned(_trained(Vanilla(), protocol))),
         f"{neutral} differs from vanilla. Does a hook that runs at every step draw random numbers, "
-        "or pass images through the core in training mode?",
+        "or pass images through the backbone in training mode?",
     )
 
 
@@ -74,7 +74,7 @@ def repeats(method: Method, protocol: Protocol = TOY) -> None:
     torch.rand(1)  # whatever else the process has drawn
     _require(
         equal(_state(first), _state(_trained(method, protocol))),
-        f"{method.name} gave two results on one seed. Draw from PyTorch's global generator alone.",
+        f"{method.name} gave two results with one seed. Use only PyTorch's global generator.",
     )
 
 
@@ -85,18 +85,18 @@ def resumes(method: Method, protocol: Protocol = TOY) -> None:
     for done in unbroken:
         if done in files:
             torch.save(unbroken.state_dict(), files[done])
-    mend = "Declare all that lasts from task to task with kept()."
+    fix = "Use kept() to declare all state that lasts from task to task."
     for done, file in files.items():
         resumed = toy_run(method, protocol)
         resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
         try:
             resumed.finish()
         except Exception as error:
-            message = f"{method.name} can't go on after task {done}: {describe(error)}. {mend}"
+            message = f"{method.name} cannot resume after task {done}: {describe(error)}. {fix}"
             raise AssertionError(message) from error
         _require(
             equal(_state(resumed), _state(unbroken)),
-            f"{method.name} ends differently when resumed after task {done}. {mend}",
+            f"{method.name} ends differently when resumed after task {done}. {fix}",
         )
 
 
@@ -111,7 +111,7 @@ def leaves_the_network_alone(method: Method, protocol: Protocol = TOY) -> None:
             modes == _modes(lesson.network)
             and (pretraining or equal(tensors, lesson.network.checkpoint())),
             f"{hook.__name__} of {method.name} changed the network's weights, statistics or mode. "
-            "Make its passes within `with lesson.network.evaluating():`.",
+            "Run the network inside `with lesson.network.evaluating():`.",
         )
 
     run = toy_run(method, protocol, probes=Probes(every=3, drift=True, units=True))
@@ -138,7 +138,7 @@ def keeps_within_its_memory(method: Method, protocol: Protocol = TOY) -> None:
             _require(
                 held <= budget,
                 f"{method.name} holds {held} images of task {number}, and its memory_budget "
-                f"allows {budget}. Note that a slice of a tensor holds all of it: clone it.",
+                f"allows {budget}. A slice keeps its whole tensor in memory, so clone it.",
             )
 
 
@@ -172,7 +172,10 @@ def later_options_act_later(method: Method, protocol: Protocol = TOY) -> None:
     for part in method.parts:
         options = options_of(type(part))
         for name in part.later_options or ():
-            _require(name in options, f"later_options of {part.name} has {name!r}, no option.")
+            _require(
+                name in options,
+                f"{name!r} is in later_options of {part.name}, but it is not an option.",
+            )
             for value in _other_values(options[name], getattr(part, name))[:1]:
                 other = _changed(part, **{name: value})
                 parts = [other if each is part else each for each in method.parts]
@@ -238,8 +241,8 @@ def _require(condition: bool, message: str) -> None:
 def _neutral(part: Method) -> Mapping[str, object]:
     _require(
         set(part.neutral) <= set(options_of(type(part))),
-        f"{part.name} lacks an option of neutral = {part.neutral}. Set `neutral` to the "
-        "options at which it does nothing.",
+        f"{part.name} does not have all the options in neutral = {part.neutral}. "
+        "Set `neutral` to the options at which it does nothing.",
     )
     return part.neutral
 

@@ -60,8 +60,8 @@ def test_a_sequence_file_sets_the_images(tmp_path):
     ("arguments", "message"),
     [
         ({"split": "tset"}, "Did you mean 'test'"),
-        ({"method": type(method("ewc"))}, "is no method"),
-        ({"method": method("ewc"), "options": {"ewc.strength": 1}}, "go with a method's name"),
+        ({"method": type(method("ewc"))}, "is not a method"),
+        ({"method": method("ewc"), "options": {"ewc.strength": 1}}, "used with a method's name"),
         ({"protocol": "quik"}, "Did you mean 'quick'"),
         ({"seed": -1}, "at least 0"),
     ],

@@ -62,11 +62,11 @@ def test_names_combine_and_options_reach_their_part():
     ("name", "options", "message"),
     [
         ("ewc+ewc", {}, "it has ewc twice"),
-        ("vanilla+ewc", {}, "absence of any method"),
+        ("vanilla+ewc", {}, "training without any method"),
         ("replay+der", {}, "both keep a memory"),
-        ("pre-us+pre-s-v1", {}, "both decide where the core starts"),
+        ("pre-us+pre-s-v1", {}, "both pre-train the backbone"),
         ("activations-average+class-separation", {}, "both give each unit its importance"),
-        ("ewc+", {}, "lacks a name"),
+        ("ewc+", {}, "name is missing"),
         ("ecw", {}, "Did you mean 'ewc'"),
         ("ewc", {"ewc.strenght": 1}, "Did you mean 'ewc.strength'"),
         ("ewc", {"ewc.strength": 1, "EWC.strength": 2}, "given twice"),
@@ -88,7 +88,7 @@ def test_two_classification_losses_are_refused():
     ("code", "message"),
     [
         ("class Mine(Method):\n    strength: float = option(1.0, '')", "Put @dataclass above"),
-        ("class Mine(Method):\n    name = 'ewc'", "name of the shipped method"),
+        ("class Mine(Method):\n    name = 'ewc'", "same name as the built-in method"),
         ("class Mine(Method):\n    name = 'a.b'", "letters, digits and hyphens"),
         ("1 / 0", r"ZeroDivisionError.*\(mine.py, line 2\)"),
         ("def (", r"SyntaxError.*line 2"),

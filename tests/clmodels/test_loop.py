@@ -188,7 +188,7 @@ def test_a_checkpoint_refuses_live_objects():
     class Live(Method):
         generator: object = kept(np.random.default_rng)
 
-    with pytest.raises(TypeError, match="A Generator can't be kept"):
+    with pytest.raises(TypeError, match="A Generator cannot be saved"):
         toy_run(Live()).state_dict()
 
 

@@ -102,7 +102,7 @@ def test_frozen_and_unused_parameters_stay_and_unit_methods_say_why_not():
         if not torch.equal(parameter, start.get_parameter(name))
     }
     assert moved == {"grouped", "over_tokens", "norm", "twice", "gain", "last"}
-    with pytest.raises(InputError, match="can't protect gain"):
+    with pytest.raises(InputError, match="cannot protect the parameter gain"):
         check_run(method("activations-average"), own("Odd"))
 
 
