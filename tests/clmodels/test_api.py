@@ -63,7 +63,7 @@ def test_a_sequence_file_sets_the_images(tmp_path):
         ({"method": type(method("ewc"))}, "is not a method"),
         ({"method": method("ewc"), "options": {"ewc.strength": 1}}, "used with a method's name"),
         ({"protocol": "quik"}, "Did you mean 'quick'"),
-        ({"seed": -1}, "at least 0"),
+        ({"seed": -1}, "0 or larger"),
     ],
 )
 def test_bad_input(arguments, message):
@@ -84,7 +84,7 @@ def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(file))
     assert names["run"].done == len(names["result"].accuracy) == 5
-    assert names["small_core"](SMALL)(torch.zeros(2, 1, 8, 8)).shape == (2, 64)
+    assert names["small_backbone"](SMALL)(torch.zeros(2, 1, 8, 8)).shape == (2, 64)
 
 
 @pytest.mark.usefixtures("small_quick")
