@@ -41,7 +41,7 @@ class Comparison:
             *tables.ranking_columns(measures),
         ]
         choices = " ".join(dict.fromkeys(map(notes.choice, self.sweeps)))
-        caption = f"{choices} Ranks hold within one sweep. {self._scoring()}"
+        caption = f"{choices} Each sweep is ranked separately. {self._scoring()}"
         table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
         return tables.without_constant_status(table)
 

@@ -55,8 +55,8 @@ class Findings:
     def __init__(self, results: Results, max_forgetting: float | None = None) -> None:
         if max_forgetting is not None and not results.header.seeds:
             raise InputError(
-                f"max_forgetting chooses among a search's trials, and {results.store.name} has "
-                "none (seeds=0). Leave it out."
+                f"max_forgetting chooses among search trials, but {results.store.name} was run "
+                "without a search (seeds=0). Remove max_forgetting from the command."
             )
         self.results = results
         self.name = results.store.name

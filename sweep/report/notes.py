@@ -15,8 +15,8 @@ from sweep.results import Trial
 from sweep.store.records import LaunchRecord, RunRecord
 
 IDENTITY = (
-    "Every setting is told the task to choose a head; one that needs the task's identity also "
-    "keeps batch-norm statistics for each task."
+    "Every setting uses the task identity at test time to choose the output head. A setting marked "
+    "as needing it also uses it to choose that task's batch-norm statistics."
 )
 
 
@@ -39,27 +39,29 @@ def caveats(findings: Findings) -> list[str]:
     found = mixed_devices(findings) + unequal_seeds(findings)
     if findings.header.protocol.name == "quick":
         found.append(
-            "This report is exploratory: the quick protocol trains a small network briefly, and "
-            "the best strengths move with the protocol."
+            "This report is exploratory: the quick protocol trains a small network for a short "
+            "time. The best hyperparameters may be different under another protocol."
         )
     done = sum(min(len(method.search), method.budget.trials) for method in findings.methods)
     if done < (asked := sum(method.budget.trials for method in findings.methods)):
         found.append(f"The search is unfinished: {done:,} of {asked:,} trials are done.")
     if len({method.budget.trials for method in findings.methods if method.budget.space}) > 1:
-        found.append("The methods had unequal numbers of trials, which favours those with more.")
+        found.append("Some methods had more trials than others, which gives them an advantage.")
     if not findings.header.seeds:
         pending = sum(trial.state == "pending" for trial in findings.results.trials())
-        return found + [f"It is unfinished: {counted(pending, 'trial')} to come."] * (pending > 0)
+        left = f"The sweep is unfinished, with {counted(pending, 'trial')} still to run."
+        return found + [left] * (pending > 0)
     launches = findings.results.launches
     planned = launches[-1].confirm_on if launches else ()
     for sequence in findings.confirmed_on or planned or [findings.header.sequence]:
         if findings.repeats_search(sequence):
             found.append(
-                f"Settings were tuned on all of {sequence}, which is hindsight: a real learner "
-                "can't try its future tasks. tune_tasks= and confirm_on= avoid that."
+                f"Settings were tuned on all tasks of {sequence}. This is optimistic, because a "
+                "real continual learner cannot see its future tasks. To avoid it, tune on the "
+                "first tasks only (tune_tasks=), or confirm on another sequence (confirm_on=)."
             )
         else:
-            found.append(f"Settings for {sequence} were tuned on {searched_on(findings)} alone.")
+            found.append(f"Settings for {sequence} were tuned only on {searched_on(findings)}.")
     return found
 
 
@@ -92,23 +94,25 @@ def unequal_seeds(findings: Findings) -> list[str]:
 
 def choice(findings: Findings) -> str:
     if not findings.header.seeds:
-        return "Nothing was searched: each method has its pins and defaults."
+        return "Nothing was searched: each method uses the values that you set, and its defaults."
     limit = findings.max_forgetting
-    among = "" if limit is None else f", among trials that forget at most {limit:g} points there"
-    return f"Each method's setting is the one with its best final accuracy on validation{among}."
+    among = "" if limit is None else f", among trials that forget at most {limit:g} points"
+    return (
+        f"Each method uses its setting with the best final accuracy on the validation split{among}."
+    )
 
 
 def scoring(findings: Findings) -> str:
     """How the confirmed figures were measured."""
     confirmed = [t for m in findings.methods for t in m.confirmations if t.state == "complete"]
     if not confirmed:
-        return f"Nothing is confirmed. {search_scoring(findings)}"
+        return f"No setting has been confirmed on the test split. {search_scoring(findings)}"
     by_sequence = {trial.record.sequence: trial for trial in confirmed}
     images = listed(f"{_images(trial)} of {name}" for name, trial in by_sequence.items())
     seeds, most = fresh_seeds(confirmed), max(len(trial.seeds) for trial in confirmed)
-    interval = "± is a 95% t interval over seeds only, not over images"
-    ending = interval if most > 1 else "one seed gives no interval"
-    return f"Confirmed figures are means over {seeds} on {images}; {ending}. {_UNITS}"
+    interval = "± is a 95% confidence interval (Student's t) over seeds only, not over images."
+    ending = interval if most > 1 else "With one seed there is no confidence interval."
+    return f"Confirmed results are means over {seeds} on {images}. {ending} {_UNITS}"
 
 
 def fresh_seeds(trials: list[Trial]) -> str:
@@ -118,7 +122,8 @@ def fresh_seeds(trials: list[Trial]) -> str:
 
 def search_scoring(findings: Findings) -> str:
     found = any(method.front for method in findings.methods)
-    return search_runs(findings) + (" Being the best of noisy trials, they flatter." * found)
+    bias = " They are optimistic, because they were selected as the best of many noisy trials."
+    return search_runs(findings) + bias * found
 
 
 def search_runs(findings: Findings) -> str:
@@ -126,7 +131,7 @@ def search_runs(findings: Findings) -> str:
     if trial is None:
         return "No trial is complete." if findings.header.seeds else "Nothing was searched."
     return (
-        f"Search figures come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
+        f"Search results come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
         f"on {searched_on(findings)}."
     )
 
@@ -134,8 +139,9 @@ def search_runs(findings: Findings) -> str:
 def volume(point: dict[str, float]) -> str:
     where = listed(f"{MEASURES[n].title.lower()} {show(value, n)}" for n, value in point.items())
     return (
-        f"The area that each method's search trials dominate on validation, up to {where}. "
-        "A model that guesses gains nothing from that point. Higher is better."
+        "The hypervolume is the area that a method's search trials dominate on the validation "
+        f"split. It is measured from the point with {where}, so that a model which only guesses "
+        "scores zero. Higher is better."
     )
 
 
@@ -147,7 +153,7 @@ def headline(ranking: Ranking) -> str:
     label, accuracy = first.method.label, show(first.figures["final_accuracy"])
     figure = f"{accuracy}% final accuracy on the test split of {ranking.sequence}"
     if len(ranking.ranked) == 1:
-        return f"{label}, the only confirmed method, reaches {figure}."
+        return f"{label} is the only confirmed method. It reaches {figure}."
     return f"{label} ranks first, with {figure}. It is {_against_rest(ranking, label)}."
 
 
@@ -170,15 +176,16 @@ def troubles(method: Method) -> list[str]:
         for key, end in fronts.edges(best, method.budget.space).items():
             bounds = method.budget.space[key]
             found.append(
-                f"{best.name} is recommended, and its {key} lies at the {end} edge of the range "
-                f"({spell(bounds.low)} to {spell(bounds.high)}). A wider space= may do better."
+                f"{best.name} is recommended, and its {key} is near the {end} end of the searched "
+                f"range ({spell(bounds.low)} to {spell(bounds.high)}). A wider range, set with "
+                "space=, may give a better result."
             )
     return found
 
 
 def lost_confirmations(method: Method) -> list[str]:
     return [
-        f"{trial.name} has no confirmed figures on {trial.record.sequence}: {mishap(trial)}."
+        f"{trial.name} has no confirmed result on {trial.record.sequence}: {mishap(trial)}."
         for trial in method.confirmations
         if trial.state != "complete"
     ]
@@ -231,7 +238,7 @@ def _launch(launch: LaunchRecord, **changes: str) -> str:
     return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
 
 
-_UNITS = "Accuracies are in percent, and their differences in percentage points."
+_UNITS = "Accuracies are in percent. Differences between them are in percentage points."
 
 
 def _device(run: RunRecord) -> str | None:
@@ -253,10 +260,10 @@ def _against_rest(ranking: Ranking, label: str) -> str:
         if (item.first, item.measure) != (label, "final_accuracy"):
             continue
         if item.p_holm is None:
-            phrase = f"given no verdict (fewer than {FEWEST_SEEDS} seeds) against"
+            phrase = f"not tested (a verdict needs at least {FEWEST_SEEDS} seeds) against"
         elif item.winner:
             phrase = "better than" if item.winner == label else "worse than"
         else:
-            phrase = "not distinguishable from"
+            phrase = "not significantly different from"
         groups.setdefault(phrase, []).append(item.second)
     return ", and ".join(f"{phrase} {listed(names)}" for phrase, names in groups.items())

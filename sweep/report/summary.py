@@ -62,17 +62,21 @@ def _print_answer(findings: Findings, console: Console) -> None:
     table = tables.ranking(findings).hiding("sequence", "split", "seeds", "status")
     for each in rankings(findings):
         rows = [row for row in table.rows if row["sequence"] == each.sequence]
-        title = f"Ranking on {each.sequence}" if each.ranked else "Best trials, on validation"
+        title = (
+            f"Ranking on {each.sequence}" if each.ranked else "Best trials on the validation split"
+        )
         print_table(console, replace(table, title=title, rows=rows, caption=notes.choice(findings)))
         unranked = [
             f"{standing.method.label} is not ranked: {standing.status}"
-            f"{', so its figures are from the search' if standing.figures else ''}."
+            f"{', so its results are from the search' if standing.figures else ''}."
             for standing in each.standings
             if not standing.rank and (each.ranked or standing.status != "unconfirmed")
         ]
         _print_lines(console, unranked)
         if verdicts := notes.verdicts(each):
-            _print_heading(console, "Verdicts on final accuracy (paired t tests, Holm, 5%)")
+            _print_heading(
+                console, "Verdicts on final accuracy (paired t tests at 5%, Holm's correction)"
+            )
             _print_lines(console, verdicts, gap=False)
     if (volumes := tables.hypervolume(findings)).rows:
         print_table(console, volumes)
@@ -81,7 +85,9 @@ def _print_answer(findings: Findings, console: Console) -> None:
     for name, command in commands:
         _print_command(console, name, command)
     if command_to_confirm := notes.confirm_command(findings):
-        _print_command(console, "To confirm the unconfirmed ones", command_to_confirm)
+        _print_command(
+            console, "To confirm the settings that are still unconfirmed", command_to_confirm
+        )
 
 
 def print_table(console: Console, table: Table) -> None:

@@ -84,9 +84,11 @@ def differences(findings: Findings) -> Table:
         Column("verdict", "Verdict"),
     ]
     caption = (
-        "Recommended settings on the test split, paired by seed, with uncorrected 95% t intervals. "
-        "Verdicts are paired t tests at 5%, with Holm's correction over all pairs of one measure "
-        "and sequence."
+        "Each row compares two recommended settings on the test split, seed by seed, on the same "
+        "seeds as the ranking. ± is a 95% confidence interval, not corrected for multiple "
+        "comparisons. The verdict comes from a paired t test at the 5% level, with Holm's "
+        'correction over all pairs for one measure and sequence. "Not distinguishable" means that '
+        "the difference is not significant. It does not mean that the methods are equal."
     )
     groups = ("sequence", "measure")
     return Table("differences", "Paired differences", caption, columns, rows, groups)
@@ -107,7 +109,7 @@ def confirmed(findings: Findings) -> Table:
     figures = map(Column.of, findings.measures)
     columns = [_sequence(findings), _METHOD, _TRIAL, _SEEDS, *figures, _SETTING]
     columns.append(Column("status", "Status", hidden=all(r["status"] == "confirmed" for r in rows)))
-    return Table("confirmed", "Confirmed points", notes.scoring(findings), columns, rows)
+    return Table("confirmed", "Confirmed settings", notes.scoring(findings), columns, rows)
 
 
 def optimism(findings: Findings) -> Table:
@@ -126,16 +128,17 @@ def optimism(findings: Findings) -> Table:
         _TRIAL,
         *_MEASURE,
         Column("search", "Search"),
-        Column("validation", "Fresh, validation"),
-        Column("test", "Fresh, test"),
+        Column("validation", "Fresh seeds, validation"),
+        Column("test", "Fresh seeds, test"),
         Column("optimism", "Optimism"),
         Column("split_gap", "Split gap"),
     ]
     caption = (
-        "Optimism is how much better a setting looked in the search than on fresh seeds and the "
-        "same validation images; it is left out where the search trained other tasks. The split "
-        "gap is how much better the fresh runs score on validation than on test, paired by seed. "
-        "Positive values flatter. ± is a 95% t interval over the fresh seeds."
+        "Optimism is how much better a setting scored in the search than on fresh seeds, on the "
+        "same validation images. It is not given if the search used other tasks. The split gap is "
+        "how much better the same fresh runs score on the validation split than on the test split. "
+        "A positive value means that the earlier score was too good. ± is a 95% confidence "
+        "interval over the fresh seeds."
     )
     return Table("optimism", "Optimism of the search", caption, columns, rows)
 
@@ -157,7 +160,9 @@ def fronts(findings: Findings) -> Table:
     rows = [_trial_row(findings, trial) for method in findings.methods for trial in method.front]
     measures = dict.fromkeys([*findings.objectives, "final_accuracy"])
     columns = [_METHOD, _TRIAL, *map(Column.of, measures), _SETTING]
-    return Table("fronts", "Fronts of the search", notes.search_scoring(findings), columns, rows)
+    return Table(
+        "fronts", "Pareto fronts of the search", notes.search_scoring(findings), columns, rows
+    )
 
 
 def _standing_row(standing: Standing) -> dict[str, Cell]:

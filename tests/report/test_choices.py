@@ -114,10 +114,10 @@ def test_importance_finds_the_option_that_matters(tmp_path):
 @pytest.mark.parametrize(
     ("options", "said", "unsaid"),
     [
-        ({}, ["exploratory", "hindsight"], []),
-        ({"protocol": "thesis"}, ["hindsight"], ["exploratory"]),
-        ({"tune_tasks": 2}, ["tuned on the first 2 tasks of toy alone"], ["hindsight"]),
-        ({"confirm_on": ("other",)}, ["for other were tuned on toy alone"], ["hindsight"]),
+        ({}, ["exploratory", "future tasks"], []),
+        ({"protocol": "thesis"}, ["future tasks"], ["exploratory"]),
+        ({"tune_tasks": 2}, ["tuned only on the first 2 tasks of toy"], ["future tasks"]),
+        ({"confirm_on": ("other",)}, ["for other were tuned only on toy"], ["future tasks"]),
     ],
 )
 def test_caveats(tmp_path, options, said, unsaid):
@@ -155,5 +155,5 @@ def test_a_pick_at_the_edge_of_its_range_is_noted(tmp_path):
     for study, strength in zip(factory.results.studies, (1.0, 1e3), strict=True):
         factory.train(factory.ask(study, 0, strength))
     low, middle = map(notes.troubles, Findings(factory.results).methods)
-    assert "ewc.strength lies at the low edge" in low[0]
+    assert "ewc.strength is near the low end" in low[0]
     assert middle == []

@@ -92,7 +92,7 @@ def test_every_figure_of_an_extreme_sweep_is_drawn_without_a_warning(tmp_path, o
     pictures = [render(chart, ["svg"]) for chart in charts_of(results).values()]
     html = page(findings, pictures, all_tables(findings)).decode()
     assert html.count("<figure>") == len(pictures) >= 8
-    assert "one seed gives no interval" in html
+    assert "With one seed there is no confidence interval" in html
 
 
 def test_methods_differ_in_more_than_colour():

@@ -70,14 +70,14 @@ def test_a_verdict_goes_by_the_corrected_p(tmp_path):
     lost = [item for item in ranking.differences if item.p < 0.05 <= item.p_holm]
     assert lost
     assert {item.verdict for item in lost} == {"not distinguishable"}
-    assert "not distinguishable from" in notes.headline(ranking)
+    assert "not significantly different from" in notes.headline(ranking)
 
 
 def test_no_verdict_below_five_seeds_and_more_seeds_give_one(tmp_path):
     factory = Factory(tmp_path / "s", labels=("vanilla", "ewc"))
     ranking = ranking_of(factory.sweep(confirm=4))
     assert {(d.p, d.verdict) for d in ranking.differences} == {(None, "no verdict below 5 seeds")}
-    assert "no verdict" in notes.headline(ranking)
+    assert "a verdict needs at least 5 seeds" in notes.headline(ranking)
     assert "better than vanilla" in notes.headline(ranking_of(factory.sweep(confirm=5)))
 
 

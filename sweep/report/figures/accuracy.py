@@ -40,8 +40,8 @@ def average_accuracy(picks: Picks) -> Chart:
         legend(figure, picks.looks_in(numbers))
 
     caption = (
-        "Mean accuracy over the tasks begun so far. Dashed lines are the boundaries between "
-        f"tasks. {picks.note}{band_note(numbers)}"
+        "The accuracy is averaged over all tasks seen so far. Dashed lines mark the boundaries "
+        f"between tasks. {picks.note}{band_note(numbers)}"
     )
     return Chart(f"accuracy{picks.suffix}", "Average accuracy", caption, numbers, draw)
 
@@ -69,12 +69,12 @@ def task_accuracy(picks: Picks) -> Chart:
         figure.supylabel(f"{picks.split.capitalize()} accuracy (%)")
         legend(figure, picks.looks_in(numbers))
 
-    some = "" if len(shown) == count else f" {len(shown)} of {count} are drawn; the CSV has all."
+    some = f" Only {len(shown)} of {count} tasks are drawn. The CSV file has all of them."
     caption = (
-        f"Each task's accuracy while it is learned (shaded) and afterwards.{some} "
-        f"{picks.note}{band_note(numbers)}"
+        "Each panel shows the accuracy on one task, while that task is learned (grey area) and "
+        f"afterwards.{some * (len(shown) < count)} {picks.note}{band_note(numbers)}"
     )
-    return Chart(f"task_accuracy{picks.suffix}", "Each task's accuracy", caption, numbers, draw)
+    return Chart(f"task_accuracy{picks.suffix}", "Accuracy per task", caption, numbers, draw)
 
 
 def matrix(picks: Picks) -> Chart:
@@ -97,10 +97,10 @@ def matrix(picks: Picks) -> Chart:
         bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03, ticks=ticks)
         bar.set_label(f"{picks.split.capitalize()} accuracy (%)")
         bar.ax.spines[:].set_visible(False)
-        figure.supxlabel("Task scored")
+        figure.supxlabel("Task evaluated")
         figure.supylabel("After learning task")
 
-    caption = f"Row i holds tasks 0 to i, scored after learning task i. {picks.note}"
+    caption = f"Row i shows the accuracy on tasks 0 to i after learning task i. {picks.note}"
     return Chart(f"matrix{picks.suffix}", "Accuracy matrix", caption, numbers, draw)
 
 
@@ -126,8 +126,9 @@ def heads(picks: Picks) -> Chart:
         legend(figure, picks.looks_in(numbers))
 
     caption = (
-        "Multi-head scoring is told the task and chooses among its classes; single-head scoring "
-        f"chooses among all classes so far. The gap is confusion. {picks.note}{band_note(numbers)}"
+        "In multi-head evaluation the model knows the task and chooses among that task's classes. "
+        "In single-head evaluation it chooses among all classes seen so far. The difference "
+        f"between the two is called confusion. {picks.note}{band_note(numbers)}"
     )
     return Chart(f"heads{picks.suffix}", "Multi-head and single-head", caption, numbers, draw)
 

@@ -32,4 +32,4 @@ def draw_lines(
 
 def band_note(numbers: pd.DataFrame) -> str:
     has_bands = numbers[numbers.columns[-1]].notna().any()
-    return " Bands are 95% t intervals over seeds." if has_bands else ""
+    return " Shaded bands are 95% confidence intervals over seeds." if has_bands else ""

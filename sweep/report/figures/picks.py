@@ -76,12 +76,13 @@ def _picks(findings: Findings, trials: list[Trial], suffix: str) -> Picks:
     sequence = findings.results.sequences[trials[0].record.sequence]
     confirmed = trials[0].record.phase == "confirm"
     if confirmed:
-        note = f"Recommended settings on {sequence.name}: means over {notes.fresh_seeds(trials)}."
+        source = f"on {sequence.name}, averaged over {notes.fresh_seeds(trials)}"
     else:
-        note = f"Recommended settings on {notes.searched_on(findings)}, unconfirmed: search runs."
+        source = f"on {notes.searched_on(findings)}. They are unconfirmed, so these are search runs"
+    note = f"The figure shows the recommended settings {source}."
     shown = {trial.study.label for trial in trials}
     if absent := [method.label for method in findings.methods if method.label not in shown]:
-        note += f" Left out, for want of such runs: {listed(absent)}."
+        note += f" Methods without such runs are left out: {listed(absent)}."
     return Picks(
         trials,
         looks_of(method.study for method in findings.methods),

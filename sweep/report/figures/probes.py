@@ -56,8 +56,9 @@ def drift(picks: Picks) -> Chart | None:
         legend(figure, looks)
 
     caption = (
-        "How far the core moves: the KL divergence of a fixed random head's outputs on training "
-        "images, across the last one or two tasks learned, and from the first task to the last. "
+        "KL drift measures how much the backbone changes. A fixed random head is applied to the "
+        "features of training images, and the KL divergence compares its outputs before and after "
+        "learning. It is shown over one task, over two tasks, and from the first task to the last. "
         f"{picks.note}{band_note(numbers)}"
     )
     return Chart(f"drift{picks.suffix}", "KL drift", caption, numbers.drop(columns="split"), draw)
@@ -95,10 +96,11 @@ def capacity(picks: Picks) -> Chart | None:
         figure.supylabel("Free units (%)")
         legend(figure, picks.looks_in(numbers))
 
-    some = "" if shown == layers else " The CSV has the other layers too."
+    some = "" if shown == layers else " The CSV file also has the other layers."
     caption = (
-        "The share of each layer's live units whose importance is below the cut-off, for the "
-        f"methods that keep unit importances.{some} {picks.note}{band_note(numbers)}"
+        "Free capacity is the percentage of a layer's active units whose importance is below the "
+        f"cut-off. Only methods that store an importance per unit are shown.{some} "
+        f"{picks.note}{band_note(numbers)}"
     )
     numbers = numbers.drop(columns="split")
     return Chart(f"capacity{picks.suffix}", "Free capacity", caption, numbers, draw)
@@ -125,17 +127,18 @@ def units(picks: Picks) -> Chart | None:
             scaled = numbers[name].to_numpy() / (numbers[name].max() or 1)
             middle.plot(ranks, scaled, color=look.colour, marker=look.marker, **dots)
             bottom.plot(ranks, np.sort(scaled)[::-1], color=look.colour, ls=look.line)
-        top.set(title="Mean activation; each class has a colour", ylabel="Activation")
+        top.set(title="Mean activation, one colour per class", ylabel="Activation")
         middle.set(title="Importance, in the same order", ylabel="Relative")
-        bottom.set(title="Importance, each in its own order", ylabel="Relative")
+        bottom.set(title="Importance, each estimate sorted separately", ylabel="Relative")
         bottom.set_xlabel(f"Units of {shortened(found.layer, 20)}, sorted")
         keys = {name: Line2D([], [], **look.as_line()) for name, look in _ESTIMATES.items()}
         legend(figure, {}, keys)
 
     caption = (
-        f"The units of {found.layer} after task {found.task} ({picks.tasks[found.task]}), on its "
-        "training images, by falling activations average, and both estimates of their importance "
-        f"relative to the largest. One run: {trial.name}, seed {trial.seeds[0]}."
+        f"The figure shows the units of layer {found.layer} after task {found.task} "
+        f"({picks.tasks[found.task]}), measured on that task's training images. Units are sorted "
+        "from the highest average activation to the lowest. Each of the two importance estimates "
+        f"is divided by its largest value. This is one run: {trial.name}, seed {trial.seeds[0]}."
     )
     return Chart(f"units{picks.suffix}", "Activations and importances", caption, numbers, draw)
 

@@ -56,10 +56,11 @@ def strength(findings: Findings) -> Chart | None:
         legend(figure, {name_of(name): look for name, look in looks.items()})
 
     caption = (
-        "Lines join the ladder, in which strength alone varies; faint points are the other trials. "
-        f"A grey line marks the thesis's strength. {notes.search_runs(findings)}"
+        "Lines join the trials in which only the strength changes (the ladder). Faint points are "
+        "the other trials. A grey line marks the strength that the thesis used. "
+        f"{notes.search_runs(findings)}"
     )
-    return Chart("strength", "Against strength", caption, numbers, draw)
+    return Chart("strength", "Objectives against strength", caption, numbers, draw)
 
 
 def hypervolume(findings: Findings) -> Chart | None:
@@ -82,7 +83,7 @@ def hypervolume(findings: Findings) -> Chart | None:
             if len(points) == 1:  # nothing to search: a level for the others to beat
                 axes.axhline(volume.iloc[0], color=look.colour, lw=0.6, ls=":")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.set(xlabel="Trials of each method", ylabel="Hypervolume, validation split")
+        axes.set(xlabel="Trials per method", ylabel="Hypervolume, validation split")
         legend(figure, {label: looks[label] for label in numbers["method"].unique()})
 
     return Chart("hypervolume", "Hypervolume against trials", notes.volume(point), numbers, draw)
@@ -113,9 +114,10 @@ def importance(findings: Findings) -> Chart | None:
         legend(figure, {}, keys)
 
     caption = (
-        "How much each searched option matters for reaching the best values of each objective on "
-        "validation, by Optuna's PED-ANOVA, for the methods with several options and at least "
-        f"{FEWEST_TRIALS} complete trials. With a few dozen trials or fewer it is a rough guide."
+        "The bars show how much each searched option matters for reaching the best validation "
+        "values of each objective, estimated with Optuna's PED-ANOVA. A method needs at least two "
+        f"searched options and {FEWEST_TRIALS} complete trials. With a few dozen trials or fewer, "
+        "the estimate is rough."
     )
     return Chart("importance", "Importance of the options", caption, numbers, draw)
 

@@ -40,10 +40,15 @@ def pareto(findings: Findings, only: Method | None = None) -> Chart:
     looks = looks_of(method.study for method in findings.methods)
     caption = notes.search_scoring(findings)
     if findings.header.seeds:
-        lead = "Each method's curve (its ladder of strengths) and front, from the search."
+        lead = (
+            "For each method, the dotted line joins the search trials in which only the strength "
+            "changes. The other line is the Pareto front of all its search trials."
+        )
         caption = f"{lead} {caption}"
     if findings.confirmed_on:
-        caption += f" Bars are the confirmed points' intervals. {notes.scoring(findings)}"
+        caption += (
+            f" Large points with error bars are confirmed settings. {notes.scoring(findings)}"
+        )
     methods = [only] if only else findings.methods
     lost = [line for method in methods for line in notes.lost_confirmations(method)]
     return chart_of(panels_of(findings, methods), looks, " ".join([caption, *lost]))
@@ -176,7 +181,7 @@ def _keys(numbers: pd.DataFrame) -> dict[str, Artist]:
     if (numbers["phase"] == "confirm").any():
         keys["confirmed, 95% interval"] = Line2D([], [], color=GREY, marker="+", ms=7, ls="")
     if numbers["on_front"].any():
-        keys["front"] = Line2D([], [], color=GREY)
+        keys["Pareto front"] = Line2D([], [], color=GREY)
     if numbers["on_curve"].any():
         keys["strength curve"] = Line2D([], [], color=GREY, ls=":", lw=0.8)
     if numbers["thesis_default"].any():

@@ -129,7 +129,7 @@ function showTrial(point) {
     element("h3", `${point.name} ${point.setting}`),
     element("p", `${figuresOf(point).join(" · ")} (${point.scoring})`, "note"),
     matrixOf(point),
-    element("p", "Accuracy (%) on each task (across), after learning each task (down).", "note"),
+    element("p", "Accuracy (%) on each task (columns) after learning each task (rows).", "note"),
     element("pre", point.command),
   );
 }

@@ -20,7 +20,7 @@ def provenance(findings: Findings) -> dict[str, list[str]]:
     machines = Counter(_pairs(run.environment) for run in results.runs.values() if run.outcome)
     facts = {
         f"Protocol {header.protocol.name}": [_pairs(fields)],
-        "Network's code": [header.network_code] if header.network_code else [],
+        "Hash of the network's code": [header.network_code] if header.network_code else [],
         "Seeds": [_seeds("search", header.seeds), _seeds("confirm", confirm)],
         "Sampler": list(dict.fromkeys(launch.sampler for launch in results.launches)),
     }
