@@ -28,7 +28,7 @@ import numpy as np
 import torch
 
 import clmodels
-from clmodels.devices import pick_device
+from clmodels.devices import is_out_of_memory, pick_device
 from clmodels.methods import make_method
 
 LIST, STORE = "runs.json", "store"
@@ -89,12 +89,13 @@ def train(folder, device, acceleration, deadline, entry):
             found["environment"]["graph_fault"] = run.graph_fault
     except clmodels.Diverged as error:
         found |= {"verdict": "diverged", "error": str(error)}
-    except torch.OutOfMemoryError as error:
-        found |= {"verdict": "out-of-memory", "error": str(error)}
-    except torch.AcceleratorError:
-        raise  # the device's context is lost, and every later run would fail too
-    except Exception:
-        found |= {"verdict": "failed", "error": traceback.format_exc()}
+    except Exception as error:
+        if is_out_of_memory(error):
+            found |= {"verdict": "out-of-memory", "error": str(error)}
+        elif isinstance(error, torch.AcceleratorError):
+            raise  # the device's context is lost, and every later run would fail too
+        else:
+            found |= {"verdict": "failed", "error": traceback.format_exc()}
 
     seconds, token = time.perf_counter() - started, uuid.uuid4().hex[:12]
     record = entry["record"] | found

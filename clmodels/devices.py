@@ -1,6 +1,7 @@
 """Choosing a device, and the process settings under which it trains."""
 
 import ctypes
+import logging
 import os
 import platform
 import re
@@ -26,9 +27,11 @@ _OUT_OF_MEMORY = re.compile(
     r"|\b(CU|HIP)[A-Z_]+_ALLOC(ATION)?_FAILED"
 )
 
+log = logging.getLogger(__name__)
+
 
 def pick_device(requested: str = "auto") -> str:
-    """Resolve auto, cpu, cuda or mps. Auto gives the CPU only where there is no NVIDIA GPU.
+    """Resolve auto, cpu, cuda or mps. Auto gives the CPU only without an NVIDIA GPU or CUDA.
 
     A GPU that is present but does not work raises `InputError`, with the cause and its fix.
     """
@@ -40,6 +43,9 @@ def pick_device(requested: str = "auto") -> str:
         _try_out(device)
     except Exception as error:  # PyTorch raises several kinds, AssertionError among them
         if choice == "auto" and not gpu_faults.has_gpu(error):
+            return "cpu"
+        if choice == "auto" and gpu_faults.is_cpu_build(error):  # the user may have chosen it
+            log.warning("Training on the CPU. %s", gpu_faults.advice(error))
             return "cpu"
         if is_out_of_memory(error):
             advice = "The GPU's memory is full. Stop the other programs that use it, or wait."

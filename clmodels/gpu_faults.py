@@ -25,10 +25,14 @@ def has_gpu(error: Exception) -> bool:
     return torch.cuda.device_count() > 0 or any(_DEVICE_FOLDER.glob(_DEVICE_FILES))
 
 
+def is_cpu_build(error: Exception) -> bool:
+    return "not compiled with CUDA" in str(error)
+
+
 def advice(error: Exception) -> str:
     """The likely cause of `error`, and how to fix it."""
     text = str(error)
-    if "not compiled with CUDA" in text:
+    if is_cpu_build(error):
         return f"This PyTorch is for the CPU only. To use a GPU, {_OTHER_BUILD.format('CUDA')}."
     if any(fault in text for fault in _DRIVER_FAULTS):
         return (

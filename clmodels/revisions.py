@@ -4,6 +4,8 @@ Raise one when a change gives different results for the same options and seed.
 Importing this module does not load PyTorch.
 """
 
+from collections.abc import Collection
+
 from clmodels.errors import match_name
 from clmodels.protocol import Protocol, is_own
 
@@ -13,6 +15,8 @@ LOOP = 1
 REFERENCE = 1
 #: Each built-in network's layers and initial weights.
 NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1}
+#: Pairs of methods whose results changed only when they are combined.
+PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 
 
 def of_protocol(protocol: Protocol) -> dict[str, int]:
@@ -22,3 +26,8 @@ def of_protocol(protocol: Protocol) -> dict[str, int]:
         name = match_name(protocol.network, NETWORKS, "network")
         revisions[f"network {name}"] = NETWORKS[name]
     return revisions
+
+
+def of_combination(names: Collection[str]) -> dict[str, int]:
+    """The revisions that these methods have together, besides their own."""
+    return {"+".join(pair): number for pair, number in PAIRS.items() if set(pair) <= set(names)}

@@ -73,7 +73,7 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
     confirmations = [_tasks_of(results, spec) for spec in specs] or foreseen
     runs = [run for trial in trials for run in trial.runs.values()]
     timed = runs or [results.runs[spec.key] for spec in confirmed]
-    times = [run.outcome.seconds / _tasks_of(results, run.spec) for run in timed if run.outcome]
+    times = [run.seconds_spent / _tasks_of(results, run.spec) for run in timed if run.outcome]
     searched = results.header.tune_tasks or _tasks(results, results.header.sequence)
     tasks_left = (planned * results.header.seeds - len(runs)) * searched
     tasks_left += sum(confirmations) - sum(_tasks_of(results, spec) for spec in confirmed)
@@ -105,7 +105,7 @@ def _seconds_left(results: Results, methods: list[MethodProgress]) -> float | No
     """The training still to do, over the rate at which this launch gets training done."""
     started = results.launches[-1].created
     recent = [
-        (run.created, run.outcome.seconds, _tasks_of(results, run.spec))
+        (run.created, run.seconds_spent, _tasks_of(results, run.spec))
         for run in results.runs.values()
         if run.created >= started and run.outcome
     ]

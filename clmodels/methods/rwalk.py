@@ -16,7 +16,6 @@ class RWalk(AnchoredPenalty):
     """Weights each parameter by a running Fisher plus a score along the path of training."""
 
     name = "rwalk"
-    revision = 2
     later_options = ("strength",)
 
     strength: float = strength_option(1.0, {"quick": 10.0})

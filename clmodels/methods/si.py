@@ -14,7 +14,6 @@ from clmodels.options import option
 class SI(AnchoredPenalty):
     """Weights each parameter by its share in lowering the loss, along the path of training."""
 
-    revision = 2
     later_options = ("strength",)
 
     strength: float = strength_option(1.0, {"quick": 10.0})

@@ -63,9 +63,9 @@ def count_steps(job: Job, runs: Counter[Kind]) -> int:
 
 def pace(plan: Plan, place: Place) -> tuple[float, str]:
     """The seconds that a step takes, and how that is known."""
-    done = [(kind, run.outcome) for kind, run in _done(plan.job, plan.stored) if run.outcome]
+    done = [(kind, run) for kind, run in _done(plan.job, plan.stored) if run.outcome]
     if steps := count_steps(plan.job, Counter(kind for kind, _ in done)):
-        seconds = sum(outcome.seconds for _, outcome in done)
+        seconds = sum(run.seconds_spent for _, run in done)
         return seconds / steps, "at the pace of the runs that are done"
     on_gpu = place.has_gpu and torch.cuda.device_count() > 0
     device = "cuda" if on_gpu else "mps" if place.is_local and plan.job.device == "mps" else "cpu"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from clmodels import Method
+from clmodels import Method, revisions
 from clmodels.errors import InputError, match_name
 from clmodels.methods import default_options, find_parts, method_names, split_method
 from clmodels.options import Option, options_of
@@ -52,10 +52,11 @@ class Variant:
 
     def identity(self) -> dict[str, str]:
         own = self.own_code()
-        return {
+        each = {
             part.name: own[reference].identity if reference in own else str(part.revision)
             for reference, part in zip(self.references, self.parts, strict=True)
         }
+        return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}
 
 
 def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:

@@ -37,10 +37,10 @@ def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
         return Place(f"the Ray at {joined.address}", has_gpu, joined.node_types, joined.address)
     available = joblib.cpu_count()  # within the limits of a container or a Slurm job
     cores, gpus = min(available, settings.cpus or available), _count_gpus() if on_gpu else 0
-    if not gpus and (settings.device == "mps" or (on_gpu and settings.device == "cuda")):
+    if not gpus and (on_gpu or settings.device == "mps"):
         from clmodels.devices import pick_device
 
-        pick_device(settings.device)  # for its message
+        pick_device(settings.device)  # it raises if there is a GPU that PyTorch does not see
     node = {"CPU": cores, "GPU": min(gpus, settings.gpus or gpus), "count": 1}
     hardware = (
         f"{cores} core{'s' * (cores > 1)}, {node['GPU'] or 'no'} GPU{'s' * (node['GPU'] > 1)}"

@@ -212,6 +212,11 @@ class RunRecord(Record):
     worker_seconds: float = 0
 
     @property
+    def seconds_spent(self) -> float:
+        """Scoring included, and tasks that a checkpoint supplied too."""
+        return max(self.worker_seconds, self.outcome.seconds if self.outcome else 0)
+
+    @property
     def id(self) -> str:
         return f"{self.spec.key}-{self.token}"
 

@@ -72,6 +72,14 @@ def test_a_hidden_gpu_is_no_gpu(error, pretend, monkeypatch):
     assert devices.pick_device() == "cpu"
 
 
+def test_a_cpu_only_pytorch_beside_a_gpu_trains_on_the_cpu_and_says_so(pretend, caplog):
+    pretend(CPU_BUILD, counted=0, device_file=True)
+    assert devices.pick_device() == "cpu"
+    assert "Training on the CPU. This PyTorch is for the CPU only" in caplog.text
+    with pytest.raises(InputError, match="install a PyTorch build for CUDA"):
+        devices.pick_device("cuda")
+
+
 @pytest.mark.parametrize("requested", ["auto", "cuda"])
 @pytest.mark.parametrize(
     ("error", "counted", "fix"),
@@ -79,7 +87,6 @@ def test_a_hidden_gpu_is_no_gpu(error, pretend, monkeypatch):
         (OLD_CARD, 1, "V100 has compute capability 7.0, but this PyTorch was built for sm_75, "),
         (OLD_DRIVER, 1, "Update the driver"),
         (OLD_CUDNN, 1, "Install PyTorch in a new virtual environment"),
-        (CPU_BUILD, 0, "install a PyTorch build for CUDA"),
         (NO_DRIVER, 0, "--gpus all"),
         (RuntimeError("CUDA unknown error"), 0, "Check that nvidia-smi lists the GPU"),
         (RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"), 1, "memory is full"),

@@ -127,3 +127,13 @@ def test_unlike_copies_do_not_merge():
     ours, theirs = launch(*keys(trials=1)), launch(*keys(trials=1, out="other", seeds=2))
     with pytest.raises(InputError, match="seeds was 1 and is now 2"):
         merge(theirs.results.store, ours.results.store)
+
+
+def test_a_change_to_a_combination_does_not_block_sweeps_of_its_methods_alone():
+    studies = plan(*keys(methods="si,rwalk,replay+si,ewc+replay")).studies
+    assert [study.code for study in studies] == [
+        {"si": "1"},
+        {"rwalk": "1"},
+        {"replay": "1", "si": "1", "si+replay": "2"},
+        {"ewc": "1", "replay": "1"},
+    ]
