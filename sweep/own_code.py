@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field
 from clmodels.imports import load_module
 from clmodels.methods import split_method
 from clmodels.protocol import Protocol
-from sweep.own_files import data_files, read_source, source_files
+from sweep.own_files import DECLARATION, data_files, read_source, source_files
 from sweep.store.records import Model, digest
 
 
@@ -77,6 +77,16 @@ def is_own(reference: str) -> bool:
 def installed_method(method: str, installed: Mapping[str, str]) -> str:
     """A method's name, with each own part as `CodeBundle.install` returned it."""
     return "+".join(installed.get(part, part) for part in split_method(method, installed))
+
+
+def explain_missing_file(error: BaseException, folder: Path) -> None:
+    """Add the fix to an error about a file that is not among those installed under `folder`."""
+    cause = error.__cause__ or error
+    if isinstance(cause, FileNotFoundError) and str(folder.resolve()) in str(cause):
+        error.add_note(
+            f"The file {Path(cause.filename or str(cause)).name} was not sent to the workers. List "
+            f'it at the top of your code, as in {DECLARATION} = ["weights.pt"].'
+        )
 
 
 def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:

@@ -19,7 +19,7 @@ from clmodels.errors import Diverged, InputError
 from clmodels.methods import make_method
 from clmodels.protocol import Protocol
 from sweep.messages import Checkpoint, DeviceFault, Finished, Message
-from sweep.own_code import installed_method
+from sweep.own_code import explain_missing_file, installed_method
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.workload import Workload
 
@@ -116,6 +116,7 @@ class Worker:
             elif isinstance(error, Diverged):
                 verdict, error_text = "diverged", str(error)
             else:
+                explain_missing_file(error, self._folder)
                 verdict, error_text = "failed", traceback.format_exc()
             outcome = None
         if verdict == "out-of-memory" and self._device == "cuda":

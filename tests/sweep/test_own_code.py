@@ -175,6 +175,18 @@ def test_files_that_a_method_reads_at_its_start_or_declares_reach_the_worker(her
     assert train_elsewhere(here / "code", "methods=code/mine.py:Mine") == {"code/mine.py:Mine"}
 
 
+def test_a_file_that_stayed_behind_is_named_with_the_fix(here):
+    method = (
+        "import clmodels, pathlib\nclass Mine(clmodels.Method):\n"
+        "    def before_task(self, lesson): open(pathlib.Path(__file__).parent / 'late.txt')\n"
+    )
+    write(here, {"mine.py": method, "late.txt": ""})
+    runs = drive(plan(*TINY, "methods=mine.py:Mine"), Worker).results.runs.values()
+    (error,) = (run.error for run in runs if run.error)
+    assert "late.txt was not sent" in error
+    assert "NEEDED_FILES" in error.splitlines()[-1]
+
+
 def test_changed_weights_are_another_network(here):
     network = write_network(here, "layer.load_state_dict(torch.load(HERE / 'start.pt'))")
     keys = [*TINY, "methods=vanilla", f"protocol.network={network}"]
