@@ -46,16 +46,19 @@ setup_commands:
   # `ray down` looks for `ray` on the path. Coming last, this folder hides no other program.
   - grep -qs clsweep/venv ~/.bashrc || echo 'export PATH=$PATH:~/clsweep/venv/bin' >> ~/.bashrc
 
+# A machine's own cuDNN is often on LD_LIBRARY_PATH. Mixed with PyTorch's, it makes every
+# convolution fail, so Ray and the runs that it starts must not see that variable.
 head_start_ray_commands:
   - ~/clsweep/venv/bin/ray stop
   # With Ray's newer autoscaler, no worker of a `local` provider ever starts.
   - >-
-    ulimit -n $(ulimit -Hn); RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=disabled://
+    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn);
+    RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=disabled://
     RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor ~/clsweep/venv/bin/ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ~/clsweep/venv/bin/ray stop
   - >-
-    ulimit -n $(ulimit -Hn); RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn); RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
     ~/clsweep/venv/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -77,14 +77,18 @@ head_setup_commands:
     image=$(cloud-init query -f '{{ds.meta_data.ami_id}}') && [[ $image == ami-* ]] &&
     sed -i "s|resolve:[s]sm:[^\"]*|$image|g" ~/ray_bootstrap_config.yaml
 
+# The image puts an older cuDNN on LD_LIBRARY_PATH. Mixed with PyTorch's own, it makes every
+# convolution fail, so Ray and the runs that it starts must not see that variable.
 head_start_ray_commands:
   - *workers_take_the_heads_image  # `ray up --restart-only` skips the setup
   - ray stop
   - >-
-    ulimit -n $(ulimit -Hn); RAY_USAGE_STATS_REPORT_URL=disabled://
+    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn); RAY_USAGE_STATS_REPORT_URL=disabled://
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n $(ulimit -Hn); ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn);
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,6 +1,7 @@
 """What only Ray can tell or do from this machine, each in a child process."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any
 
 from sweep.cluster.config import ClusterConfig
 from sweep.errors import SweepError
+from sweep.tune.environment import QUIET
 
 ANSWER_SECONDS = 90
 TEAR_DOWN_SECONDS = 1200
@@ -45,6 +47,7 @@ def _in_child(action: str, argument: object, seconds: int) -> tuple[Any, str]:
         try:
             child = subprocess.run(
                 [sys.executable, "-m", "sweep.cluster.ray_calls", action, exchange],
+                env=os.environ | QUIET,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

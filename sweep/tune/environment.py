@@ -14,6 +14,8 @@ QUIET = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
+    # Under `uv run`, Ray would copy the current folder and start each worker through uv.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
 

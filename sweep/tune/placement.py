@@ -1,6 +1,7 @@
-"""Which run a free worker takes, and how long a sweep waits for workers."""
+"""Which run a free worker takes, how long it stays, and how long a sweep waits for workers."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ray import tune
@@ -34,6 +35,50 @@ class SparingScheduler(FIFOScheduler):
         return None
 
 
+class KeepingScheduler(SparingScheduler):
+    """Also keeps free workers for up to `seconds` while `expects_more` says that runs will follow.
+
+    Tune ends a worker as soon as no run is pending, as when the sampler waits for results. An
+    autoscaler then terminates the idle node, and the next runs wait for a new one. Tune has no
+    setting for this, so we raise the limit of its cache of workers.
+    """
+
+    def __init__(self, slots: int, expects_more: Callable[[], bool], seconds: float) -> None:
+        super().__init__()
+        self._slots, self._expects_more, self._seconds = slots, expects_more, seconds
+        #: The resources of the latest run, and when it came.
+        self._wanted: Any = None
+        self._since = 0.0
+        #: The resources for which the limit is raised now.
+        self._kept: Any = None
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, trial)
+        self._wanted, self._since = trial.placement_group_factory, time.monotonic()
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        # The free workers may have died with this one, and each would cost a run a retry.
+        self._keep(tune_controller, None)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        # A run that needs another share of a GPU can't use the kept workers, and needs their room.
+        alike = all(
+            trial.placement_group_factory == self._wanted
+            for trial in self._pending_since
+            if trial.status == "PENDING"
+        )
+        keep = alike and self._expects_more() and time.monotonic() - self._since < self._seconds
+        self._keep(tune_controller, self._wanted if keep else None)
+        return super().choose_trial_to_run(tune_controller)
+
+    def _keep(self, tune_controller: Any, resources: Any) -> None:
+        if self._kept is not None:
+            tune_controller._actor_cache.decrease_max(self._kept, self._slots)
+        if resources is not None:
+            tune_controller._actor_cache.increase_max(resources, self._slots)
+        self._kept = resources
+
+
 class WorkerWatch(tune.Callback):
     """Tune would wait for ever for a worker that never comes."""
 
@@ -50,10 +95,10 @@ class WorkerWatch(tune.Callback):
             self._last_running = now
         elif now - self._last_running > self._timeout:
             raise SweepError(
-                f"No worker arrived in {self._timeout:g} seconds. On a cloud, check the quota and "
-                "capacity for the workers' instance type (`ray monitor` shows the autoscaler's "
-                "log); on your own machines, that the workers are up and free. The same command "
-                "resumes, and worker_timeout= waits longer."
+                f"No worker arrived in {self._timeout:g} seconds. On a cloud, check your quota and "
+                "whether the workers' instance type is available (`ray monitor` shows the reason). "
+                "On your own machines, check that the workers are running and not busy. Run the "
+                "same command to resume. To wait longer, set worker_timeout=."
             )
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:

@@ -8,7 +8,7 @@ from ray import tune
 
 from sweep.errors import SweepError
 from sweep.search.agenda import Agenda
-from sweep.tune.placement import SparingScheduler, WorkerWatch
+from sweep.tune.placement import KeepingScheduler, WorkerWatch
 from sweep.tune.searcher import AgendaSearcher
 from sweep.tune.trainable import MakeTrainer, RunTrainable
 from sweep.workload import Workload
@@ -36,7 +36,9 @@ def schedule(
                 trainable,
                 name="runs",
                 search_alg=searcher,
-                scheduler=SparingScheduler(),
+                scheduler=KeepingScheduler(
+                    searcher.slots.count, searcher.awaits_search, worker_timeout
+                ),
                 num_samples=-1,
                 reuse_actors=True,
                 callbacks=[WorkerWatch(worker_timeout)],

@@ -76,6 +76,10 @@ class AgendaSearcher(Searcher):
             "checkpoint": ray.put(checkpoint) if checkpoint else None,
         }
 
+    def awaits_search(self) -> bool:
+        """Whether a search run is in training. Only its result can lead to more runs."""
+        return any(spec.phase == "search" for spec, _ in self._flying.values())
+
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         spec, _ = self._flying[trial_id]
         checkpoint: Checkpoint = result["messages"].pop()

@@ -91,6 +91,7 @@ def preinstall_libraries(node, **variables):
             f"#!{HOME}/clsweep/venv/bin/python\nfrom {module} import main\nexit(main())",
         )
     variables |= QUIET | {
+        "LD_LIBRARY_PATH": "/usr/local/cuda/lib",  # as on AWS's image, and in many labs
         "PIP_CONFIG_FILE": "/dev/null",
         "PIP_NO_INDEX": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # sic: pip reads it as the value of build isolation

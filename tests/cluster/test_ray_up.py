@@ -5,6 +5,7 @@ The tests are the steps of that day, so they run in order, in one process.
 
 import json
 import re
+import shlex
 import shutil
 
 import pandas as pd
@@ -13,7 +14,7 @@ import pytest
 import sweep
 from sweep.store.records import LaunchRecord, RunRecord
 from tests.cluster import study
-from tests.cluster.lab import Lab
+from tests.cluster.lab import ROOT, Lab
 from tests.cluster.machines import wait_for
 from tests.cluster.study import begun, figures, hold, records, release
 
@@ -158,7 +159,7 @@ def test_export_reports_from_the_heads_results_alone(lab):
     assert sorted(zip(table.method, table.trial, table.phase, strict=True)) == TRIALS
 
 
-def test_the_ui_shows_every_trial_once(lab):
+def test_mlflow_and_the_report_show_every_trial_once_in_a_browser(lab):
     ui = lab.start("python -m sweep.ui name=day port=5000")
     address = wait_for(lambda: ui.still_running() and re.search(r"http://\S+", ui.stdout), "the UI")
     assert "<html" in lab.laptop.fetch(address[0]).stdout
@@ -166,6 +167,10 @@ def test_the_ui_shows_every_trial_once(lab):
     found = lab.laptop.fetch(f"{api}/experiments/get-by-name?experiment_name=day")
     query = {"experiment_ids": [json.loads(found.stdout)["experiment"]["experiment_id"]]}
     runs = json.loads(lab.laptop.fetch(f"{api}/runs/search", query).stdout)["runs"]
+    for script in ("cluster/visit.py", "report/browser.py"):
+        shutil.copy(ROOT / "tests" / script, lab.laptop.home)
+    visit = ["python", "visit.py", address[0], "project/runs/day/report/index.html"]
+    seen = json.loads(lab.laptop.run(shlex.join(visit)).stdout)
     ui.signal("INT")
     ui.wait(status=130)
 
@@ -178,6 +183,10 @@ def test_the_ui_shows_every_trial_once(lab):
         assert run["info"]["status"] == "FINISHED"
         if "trial" in tags:
             shown.append((tags["method"], int(tags["trial"]), tags["phase"], metrics["forgetting"]))
+        else:
+            assert tags["method"] in seen["mlflow"]
+            assert f"{metrics['final_accuracy']:.10g}"[:5] in seen["mlflow"]
+    assert set(seen["plotted"]) == {f"{method}/{number}" for method, number, _ in TRIALS}
     table = sweep.load_table(lab.runs / "unbroken")[["method", "trial", "phase", "forgetting"]]
     assert sorted(shown) == sorted(table.itertuples(index=False, name=None))
 

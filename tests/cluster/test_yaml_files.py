@@ -16,7 +16,7 @@ from botocore.validate import validate_parameters
 from sweep.cluster.config import ClusterConfig
 from sweep.resources import Slots, plan_slots
 from sweep.settings import Scheduling
-from tests.cluster.lab import ROOT
+from tests.cluster.lab import ROOT, write_program
 
 FILES = {name: ClusterConfig.read(ROOT / name) for name in ("cluster.yaml", "cluster-lab.yaml")}
 AWS, LAB = (config.content for config in FILES.values())
@@ -84,6 +84,35 @@ def test_the_head_swaps_only_the_images_name_for_its_id(tmp_path):
     subprocess.run(["bash", "-c", script], env=os.environ | {"HOME": str(tmp_path)}, check=True)
     name = AWS["available_node_types"]["gpu"]["node_config"]["ImageId"]
     assert file.read_text() == json.dumps(AWS).replace(name, "ami-0123")
+
+
+def library_path_of_ray(home, script):
+    """Run a recipe on a machine that has its own cuDNN, with a `ray` that only shows the path."""
+    for library in ("cuda/libcudnn_ops.so.9", "blas/libcublasLt.so.13", "python/libpython3.so"):
+        write_program(home / library, "")
+    programs = home / "clsweep/venv/bin"
+    write_program(programs / "ray", '#!/bin/sh\necho "$LD_LIBRARY_PATH"')
+    write_program(programs / "srun", '#!/bin/sh\nexec "$@"')
+    write_program(programs / "scontrol", "#!/bin/sh\necho node")
+    write_program(home / ".venv/bin/activate", "")
+    env = {
+        "HOME": str(home),
+        "PATH": f"{programs}:{os.defpath}",
+        "LD_LIBRARY_PATH": f"{home}/cuda:{home}/python:{home}/blas",
+    }
+    return subprocess.check_output(["bash", "-c", script], cwd=home, env=env, text=True).strip()
+
+
+@each_file
+@pytest.mark.parametrize("node", ["head", "worker"])
+def test_ray_starts_without_the_machines_own_cudnn(content, node, tmp_path):
+    assert library_path_of_ray(tmp_path, content[f"{node}_start_ray_commands"][-1]) == ""
+
+
+def test_the_slurm_recipe_drops_other_cuda_libraries_and_keeps_pythons(tmp_path):
+    manual = (ROOT / "docs/cluster.md").read_text()
+    recipe = re.search(r"#!/bin/bash\n#SBATCH.*?(?=```)", manual, re.DOTALL)[0]
+    assert library_path_of_ray(tmp_path, recipe) == f"{tmp_path}/python"
 
 
 def test_the_lab_and_aws_files_are_found_by_auto():

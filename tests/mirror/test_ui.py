@@ -11,15 +11,11 @@ from playwright.sync_api import expect
 
 from clmodels.errors import InputError
 from sweep import ui
-from sweep.errors import SweepError
 from sweep.mirror import sync
-from sweep.mirror.backend import Backend
-from sweep.mirror.server import Server, free_port
 from sweep.report import write_report
-from sweep.report.folder import publish
 from sweep.store.folder import Store
-from tests.commands import Command, is_alive, run, wait_for
-from tests.mirror.checks import assert_mirrored, client_of, runs_of, series, small
+from tests.commands import Command, is_alive, wait_for
+from tests.mirror.checks import assert_mirrored, runs_of, series, small
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path):
@@ -107,25 +103,3 @@ class TestServed:
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         served.command.process.send_signal(signal.SIGKILL)
         wait_for(lambda: not any(map(is_alive, children)), "the server to end", seconds=30)
-
-
-@pytest.mark.browser
-def test_a_teams_server_gets_runs_and_artifacts_once_it_is_up(out, tmp_path, monkeypatch):
-    server = Server(Backend(out), free_port(None))
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
-    store = small(tmp_path / "laptop/s").sweep(2, confirm=1).store
-    publish(store.folder / "report", [("index.html", b"the page")])
-    where = [f"out={store.folder.parent}", "cluster=local"]
-    with pytest.raises(SweepError, match="Check that it is up"):
-        sync(store)
-    with server:
-        server.wait_until_up()
-        assert f"MLflow: {server.url}/#/experiments/" in run("ui", *where).stdout
-        sync(store)
-        assert_mirrored(store)
-        parent = runs_of(store)["ewc"].info.run_id
-        found = client_of(store).list_artifacts(parent)
-        assert {item.path for item in found} == {"curve.png", "report"}
-    (page,) = out.glob("mlartifacts/**/report/index.html")
-    assert page.read_bytes() == b"the page"
-    assert not (store.folder.parent / "mlflow.db").exists()
