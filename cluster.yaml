@@ -2,7 +2,7 @@
 #
 #   ray up cluster.yaml                     from the repository's root
 #   python -m sweep.launch seq=c10-k-2
-#   python -m sweep.stop down=true          copies the results, verifies them, and tears it down
+#   python -m sweep.stop down=true          copies the results, verifies them, and shuts it down
 #
 # docs/cluster.md says what the account needs first. This file has never run on AWS itself.
 
@@ -19,7 +19,7 @@ metadata:
 provider:
   type: aws
   region: us-west-2
-  cache_stopped_nodes: false  # terminate nodes, so that no disk goes on costing
+  cache_stopped_nodes: false  # terminate nodes, so that you stop paying for their disks
   # Ray's security group admits ssh from anywhere, and nothing else from outside. To admit only
   # your own addresses, make a group (docs/cluster.md has the commands) and give it to both node
   # types as `SecurityGroupIds: [sg-...]`. `IpPermissions` here could only add to Ray's rules.

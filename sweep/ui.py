@@ -1,4 +1,4 @@
-"""Serve MLflow's UI on loopback, over this machine's sweeps and the cluster's. Ctrl-C ends it.
+"""Show the sweeps of this machine and of the cluster in MLflow's web interface. Ctrl-C stops it.
 
 python -m sweep.ui
 python -m sweep.ui name=c10-k-2-quick port=5050
@@ -69,7 +69,10 @@ def main(argv: Sequence[str]) -> int:
     with Server(backend, port) as server:
         followers[shown.name].catch_up()
         server.wait_until_up()
-        print(f"MLflow: {followers[shown.name].address(server.url)}\nCtrl-C ends it.", flush=True)
+        print(
+            f"MLflow: {followers[shown.name].address(server.url)}\nPress Ctrl-C to stop.",
+            flush=True,
+        )
         _follow(out, cluster, followers, server.check)
     return DONE
 

@@ -132,7 +132,7 @@ def stop(job: str) -> None:
         _ray(f"/api/jobs/{job}/stop", b"")
         _wait_for(job)
     if _is_running(job):
-        raise RuntimeError(f"Ray's job {job} would not stop")
+        raise RuntimeError(f"Ray's job {job} did not stop")
 
 
 def stop_ray() -> None:

@@ -90,7 +90,7 @@ class Cluster:
         if pid := driver_pid(store):
             raise InputError(
                 f"The sweep {store.name!r} is running on this machine (process {pid}). "
-                "End it with sweep.stop cluster=local, or give another name=."
+                "Stop it with `python -m sweep.stop cluster=local`, or give another name=."
             )
         overview = self._overview()
         self._pull(store, overview)
@@ -107,7 +107,7 @@ class Cluster:
                 note_whereabouts(store, driver.whereabouts)
                 self._head.ask("submit", seconds=300, job=driver.id, labels=driver.labels)
             verb = "Attached to the driver" if attached else "Started the driver"
-            print(f"{verb} on the head. Ctrl-C detaches, and the sweep goes on.", flush=True)
+            print(f"{verb} on the head. Ctrl-C detaches, and the sweep continues.", flush=True)
             return self._follow(store, driver.id, watch)
         except KeyboardInterrupt:
             log.warning("Detached. %s", self._how_to_return(store))
@@ -145,7 +145,10 @@ class Cluster:
         except (InputError, SweepError) as error:
             raise type(error)(f"{str(error).rstrip('.')}. The cluster is still up.") from None
         if self._idle_overview() != overview:
-            raise SweepError("A job ran during the copy, so the cluster is still up. Try again.")
+            raise SweepError(
+                "A job ran while the results were being copied, so the cluster is still up. "
+                "Run the command again."
+            )
         print(f"Copied to {out} and verified: {', '.join(overview.stored) or 'no sweep'}.")
         try:
             tear_down(self._known.config)
@@ -172,7 +175,7 @@ class Cluster:
         if busy := [job.sweep or f"Ray's job {job.id}" for job in overview.jobs if job.running]:
             raise InputError(
                 f"The cluster {self.name!r} stays up, since it is running {', '.join(busy)}. "
-                "Wait, or end a sweep with sweep.stop name=NAME."
+                "Wait until that ends, or stop a sweep with `python -m sweep.stop name=NAME`."
             )
         return overview
 
@@ -199,7 +202,7 @@ class Cluster:
                 failures += 1
                 if failures == PATIENCE:
                     raise SweepError(
-                        f"Lost the cluster: {error}. {self._how_to_return(store)}"
+                        f"Lost the connection to the cluster: {error}. {self._how_to_return(store)}"
                     ) from None
                 if failures == 1:
                     log.warning("Trying the cluster again: %s.", error)
@@ -216,8 +219,8 @@ class Cluster:
                 self._transfer(store).pull(store.name, models=has_models, verify=verify)
             except InputError as error:
                 raise InputError(
-                    f"The cluster's sweep {store.name!r} can't be merged into {store.folder}; "
-                    f"another out= would take it. {error}"
+                    f"The cluster's sweep {store.name!r} can't be merged into {store.folder}. "
+                    f"To copy it to another folder, give out=. {error}"
                 ) from None
         if job := latest_by_sweep(overview.jobs).get(store.name):
             note_whereabouts(store, None if job.status == DONE else job.whereabouts)
@@ -229,10 +232,10 @@ class Cluster:
     def _how_to_return(self, store: Store) -> str:
         where = [f"out={store.folder.parent}", f"name={store.name}"]
         return (
-            f"The sweep goes on in the cluster {self.name!r}, and its new results live only on "
-            "the head until they are copied: `ray down` would lose them. The same command "
-            f"attaches again, and `{command('stop', [*where, 'down=true'])}` stops it, copies "
-            "them and tears the cluster down."
+            f"The sweep continues on the cluster {self.name!r}. Its new results are only on the "
+            "head node until they are copied, so `ray down` would lose them. The same command "
+            "attaches again. To stop the sweep, copy its results and shut the cluster down, run "
+            f"`{command('stop', [*where, 'down=true'])}`."
         )
 
 
@@ -244,6 +247,6 @@ def _warn_of_other_arguments(job: Job, running: RayJob) -> None:
     if ours != theirs:
         log.warning(
             "Attaching to the sweep as it was launched: %s. "
-            "For other settings to take effect, launch again once it has ended or been stopped.",
+            "Your new settings are not used. To use them, stop the sweep and launch it again.",
             shlex.join(running.arguments),
         )

@@ -32,8 +32,8 @@ class ClusterConfig:
             )
         if config._get("docker", "container_name"):
             raise InputError(
-                f"{path} runs Ray in Docker, where sweep.launch can't reach it. Leave `docker` "
-                "out, or launch inside the head's container with cluster=127.0.0.1:6379."
+                f"{path} runs Ray in Docker, where sweep.launch can't reach it. Remove the "
+                "`docker` key, or launch inside the head's container with cluster=127.0.0.1:6379."
             )
         return config
 

@@ -56,7 +56,7 @@ def _the_one_that_is_up() -> Cluster | None:
     if len(clusters) > 1:
         raise InputError(
             f"Several clusters are up: {', '.join(cluster.name for cluster in clusters)}. "
-            "Give one's YAML file as cluster=, or cluster=local."
+            "Choose one with cluster=FILE.yaml, or give cluster=local."
         )
     return clusters[0] if clusters else None
 
@@ -67,8 +67,8 @@ def _connect_or_warn(known: KnownCluster) -> Cluster | None:
         cluster = _connect(known)
     except SweepError as error:
         log.warning(
-            "The cluster %r may be up, but can't be reached: %s. Going on without it. "
-            "cluster=local skips this check.",
+            "The cluster %r may be up, but can't be reached: %s. The command continues without it. "
+            "To skip this check, give cluster=local.",
             name,
             error,
         )
@@ -77,7 +77,7 @@ def _connect_or_warn(known: KnownCluster) -> Cluster | None:
     if cluster and (cluster.has_ray or not known.config.is_lab):
         return cluster
     if known.host:
-        log.warning("The cluster %r is no longer up. Going on without it.", name)
+        log.warning("The cluster %r is no longer up. The command continues without it.", name)
     forget(known)
     return None
 

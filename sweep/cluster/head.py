@@ -46,11 +46,11 @@ class Head:
             raise Unreachable(f"ssh to {self._login} failed ({_last_line(ended)})")
         if ended.returncode == COMMAND_NOT_FOUND:
             raise SweepError(
-                f"its head {self.host} has no {self._python}. Wait for `ray up` to end, or give "
-                "the nodes' Python as metadata.sweep_python in the YAML"
+                f"its head {self.host} has no {self._python}. Wait until `ray up` finishes, or set "
+                "metadata.sweep_python in the YAML file to the path of the nodes' Python"
             )
         if ended.returncode:
-            raise SweepError(f"The cluster's head {self.host} answered: {_last_line(ended)}")
+            raise SweepError(f"A command failed on the head node {self.host}: {_last_line(ended)}")
         reply = json.loads(ended.stdout.rpartition(agent.ANSWER_MARK)[2])
         if "busy" in reply:
             raise Unreachable(f"Ray on {self.host} does not answer ({reply['busy']})")
@@ -110,7 +110,7 @@ def _run(command: list[str], stdin: str, seconds: int | None) -> subprocess.Comp
     except FileNotFoundError:
         raise SweepError(f"{command[0]} is not installed on this machine. Install it") from None
     except subprocess.TimeoutExpired:
-        raise Unreachable(f"its head did not answer within {seconds} s") from None
+        raise Unreachable(f"its head did not answer within {seconds} seconds") from None
 
 
 def _last_line(ended: subprocess.CompletedProcess[str]) -> str:

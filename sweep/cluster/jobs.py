@@ -58,5 +58,5 @@ def exit_status(job: RayJob | None) -> int:
     cause = (job.message or "").partition("\n")[0] if job else "Ray was stopped or restarted"
     raise SweepError(
         f"The driver on the cluster's head has died ({cause.rstrip('.')}). The finished trials "
-        "are copied, and the same command resumes the sweep."
+        "have been copied, and the same command resumes the sweep."
     )

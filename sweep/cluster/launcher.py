@@ -22,7 +22,7 @@ def locate_head(config: ClusterConfig) -> tuple[ClusterConfig, str] | None:
     if answer:
         return ClusterConfig(answer["config"]), answer["host"]
     if "is in state" in output:  # all that tells a head being set up from none at all
-        raise SweepError("its head is not ready. Wait for `ray up` to end, or run it again")
+        raise SweepError("its head is not ready. Wait until `ray up` finishes, or run it again")
     return None
 
 
@@ -56,7 +56,7 @@ def _in_child(action: str, argument: object, seconds: int) -> tuple[Any, str]:
                 timeout=seconds,
             )
         except subprocess.TimeoutExpired:
-            raise SweepError(f"no answer came within {seconds} s") from None
+            raise SweepError(f"Ray did not answer within {seconds} seconds") from None
         if child.returncode:
             last_line = child.stdout.strip().rpartition("\n")[2].rstrip(".")
             raise SweepError(f"Ray says: {last_line}")

@@ -21,19 +21,19 @@ log = logging.getLogger(__name__)
 
 
 def check_versions(there: dict[str, str]) -> None:
-    """Refuse another Ray. Only source and JSON travel, so other differences are just said."""
-    mend = (
-        "Install the tested versions here with `pip install -c constraints.txt -e .`, or, if the "
-        "cluster's are the old ones, run `python -m sweep.stop down=true` and `ray up` again."
+    """Refuse another Ray. Only source and JSON travel, so other differences only warn."""
+    fix = (
+        "Install the tested versions here with `pip install -c constraints.txt -e .`. If the "
+        "cluster has the older versions, run `python -m sweep.stop down=true`, then `ray up`."
     )
     for name, version in installed_versions().items():
         theirs = there.get(name, "none")
-        difference = f"The cluster has {name} {theirs}, and this machine {version}."
+        difference = f"The cluster has {name} {theirs}, but this machine has {version}."
         if name == "Ray" and theirs != version:
-            raise InputError(f"{difference} {mend}")
+            raise InputError(f"{difference} {fix}")
         if theirs.split(".")[:2] != version.split(".")[:2]:
-            advice = "The YAML's setup_commands choose it." if name == "Python" else mend
-            log.warning("%s Runs may give other figures there. %s", difference, advice)
+            advice = "To change it, edit setup_commands in the YAML." if name == "Python" else fix
+            log.warning("%s Results there may differ from results here. %s", difference, advice)
 
 
 def ship(

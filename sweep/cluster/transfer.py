@@ -41,9 +41,9 @@ class Transfer:
                 options = ["--keep-dirlinks", *compare, *_only(name, MODELS)]
                 self._head.fetch("runs", self._out, options)
             if verify:
-                merge(copy, target)  # mends what was damaged here since it was first copied
+                merge(copy, target)  # repairs what was damaged here since it was first copied
                 if merge(copy, target):
-                    raise SweepError(f"What was written to {target.folder} can't be read back")
+                    raise SweepError(f"The copy in {target.folder} can't be read. Check that disk")
 
     def push(self, name: str) -> None:
         """Only after `pull`, which refuses stores that are not alike.

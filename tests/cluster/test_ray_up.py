@@ -81,7 +81,7 @@ def test_ctrl_c_detaches_and_the_sweep_goes_on(lab):
     launch.signal("INT")
     launch.wait(status=130)
     assert "on the cluster sweep-lab" in launch.stdout
-    assert "live only on the head" in launch.stderr
+    assert "only on the head node" in launch.stderr
 
     assert "day: running on the cluster" in lab.run("python -m sweep.status name=day").stdout
 

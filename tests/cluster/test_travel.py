@@ -218,7 +218,7 @@ def test_the_drivers_death_is_told_once_its_results_are_copied(job, head, cluste
 
 def test_a_head_that_stays_away_ends_the_launch_with_the_way_back(job, head, cluster):
     head.set_job(RayJob.of(job), "RUNNING")
-    with pytest.raises(SweepError, match=r"Lost the cluster.*The same command attaches again"):
+    with pytest.raises(SweepError, match=r"Lost the connection.*The same command attaches again"):
         cluster.run(job, lambda: shutil.rmtree(head.home))
 
 
