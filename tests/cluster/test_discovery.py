@@ -106,7 +106,9 @@ def test_a_cluster_that_was_torn_down_is_mentioned_once_and_forgotten(laptop, cl
         os.utime(path, (0, 0))
 
     assert find_cluster("auto") is find_cluster("auto") is None
-    assert caplog.messages == ["The cluster 'sweep' is no longer up. Going on without it."]
+    assert caplog.messages == [
+        "The cluster 'sweep' is no longer up. The command continues without it."
+    ]
     assert cloud.questions == 2
 
 
