@@ -48,11 +48,12 @@ setup_commands:
 
 # A machine's own cuDNN is often on LD_LIBRARY_PATH. Mixed with PyTorch's, it makes every
 # convolution fail, so Ray and the runs that it starts must not see that variable.
+# With SSH_CLIENT set, the shell that starts each run would read ~/.bashrc and could set it again.
 head_start_ray_commands:
   - ~/clsweep/venv/bin/ray stop
   # With Ray's newer autoscaler, no worker of a `local` provider ever starts.
   - >-
-    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn);
+    unset LD_LIBRARY_PATH SSH_CLIENT; ulimit -n $(ulimit -Hn);
     RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=disabled://
     RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor ~/clsweep/venv/bin/ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
@@ -60,5 +61,6 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - ~/clsweep/venv/bin/ray stop
   - >-
-    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn); RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    unset LD_LIBRARY_PATH SSH_CLIENT; ulimit -n $(ulimit -Hn);
+    RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
     ~/clsweep/venv/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -79,16 +79,18 @@ head_setup_commands:
 
 # The image puts an older cuDNN on LD_LIBRARY_PATH. Mixed with PyTorch's own, it makes every
 # convolution fail, so Ray and the runs that it starts must not see that variable.
+# With SSH_CLIENT set, the shell that starts each run would read ~/.bashrc and could set it again.
 head_start_ray_commands:
   - *workers_take_the_heads_image  # `ray up --restart-only` skips the setup
   - ray stop
   - >-
-    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn); RAY_USAGE_STATS_REPORT_URL=disabled://
+    unset LD_LIBRARY_PATH SSH_CLIENT; ulimit -n $(ulimit -Hn);
+    RAY_USAGE_STATS_REPORT_URL=disabled://
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
   - >-
-    unset LD_LIBRARY_PATH; ulimit -n $(ulimit -Hn);
+    unset LD_LIBRARY_PATH SSH_CLIENT; ulimit -n $(ulimit -Hn);
     ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -91,16 +91,20 @@ def library_path_of_ray(home, script):
     for library in ("cuda/libcudnn_ops.so.9", "blas/libcublasLt.so.13", "python/libpython3.so"):
         write_program(home / library, "")
     programs = home / "clsweep/venv/bin"
-    write_program(programs / "ray", '#!/bin/sh\necho "$LD_LIBRARY_PATH"')
+    # Ray starts each worker through bash, which reads ~/.bashrc if it seems to be run by ssh.
+    write_program(programs / "ray", "#!/bin/sh\nSHLVL=0 exec bash -c 'echo $LD_LIBRARY_PATH'")
+    write_program(home / ".bashrc", f"export LD_LIBRARY_PATH={home}/cuda")
     write_program(programs / "srun", '#!/bin/sh\nexec "$@"')
     write_program(programs / "scontrol", "#!/bin/sh\necho node")
     write_program(home / ".venv/bin/activate", "")
     env = {
         "HOME": str(home),
+        "SSH_CLIENT": "192.0.2.2 50000 22",
         "PATH": f"{programs}:{os.defpath}",
         "LD_LIBRARY_PATH": f"{home}/cuda:{home}/python:{home}/blas",
     }
-    return subprocess.check_output(["bash", "-c", script], cwd=home, env=env, text=True).strip()
+    command = ["bash", "--norc", "-c", script]
+    return subprocess.check_output(command, input="", cwd=home, env=env, text=True).strip()
 
 
 @each_file
