@@ -20,8 +20,8 @@ from benchmarks.with_avalanche import Avalanche, ewc
 from clmodels import metrics
 from clmodels.data import load_sequence
 from clmodels.methods import make_method
-from sweep.report.stats import estimate
 from sweep.report.text import show
+from sweep.results.stats import estimate
 
 PROTOCOL = clmodels.get_protocol("quick").replace(
     network="mlp", activation="relu", image_size=28, channels=1

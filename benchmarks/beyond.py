@@ -13,9 +13,9 @@ from matplotlib.patches import Patch, Rectangle
 
 from benchmarks.stored import Sweep
 from sweep.report.figures.canvas import COLUMN, Chart, legend, render
-from sweep.report.figures.looks import BASELINE, nth_look
-from sweep.report.stats import estimate
+from sweep.report.figures.styles import BASELINE, nth_style
 from sweep.report.table import Column, Table
+from sweep.results.stats import estimate
 
 CARRIED_TO = ("k-c10-2", "diverse-2", "c10-2")
 #: The most forgetting, and the most intransigence above vanilla's.
@@ -62,8 +62,8 @@ def table_of(sweep: Sweep, sequence: str, plain: str, rival: str) -> Table:
 
 
 def plot(tables: list[Table]) -> bytes:
-    looks = {name: nth_look(i) for i, name in enumerate([*DRAWN.values()][1:])}
-    looks = {"vanilla": BASELINE} | looks
+    styles = {name: nth_style(i) for i, name in enumerate([*DRAWN.values()][1:])}
+    styles = {"vanilla": BASELINE} | styles
 
     def draw(figure):
         figure.set_size_inches(2 * COLUMN, 1.9)
@@ -74,10 +74,10 @@ def plot(tables: list[Table]) -> bytes:
             axes.set(title=f"{table.title}, {how}", xlabel="Forgetting")
             axes.add_patch(Rectangle((0, 0), *GOAL, color="0.85", lw=0))
             for row in table.rows:
-                if look := looks.get(DRAWN.get(row["setting"], row["setting"])):
+                if style := styles.get(DRAWN.get(row["setting"], row["setting"])):
                     x, y = row["forgetting"], row["unlearned"] or estimate([0, 0])
-                    axes.errorbar(x.mean, y.mean, y.margin, x.margin, lw=0.7, **look.as_line())
-        legend(figure, looks, {"the goal": Patch(color="0.85")})
+                    axes.errorbar(x.mean, y.mean, y.margin, x.margin, lw=0.7, **style.as_line())
+        legend(figure, styles, {"the goal": Patch(color="0.85")})
 
     return render(Chart("beyond", "", "", pd.DataFrame(), draw), ["png"]).images["png"]
 

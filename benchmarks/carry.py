@@ -18,19 +18,19 @@ from pathlib import Path
 
 from benchmarks.runs import CODE, LIST, STORE
 from clmodels import InputError
-from sweep.driver import open_results
+from sweep.driver.drive import open_results
 from sweep.errors import SweepError
-from sweep.own_code import installed_method
 from sweep.plan.build import make_plan
+from sweep.plan.images import worker_inputs
 from sweep.plan.place import Place
 from sweep.plan.request import read_request
-from sweep.search.agenda import Agenda
+from sweep.search.run_queue import RunQueue
 from sweep.store.folder import Store
 from sweep.store.lock import driving
 from sweep.store.merge import merge
 from sweep.store.records import RunRecord
-from sweep.worker import probes_of
-from sweep.workload import load_workload
+from sweep.worker.own_code import installed_method
+from sweep.worker.training import probes_of
 
 
 def carry_out(folder, keys):
@@ -39,8 +39,8 @@ def carry_out(folder, keys):
         raise InputError(f"{folder} is not empty, and may hold records. Give a new folder.")
     job = make_plan(read_request(keys), Place("another machine", False, ())).job
     with driving(job.store):
-        agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
-        specs = list(iter(agenda.next_run, None))
+        run_queue = RunQueue(open_results(job), job.launch, job.confirm_trials)
+        specs = list(iter(run_queue.next_run, None))
     if not specs:
         return job.store, 0
 
@@ -49,29 +49,29 @@ def carry_out(folder, keys):
     for record in Store(job.folder).read_new():
         if not isinstance(record, RunRecord):
             store.write(record)
-    workload = load_workload(job)
+    inputs = worker_inputs(job)
     needed = dict.fromkeys((spec.sequence, spec.phase) for spec in specs)
     files = {need: f"images-{number}.pickle.gz" for number, need in enumerate(needed)}
     for need, name in files.items():
-        (folder / name).write_bytes(gzip.compress(pickle.dumps(workload.images[need]), 3))
+        (folder / name).write_bytes(gzip.compress(pickle.dumps(inputs.images[need]), 3))
     own = {
         reference: installed.replace(str(folder / "code"), CODE)
         for reference, installed in job.code.install(folder / "code").items()
     }
-    runs = [_entry(spec, workload, files[spec.sequence, spec.phase], own) for spec in specs]
+    runs = [_entry(spec, inputs, files[spec.sequence, spec.phase], own) for spec in specs]
     (folder / LIST).write_text(json.dumps({"acceleration": asdict(job.acceleration), "runs": runs}))
     return job.store, len(runs)
 
 
-def _entry(spec, workload, images, own):
-    protocol = workload.sequences[spec.sequence].protocol
-    record = workload.record(spec, "failed")
+def _entry(spec, inputs, images, own):
+    protocol = inputs.sequences[spec.sequence].protocol
+    record = inputs.record(spec, "failed")
     return {
         "key": spec.key,
         "images": images,
         "method": spec.method and installed_method(spec.method, own),
         "network": own.get(protocol.network, protocol.network),
-        "probes": asdict(probes_of(spec, workload)),
+        "probes": asdict(probes_of(spec, inputs)),
         "record": record.model_dump(mode="json"),
     }
 

@@ -18,8 +18,8 @@ import pandas as pd
 
 from benchmarks.stored import Sweep, over_sequences
 from clmodels import InputError
-from sweep.report.stats import estimate
 from sweep.report.text import show
+from sweep.results.stats import estimate
 
 CHAPTER_3 = ("c10-2", "c10-k-2", "k-c10-2", "k-2", "c100-2", "diverse-2")
 CHAPTER_4 = ("c10-2", "c10-k", "c10-k-2", "k-c10-2", "sv-m", "c100-20", "c100-5")

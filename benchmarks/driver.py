@@ -18,9 +18,10 @@ from pathlib import Path
 import psutil
 
 from clmodels.outcome import Outcome, Scores
-from sweep.messages import Checkpoint, Finished
+from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec
-from sweep.workload import Workload
+from sweep.worker.inputs import WorkerInputs
+from sweep.worker.messages import Finished
 
 METHODS = ("l2", "ewc", "lwf", "aux-us")
 WORKERS = 2
@@ -29,8 +30,8 @@ WORKERS = 2
 class Trivial:
     """Noisy accuracies that trade off with the strength, so that the sampler has a front."""
 
-    def __init__(self, workload: Workload, folder: Path) -> None:
-        self._workload = workload
+    def __init__(self, inputs: WorkerInputs, folder: Path) -> None:
+        self._inputs = inputs
 
     def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Finished]:
         noise = random.Random(spec.key).gauss
@@ -40,14 +41,14 @@ class Trivial:
         rows = [[learned - lost] * task + [learned] for task in range(5)]
         rows = rows if spec.study else [[95.0] * 5]
         outcome = Outcome({"validation": Scores(rows, rows, [100] * 5)}, seconds=0.0)
-        yield Finished(self._workload.record(spec, "complete", outcome))
+        yield Finished(self._inputs.record(spec, "complete", outcome))
 
 
 def measure(trials: int, keys: list[str], out: Path) -> str:
     from sweep.plan.build import make_plan
     from sweep.plan.place import Place
     from sweep.plan.request import read_request
-    from sweep.results import Results
+    from sweep.results.trials import Results
 
     keys = ["seq=digits-2", f"methods={','.join(METHODS)}", "confirm=0", f"out={out}", *keys]
     request = read_request([*keys, f"trials={trials // len(METHODS)}"])
@@ -75,7 +76,7 @@ def measure(trials: int, keys: list[str], out: Path) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--drive"]:
-        from sweep.driver import main
+        from sweep.driver.drive import main
 
         main(sys.argv[2:], Trivial)
     for size in [int(word) for word in sys.argv[1:] if word.isdigit()] or [500, 5000]:

@@ -26,11 +26,12 @@ from benchmarks.common import add_protocol_fields, clock, hardware, noise_tasks,
 from benchmarks.peers import FEW_STEPS, build
 from benchmarks.steps import second_task, seconds_a_step
 from clmodels import Acceleration
-from clmodels.devices import pick_device
-from clmodels.graph import CHECKED_STEPS, can_capture
 from clmodels.methods import make_method, method_names
+from clmodels.speed.cuda_graph import CHECKED_STEPS
+from clmodels.speed.devices import pick_device
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
+from clmodels.training.loop import can_capture
 
 #: How far from the CPU's weights a method may end, as a share of their distance from vanilla's.
 #: For vanilla it is a share of their distance from the start.

@@ -26,8 +26,8 @@ import clmodels
 from benchmarks.common import add_protocol_fields, clock, hardware, noise_tasks, with_fields
 from benchmarks.plain import SEED, Plain, usual_network
 from clmodels import metrics
-from clmodels.devices import computing, pick_device
 from clmodels.methods import default_options, make_method
+from clmodels.speed.devices import computing, pick_device
 
 CONTENDERS = ("ours", "avalanche", "plain")
 #: The steps of a task that is not timed. A second task costs the same after any first.

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from clmodels import Network
-from clmodels.cnn import activation_of
-from clmodels.streams import draw_batches, stream
+from clmodels.networks.cnn import activation_of
+from clmodels.tensors.streams import draw_batches, stream
 
 SEED = 0
 SCORED_AT_ONCE = 100

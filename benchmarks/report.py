@@ -2,7 +2,7 @@
 
     python -m benchmarks.report
 
-The sweeps are made up (tests/report/factory.py): ten tasks, vanilla and four methods, five
+The sweeps are made up (tests/sweep/report/factory.py): ten tasks, vanilla and four methods, five
 confirmation seeds. Only their size matters here. All figures are CPU seconds: Python's without the
 imports, and the page's those of a headless Chromium's main thread, the median of three visits.
 """
@@ -18,8 +18,8 @@ import sweep.report.write  # noqa: F401 (imported before the clock starts)
 from sweep.mirror import sync
 from sweep.mirror.backend import Backend
 from sweep.report import write_report
-from tests.report.browser import launch, place_of
-from tests.report.factory import Factory
+from tests.sweep.report.browser import launch, place_of
+from tests.sweep.report.factory import Factory
 
 LABELS = ("vanilla", "l2", "ewc", "lwf", "aux-us")
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"

@@ -28,8 +28,8 @@ import numpy as np
 import torch
 
 import clmodels
-from clmodels.devices import is_out_of_memory, pick_device
 from clmodels.methods import make_method
+from clmodels.speed.devices import is_out_of_memory, pick_device
 
 LIST, STORE = "runs.json", "store"
 #: Stands for the folder of the user's own code, which moves with the list.

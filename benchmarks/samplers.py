@@ -18,7 +18,7 @@ import torch
 from clmodels import metrics
 from sweep.report.findings import Findings
 from sweep.report.hypervolume import worst_point
-from sweep.results import Results, Trial
+from sweep.results.trials import Results, Trial
 from sweep.search.sampler import Sampler
 from sweep.search.strategy import OPENING
 from sweep.store.folder import Store

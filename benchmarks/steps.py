@@ -14,11 +14,11 @@ import torch
 
 import clmodels
 from benchmarks.common import add_protocol_fields, clock, hardware, noise_tasks, with_fields
-from clmodels.devices import computing, flushing_denormals, keep_freed_memory, pick_device
-from clmodels.images import to_pixels
-from clmodels.loop import train_steps
 from clmodels.methods import make_method
-from clmodels.streams import draw_batches
+from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory, pick_device
+from clmodels.tensors.images import to_pixels
+from clmodels.tensors.streams import draw_batches
+from clmodels.training.loop import train_steps
 
 #: The most that a step should cost beyond vanilla's, in percent.
 GOALS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from sweep.report.findings import ladder_of, strength_of, values_of
-from sweep.results import Results
+from sweep.results.trials import Results
 from sweep.store.folder import Store
 
 

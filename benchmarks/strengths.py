@@ -16,8 +16,8 @@ import torch
 import clmodels
 from clmodels import metrics
 from clmodels.data import load_sequence
+from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import default_options, make_method, method_names
-from clmodels.yamlfile import read_yaml
 
 SPACES = Path(__file__).parents[1] / "search_spaces"
 

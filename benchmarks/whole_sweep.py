@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from sweep.results import Results
+from sweep.results.trials import Results
 from sweep.store.folder import find_store
 
 

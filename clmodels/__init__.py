@@ -6,22 +6,22 @@ Importing this package does not load PyTorch: each name is fetched when it is fi
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from clmodels.acceleration import Acceleration
 from clmodels.errors import Diverged, InputError
 from clmodels.options import option
 from clmodels.outcome import Outcome
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol, get_protocol
+from clmodels.speed.acceleration import Acceleration
 
 if TYPE_CHECKING:
     from clmodels.api import Result, train
-    from clmodels.first_tasks import FirstTasks
-    from clmodels.lesson import Batch, Lesson
-    from clmodels.methods.anchored import AnchoredPenalty
-    from clmodels.methods.base import Method, kept
-    from clmodels.network import Network
-    from clmodels.reference import Reference
-    from clmodels.run import Run, check_run
+    from clmodels.methods.shared.anchored import AnchoredPenalty
+    from clmodels.methods.shared.lesson import Batch, Lesson
+    from clmodels.methods.shared.method import Method, kept
+    from clmodels.networks.network import Network
+    from clmodels.training.first_tasks import FirstTasks
+    from clmodels.training.reference import Reference
+    from clmodels.training.run import Run, check_run
 
 __all__ = [
     "Acceleration",
@@ -47,17 +47,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "AnchoredPenalty": "methods.anchored",
-    "Batch": "lesson",
-    "FirstTasks": "first_tasks",
-    "Lesson": "lesson",
-    "Method": "methods.base",
-    "Network": "network",
-    "Reference": "reference",
+    "AnchoredPenalty": "methods.shared.anchored",
+    "Batch": "methods.shared.lesson",
+    "FirstTasks": "training.first_tasks",
+    "Lesson": "methods.shared.lesson",
+    "Method": "methods.shared.method",
+    "Network": "networks.network",
+    "Reference": "training.reference",
     "Result": "api",
-    "Run": "run",
-    "check_run": "run",
-    "kept": "methods.base",
+    "Run": "training.run",
+    "check_run": "training.run",
+    "kept": "methods.shared.method",
     "train": "api",
 }
 

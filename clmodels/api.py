@@ -3,22 +3,22 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
-from clmodels import metrics
-from clmodels.acceleration import PLAIN, Acceleration
 from clmodels.data import Sequence, load_sequence
-from clmodels.devices import pick_device
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method
-from clmodels.methods.base import Method
-from clmodels.network import Network
-from clmodels.outcome import Outcome
+from clmodels.methods.shared.method import Method
+from clmodels.networks.network import Network
+from clmodels.outcome import Outcome, accuracy_figures
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
-from clmodels.reference import Reference
-from clmodels.run import Run, check_run
+from clmodels.speed.acceleration import PLAIN, Acceleration
+from clmodels.speed.devices import pick_device
+from clmodels.training.run import check_run
+from clmodels.training.start import start_training
 
 
 @dataclass(frozen=True)
@@ -78,29 +78,18 @@ def train(
     prepared = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
     for note in prepared.notes:
         warnings.warn(note, stacklevel=2)
-    tasks = prepared.tasks(seed)
-    unlabelled = prepared.unlabelled(source, seed) if source else None
-    run = Run(
-        tasks, method, protocol,
-        seed=seed, norm_stats=norm_stats, device=device, probes=probes, unlabelled=unlabelled,
-        acceleration=acceleration,
-    )  # fmt: skip
+    start = partial(start_training, prepared, seed=seed, device=device, acceleration=acceleration)
+    run = start(method, protocol, norm_stats=norm_stats, probes=probes)
     outcome = run.finish()
-    accuracy, single_head = outcome.scores[split].accuracy, outcome.scores[split].single_head[-1]
-    intransigence = None
-    if reference:
-        joint = Reference(
-            tasks, protocol, seed=seed, device=device, acceleration=acceleration
-        ).finish()
-        intransigence = metrics.intransigence(accuracy, joint.scores[split].accuracy[0])
-    final, single = metrics.final_accuracy(accuracy), fmean(single_head)
+    joint = start(None, protocol).finish() if reference else None
+    figures: dict[str, Any] = accuracy_figures(outcome, joint, split)
     return Result(
-        forgetting=metrics.forgetting(accuracy),
-        intransigence=intransigence,
-        final_accuracy=final,
-        single_head_accuracy=single,
-        confusion=final - single,
-        accuracy=accuracy,
+        forgetting=figures["forgetting"],
+        intransigence=figures["intransigence"],
+        final_accuracy=figures["final_accuracy"],
+        single_head_accuracy=figures["single_head_accuracy"],
+        confusion=figures["confusion"],
+        accuracy=outcome.scores[split].accuracy,
         outcome=outcome,
         network=run.network,
     )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from clmodels import metrics
+
 
 @dataclass(frozen=True)
 class Interim:
@@ -71,3 +73,12 @@ class Outcome:
     #: Only methods with unit importances have it.
     free_capacity: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     units: list[Units] = field(default_factory=list)
+
+
+def accuracy_figures(
+    outcome: Outcome, reference: Outcome | None, split: str
+) -> dict[str, float | None]:
+    """The measures that follow from a run's accuracies. Intransigence needs the reference."""
+    scores = outcome.scores[split]
+    best = reference.scores[split].accuracy[-1] if reference else None
+    return metrics.figures(scores.accuracy, scores.single_head[-1], best)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
-    from sweep.results import Results
+    from sweep.results.trials import Results
 
 __all__ = ["load_studies", "load_table"]
 
@@ -32,7 +32,7 @@ def load_studies(folder: str | Path) -> "dict[str, optuna.Study]":
 
 
 def _load(folder: str | Path) -> "Results":
-    from sweep.gaps import load_readable
+    from sweep.results.gaps import load_readable
     from sweep.store.folder import Store
 
     return load_readable(Store(Path(folder).expanduser().absolute()))

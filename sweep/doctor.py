@@ -6,12 +6,13 @@ python -m sweep.doctor seq=c10-k-2 methods=ewc,lwf    (it takes the keys of swee
 
 from collections.abc import Sequence
 
-from sweep.cli.command import DONE, FAILED, run_command
-from sweep.settings import LaunchSettings
+from sweep.cli.command import run_command
+from sweep.errors import DONE, FAILED
+from sweep.keys.settings import LaunchSettings
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cli.arguments import read_arguments
+    from sweep.keys.arguments import read_arguments
     from sweep.plan.keys import sort_keys
     from sweep.plan.request import read_request
 
@@ -19,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
     request = read_request(argv) if "seq" in arguments else None
     keys = request.keys if request else sort_keys(LaunchSettings, arguments)
 
-    from sweep.preflight import diagnose
+    from sweep.cli.preflight import diagnose
 
     failures = 0
     for subject, passed, text in diagnose(keys.settings(), request):

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from clmodels.errors import InputError
 from clmodels.options import option
-from sweep.cli.command import DONE, run_command
-from sweep.errors import SweepError
-from sweep.settings import Location
+from sweep.cli.command import run_command
+from sweep.errors import DONE, SweepError
+from sweep.keys.settings import Location
 
 if TYPE_CHECKING:
     from sweep.store.folder import Store
@@ -37,8 +37,8 @@ class ExportSettings(Location):
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cli.arguments import read_settings
     from sweep.cluster import find_cluster
+    from sweep.keys.arguments import read_settings
 
     settings = read_settings(ExportSettings, argv)
     out = Path(settings.out)
@@ -64,11 +64,11 @@ def _find_stores(out: Path, name: str | None) -> list["Store"]:
 
 
 def _export(store: "Store", max_forgetting: float | None) -> None:
+    from sweep.cli.console import make_console
     from sweep.mirror import sync
     from sweep.report import write_report
     from sweep.report.summary import print_paths, print_summary
-    from sweep.results import Results
-    from sweep.terminal import make_console
+    from sweep.results.trials import Results
 
     results, console = Results.load(store), make_console()
     paths = write_report(results, max_forgetting)
@@ -81,11 +81,11 @@ def _export(store: "Store", max_forgetting: float | None) -> None:
 
 
 def _compare(stores: Sequence["Store"], max_forgetting: float | None) -> None:
-    from sweep.gaps import load_readable
+    from sweep.cli.console import make_console
     from sweep.report.comparison import Comparison
     from sweep.report.summary import print_paths, print_table
     from sweep.report.write import write_comparison
-    from sweep.terminal import make_console
+    from sweep.results.gaps import load_readable
 
     comparison = Comparison([load_readable(store) for store in stores], max_forgetting)
     paths, console = write_comparison(comparison), make_console()

@@ -7,7 +7,7 @@ python -m sweep.reproduce table=5.2,5.3 seq=c10-k methods=ewc,lwf protocol=thesi
 from collections.abc import Sequence
 
 from sweep.cli.command import run_command
-from sweep.settings import ReproduceSettings
+from sweep.keys.settings import ReproduceSettings
 
 
 def main(argv: Sequence[str]) -> int:
@@ -15,9 +15,9 @@ def main(argv: Sequence[str]) -> int:
 
     request = read_request(argv)
 
-    from sweep.plan.place import find_place
-    from sweep.terminal import make_console
-    from sweep.thesis.session import Reproduction
+    from sweep.cli.console import make_console
+    from sweep.cli.reproducing import Reproduction
+    from sweep.cluster.place import find_place
 
     return Reproduction(request, find_place(request.settings), make_console()).run()
 

@@ -6,16 +6,17 @@ python -m sweep.status name=c10-k-2-quick
 from collections.abc import Sequence
 from pathlib import Path
 
-from sweep.cli.command import DONE, run_command
-from sweep.settings import Location
+from sweep.cli.command import run_command
+from sweep.errors import DONE
+from sweep.keys.settings import Location
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cli.arguments import read_settings
+    from sweep.cli.console import make_console
+    from sweep.cli.status_view import print_status
     from sweep.cluster import find_cluster
+    from sweep.keys.arguments import read_settings
     from sweep.store.folder import find_store, sweep_names
-    from sweep.terminal import make_console
-    from sweep.terminal.status import print_status
 
     where = read_settings(Location, argv)
     out, console = Path(where.out), make_console()

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clmodels.errors import InputError
-from sweep.cli.command import DONE, run_command
-from sweep.settings import StopSettings
+from sweep.cli.command import run_command
+from sweep.errors import DONE
+from sweep.keys.settings import StopSettings
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cli.arguments import read_settings
     from sweep.cluster import find_cluster
+    from sweep.keys.arguments import read_settings
     from sweep.store.folder import Store, find_store, sweep_names
     from sweep.store.lock import driver_pid, stop_driver
 

@@ -8,21 +8,22 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from sweep.cli.command import DONE, run_command
-from sweep.settings import TrainSettings
+from sweep.cli.command import run_command
+from sweep.errors import DONE
+from sweep.keys.settings import TrainSettings
 
 
 def main(argv: Sequence[str]) -> int:
     from clmodels.data.sequencefile import sequence_name
-    from sweep.cli.arguments import read_arguments
+    from sweep.keys.arguments import read_arguments
     from sweep.plan.keys import sort_keys
 
     keys = sort_keys(TrainSettings, read_arguments(argv))
     sequence_name(keys.seq)  # a mistake needn't wait for PyTorch to load
 
-    from sweep.single import train_once
-    from sweep.terminal import make_console
-    from sweep.terminal.run import print_run
+    from sweep.cli.console import make_console
+    from sweep.cli.run_figures import print_run
+    from sweep.cli.train_once import train_once
 
     if keys.settings().format == "text":
         print_run(train_once(keys, make_console()), make_console())

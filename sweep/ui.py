@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 
 from clmodels.errors import InputError
 from clmodels.options import option
-from sweep.cli.command import DONE, run_command
-from sweep.errors import SweepError
-from sweep.settings import Location
+from sweep.cli.command import run_command
+from sweep.errors import DONE, SweepError
+from sweep.keys.settings import Location
 
 if TYPE_CHECKING:
     from sweep.cluster import Cluster
@@ -42,8 +42,8 @@ class UiSettings(Location):
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cli.arguments import read_settings
     from sweep.cluster import find_cluster
+    from sweep.keys.arguments import read_settings
     from sweep.mirror.backend import Backend
     from sweep.mirror.follower import Follower
     from sweep.mirror.server import Server, free_port

@@ -3,15 +3,16 @@
 import hashlib
 import os
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
+
+from clmodels.files.atomic import written_whole
 
 MOST_BYTES = 8 * 2**30
 
@@ -19,7 +20,6 @@ MOST_BYTES = 8 * 2**30
 _REVISION = 1
 # File systems round their times, so a file this young could change again and show nothing.
 _SETTLING_SECONDS = 2
-_ABANDONED_SECONDS = 600
 
 
 def cache_folder() -> Path:
@@ -71,26 +71,6 @@ def cached(key: tuple[object, ...], build: Callable[[], NDArray[Any]]) -> NDArra
                 np.savez(file, array=array)
             _drop_least_used(path.parent)
     return array
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes its name only once the block has ended well."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("x+b") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def drop_abandoned(path: Path) -> None:
-    """Remove what a process left of `path` when it was killed in `written_whole`."""
-    for partial in path.parent.glob(f".{path.name}.*.partial"):
-        with suppress(OSError):
-            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                partial.unlink()
 
 
 def _drop_least_used(folder: Path) -> None:

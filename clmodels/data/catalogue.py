@@ -1,6 +1,6 @@
 """The built-in sets and the named sequences."""
 
-from clmodels.data.outline import Entry
+from clmodels.data.sequence_spec import SourceEntry
 
 _DIGITS = tuple("0123456789")
 
@@ -32,12 +32,14 @@ SETS = {
 }
 
 
-def _in_turn(*sets: str, classes_per_task: int | None = None) -> tuple[Entry, ...]:
-    return tuple(Entry(name, classes_per_task=classes_per_task) for name in sets)
+def _in_turn(*sets: str, classes_per_task: int | None = None) -> tuple[SourceEntry, ...]:
+    return tuple(SourceEntry(name, classes_per_task=classes_per_task) for name in sets)
 
 
-def _alternating_pairs(*sets: str) -> tuple[Entry, ...]:
-    return tuple(Entry(name, SETS[name][at : at + 2]) for at in range(0, 10, 2) for name in sets)
+def _alternating_pairs(*sets: str) -> tuple[SourceEntry, ...]:
+    return tuple(
+        SourceEntry(name, SETS[name][at : at + 2]) for at in range(0, 10, 2) for name in sets
+    )
 
 
 SEQUENCES = {
@@ -55,7 +57,7 @@ SEQUENCES = {
     "k-m-f": _in_turn("kmnist", "mnist", "fashion_mnist"),
     "stl-c10": _in_turn("stl10", "cifar10"),
     **{f"c100-{n}": _in_turn("cifar100", classes_per_task=n) for n in (2, 5, 10, 20, 50, 100)},
-    "c100-4x8": (Entry("cifar100", classes_per_task=4, class_order="seed", task_count=8),),
+    "c100-4x8": (SourceEntry("cifar100", classes_per_task=4, class_order="seed", task_count=8),),
 }
 
 

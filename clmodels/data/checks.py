@@ -5,9 +5,9 @@ from itertools import count
 import numpy as np
 
 from clmodels.data.pixels import Pixels
-from clmodels.data.pool import digest
 from clmodels.data.sampling import Indices, fifth
 from clmodels.data.source import Source
+from clmodels.data.split_images import digest
 from clmodels.errors import InputError
 
 _NEARLY_BLACK = 20
@@ -64,13 +64,13 @@ def _copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
         known.update(zip(source.train.digests(rows).tolist(), places, strict=True))
     notes = []
     for source, indices in classes.items():
-        pool, rows = source.pool("test"), np.sort(source.rows(indices, "test"))
-        digests = pool.digests(rows).tolist()
+        split_images, rows = source.split_images("test"), np.sort(source.rows(indices, "test"))
+        digests = split_images.digests(rows).tolist()
         if copies := [at for at, value in enumerate(digests) if value in known]:
             original, row = known[digests[copies[0]]]
             notes.append(
                 f"{source.name}: identical images in train and test ({len(copies):,} of its test "
-                f"images), such as {pool.describe(rows[copies[0]])} and "
+                f"images), such as {split_images.describe(rows[copies[0]])} and "
                 f"{original.train.describe(row)}. Test accuracy will be too high."
             )
     return notes

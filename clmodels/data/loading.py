@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from clmodels.data.outline import Location, Outline
 from clmodels.data.sequence import Sequence
-from clmodels.data.sequencefile import parse_entry, read_outline
+from clmodels.data.sequence_spec import Location, SequenceSpec
+from clmodels.data.sequencefile import parse_entry, read_spec
 from clmodels.data.source import Source
 from clmodels.data.sources import Sources
 from clmodels.data.sources.datasets import holds_datasets, read_datasets
@@ -19,8 +19,8 @@ def load_sequence(seq: str | Path, data: str | Path | None = None) -> Sequence:
     Built-in sets are looked for in `data`, and downloaded there if they are missing. It defaults
     to `$CLMODELS_DATA`, else to a folder in the user's cache.
     """
-    outline, sources = read_outline(seq), Sources(data)
-    return Sequence(outline, sources.open_all(entry.source for entry in outline.entries), sources)
+    spec, sources = read_spec(seq), Sources(data)
+    return Sequence(spec, sources.open_all(entry.source for entry in spec.entries), sources)
 
 
 def sequence_from_datasets(
@@ -57,4 +57,4 @@ def sequence_from_datasets(
         part: Source.of(part, read_datasets(part, one_train, one_test, names))
         for part, one_train, one_test in zip(parts, trains, tests, strict=True)
     }
-    return Sequence(Outline(name, entries, shared_labels), opened, Sources(None))
+    return Sequence(SequenceSpec(name, entries, shared_labels), opened, Sources(None))

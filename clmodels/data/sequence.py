@@ -5,16 +5,16 @@ from numbers import Integral
 
 import numpy as np
 
-from clmodels.data.bank import Bank
 from clmodels.data.cache import checksum
 from clmodels.data.checks import check_class_sizes, image_warnings
-from clmodels.data.outline import Location, Outline
-from clmodels.data.plan import Plan, PlannedTask
-from clmodels.data.pool import NO_LABEL
+from clmodels.data.image_array import ImageArray
 from clmodels.data.prepared import Prepared, TaskIndex, TaskSummary, UnlabelledIndex
 from clmodels.data.sampling import Indices, Stream, shuffled
+from clmodels.data.sequence_spec import Location, SequenceSpec
 from clmodels.data.source import Source
 from clmodels.data.sources import Sources
+from clmodels.data.split_images import NO_LABEL
+from clmodels.data.task_classes import PlannedTask, TaskClasses
 from clmodels.data.unlabelled import Unlabelled
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
@@ -24,17 +24,17 @@ class Sequence:
     """Ordered tasks. Made by `load_sequence` or `sequence_from_datasets`."""
 
     def __init__(
-        self, outline: Outline, opened: Mapping[Location, Source], sources: Sources
+        self, spec: SequenceSpec, opened: Mapping[Location, Source], sources: Sources
     ) -> None:
         try:
-            self._plan = Plan(outline, opened)
+            self._plan = TaskClasses(spec, opened)
         except InputError as error:
-            raise InputError(f"{outline.path or outline.name}: {error}") from None
+            raise InputError(f"{spec.path or spec.name}: {error}") from None
         self._sources = sources
         self._classes = self._plan.classes_by_source()
-        self.name = outline.name
+        self.name = spec.name
         self.task_names = list(self._plan.task_names)
-        self.protocol_fields = dict(outline.protocol_fields)
+        self.protocol_fields = dict(spec.protocol_fields)
 
     def __len__(self) -> int:
         return len(self.task_names)
@@ -50,7 +50,7 @@ class Sequence:
         def content(*splits: str) -> str:
             return checksum(
                 *(
-                    source.pool(split).digests(source.rows([index], split))
+                    source.split_images(split).digests(source.rows([index], split))
                     for source, index in classes
                     for split in splits
                 )
@@ -81,7 +81,7 @@ class Sequence:
             seed: [_ChosenImages(task, protocol, seed) for task in self._plan.tasks(seed)]
             for seed in _checked_seeds(seeds)
         }
-        bank = Bank(protocol.image_size, protocol.channels)
+        image_array = ImageArray(protocol.image_size, protocol.channels)
         every_task = [task for tasks in chosen.values() for task in tasks]
         rows = {
             (source, split): _rows(every_task, source, split)
@@ -89,43 +89,46 @@ class Sequence:
             for source in self._classes
         }
         for (source, split), needed in rows.items():
-            bank.reserve(source.pool(split), needed)
+            image_array.reserve(source.split_images(split), needed)
         one_seed = next(iter(chosen.values()))
-        bank.check_fits(sum(task.count(split) for task in one_seed for split in wanted))
+        image_array.check_fits(sum(task.count(split) for task in one_seed for split in wanted))
         self._read_digests()
 
         notes = self._notes()
         negatives = {}
         for name in _several(unlabelled):
             images = Unlabelled(self._sources.unlabelled(name))
-            negatives[name] = self._reserve_unlabelled(images, chosen, bank)
+            negatives[name] = self._reserve_unlabelled(images, chosen, image_array)
             notes += images.notes
 
-        pixels = bank.fill()
+        pixels = image_array.fill()
         positions = {
-            (source, split): bank.positions(source.pool(split), needed)
+            (source, split): image_array.positions(source.split_images(split), needed)
             for (source, split), needed in rows.items()
         }
         notes += image_warnings(self._classes, pixels, positions)
         indices = {
-            seed: [task.index(wanted, bank) for task in tasks] for seed, tasks in chosen.items()
+            seed: [task.index(wanted, image_array) for task in tasks]
+            for seed, tasks in chosen.items()
         }
         return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
 
     def _reserve_unlabelled(
-        self, images: Unlabelled, seeds: Iterable[int], bank: Bank
+        self, images: Unlabelled, seeds: Iterable[int], image_array: ImageArray
     ) -> UnlabelledIndex:
         drawn = {seed: images.draw(self._plan.tasks(seed), seed) for seed in seeds}
-        pool = images.source.train
-        bank.reserve(pool, np.concatenate(list(drawn.values())))
-        positions = {seed: bank.positions(pool, rows) for seed, rows in drawn.items()}
+        split_images = images.source.train
+        image_array.reserve(split_images, np.concatenate(list(drawn.values())))
+        positions = {
+            seed: image_array.positions(split_images, rows) for seed, rows in drawn.items()
+        }
         return UnlabelledIndex(images.fingerprint(), positions)
 
     def _read_digests(self) -> None:
-        """One pass over each pool, instead of one for each class."""
+        """One pass over each split, instead of one for each class."""
         for source, classes in self._classes.items():
             source.train.digests(source.rows(classes, "train", "validation"))
-            source.pool("test").digests(source.rows(classes, "test"))
+            source.split_images("test").digests(source.rows(classes, "test"))
 
     def _notes(self) -> list[str]:
         notes = list(self._plan.notes)
@@ -133,8 +136,11 @@ class Sequence:
             notes += source.notes
             if source.test is None and not source.built_in:
                 notes.append(f"{source.name} has no test split: 20% of each class is held out.")
-            pools = {source.train, source.pool("test")}
-            if classless := sum(np.count_nonzero(pool.labels.values == NO_LABEL) for pool in pools):
+            image_sets = {source.train, source.split_images("test")}
+            if classless := sum(
+                np.count_nonzero(split_images.labels.values == NO_LABEL)
+                for split_images in image_sets
+            ):
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
         return notes
 
@@ -168,10 +174,12 @@ class _ChosenImages:
     def count(self, split: str) -> int:
         return sum(map(len, self.rows[split]))
 
-    def index(self, splits: list[str], bank: Bank) -> TaskIndex:
+    def index(self, splits: list[str], image_array: ImageArray) -> TaskIndex:
         name, source, classes, labels = self.task
         positions = {
-            split: [bank.positions(source.pool(split), rows) for rows in self.rows[split]]
+            split: [
+                image_array.positions(source.split_images(split), rows) for rows in self.rows[split]
+            ]
             for split in splits
         }
         class_names = tuple(source.classes[index] for index in classes)

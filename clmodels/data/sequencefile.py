@@ -1,4 +1,4 @@
-"""From what `seq` says, a name or a YAML file, to an outline."""
+"""From what `seq` says, a name or a YAML file, to a `SequenceSpec`."""
 
 import dataclasses
 import re
@@ -10,11 +10,11 @@ from typing import Any
 from clmodels.data.catalogue import SEQUENCES, SETS, find_set
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import composed, exists, path_from
-from clmodels.data.outline import Entry, Location, Outline, SplitPaths
+from clmodels.data.sequence_spec import Location, SequenceSpec, SourceEntry, SplitPaths
 from clmodels.errors import InputError, match_name
+from clmodels.files.yamlfile import read_yaml
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol
-from clmodels.yamlfile import read_yaml
 
 _PROTOCOL_KEYS = ("image_size", "channels", "train_images", "validation_images", "test_images")
 
@@ -35,11 +35,11 @@ _SIMPLEST = "The simplest sequence file has two lines: `source: FOLDER` and `cla
 
 def sequence_name(seq: str | Path) -> str:
     """The canonical name of a built-in sequence, or the name of the sequence in a YAML file."""
-    return read_outline(seq).name
+    return read_spec(seq).name
 
 
-def read_outline(seq: str | Path) -> Outline:
-    """The outline of a named sequence or of a sequence file. Opens no source."""
+def read_spec(seq: str | Path) -> SequenceSpec:
+    """The spec of a named sequence or of a sequence file. Opens no source."""
     text = str(seq).strip()
     path = path_from(text, Path())
     if path.suffix.casefold() not in (".yaml", ".yml"):
@@ -51,15 +51,15 @@ def read_outline(seq: str | Path) -> Outline:
             raise InputError(
                 f"seq={text} is neither a named sequence nor a .yaml file. {_SIMPLEST}"
             ) from None
-        return Outline(name, SEQUENCES[name])
+        return SequenceSpec(name, SEQUENCES[name])
     content = read_yaml(path)
     try:
-        return _outline(content, path)
+        return _spec(content, path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def parse_entry(source: Location, values: dict[str, Any]) -> Entry:
+def parse_entry(source: Location, values: dict[str, Any]) -> SourceEntry:
     """An entry from the values of its keys, which may be text."""
     options = {
         key: spec.parse(values[key]) for key, spec in _ENTRY_OPTIONS.items() if key in values
@@ -68,10 +68,10 @@ def parse_entry(source: Location, values: dict[str, Any]) -> Entry:
         _names(values[key], key) if key in values else () for key in ("classes", "labels")
     )
     name = _text(values["name"], "name") if "name" in values else None
-    return Entry(source, classes, labels, name=name, **options)
+    return SourceEntry(source, classes, labels, name=name, **options)
 
 
-def _outline(content: Any, path: Path) -> Outline:
+def _spec(content: Any, path: Path) -> SequenceSpec:
     top = _keyed(content, _FILE_KEYS, _SIMPLEST)
     if "tasks" not in top and "classes_per_task" not in top:
         raise InputError(f"It needs `tasks` or `classes_per_task`. {_SIMPLEST}")
@@ -97,10 +97,10 @@ def _outline(content: Any, path: Path) -> Outline:
     }
     dataclasses.replace(Protocol(), **fields)
     shared = _shared_labels(top, entries)
-    return Outline(_name(top, path), tuple(entries), shared, fields, tuple(notes), path)
+    return SequenceSpec(_name(top, path), tuple(entries), shared, fields, tuple(notes), path)
 
 
-def _shared_labels(top: dict[str, Any], entries: list[Entry]) -> bool | None:
+def _shared_labels(top: dict[str, Any], entries: list[SourceEntry]) -> bool | None:
     shared: bool | None = (
         _SHARED_LABELS.parse(top["shared_labels"]) if "shared_labels" in top else None
     )

@@ -9,15 +9,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from clmodels.data.names import composed, folded, some
-from clmodels.data.pool import NO_LABEL, Labels, Pool
 from clmodels.data.sampling import Indices, Stream, set_aside, shuffled
+from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
 from clmodels.errors import InputError
 
 
 class Found(NamedTuple):
     """What a reader found, by split. A source without splits has `train` alone."""
 
-    pools: dict[str, Pool]
+    image_sets: dict[str, SplitImages]
     notes: list[str]
 
 
@@ -31,11 +31,11 @@ class Partition(NamedTuple):
 
 @dataclass(eq=False)
 class Source:
-    """Without a `test` pool, a fixed fifth of each class is held out of `train`."""
+    """Without `test` images, a fixed fifth of each class is held out of `train`."""
 
     name: str
-    train: Pool
-    test: Pool | None = None
+    train: SplitImages
+    test: SplitImages | None = None
     notes: list[str] = field(default_factory=list)
     built_in: bool = False
     files: tuple[Path, ...] = ()  # of a built-in set, under `data`
@@ -44,20 +44,20 @@ class Source:
     @classmethod
     def of(cls, name: str, found: Found) -> Self:
         """Settle which split tests, and give both splits the same classes."""
-        pools, notes = found.pools, list(found.notes)
-        if "train" not in pools:
+        image_sets, notes = found.image_sets, list(found.notes)
+        if "train" not in image_sets:
             raise InputError(
-                f"{name} has no training images. Its splits are: {some(pools) or 'none'}. "
+                f"{name} has no training images. Its splits are: {some(image_sets) or 'none'}. "
                 "Use a source that has a train split, or that has no splits at all."
             )
-        train, test = pools["train"], None
+        train, test = image_sets["train"], None
         for split in ("test", "validation"):
-            if split not in pools:
+            if split not in image_sets:
                 continue
-            if not (pools[split].labels.values != NO_LABEL).any():
+            if not (image_sets[split].labels.values != NO_LABEL).any():
                 notes.append(f"{name}: its {split} images have no classes, and are left out.")
             elif test is None:
-                test = pools[split]
+                test = image_sets[split]
                 if split == "validation":
                     notes.append(f"{name}: its validation images are used as the test split.")
             else:
@@ -73,8 +73,8 @@ class Source:
     def classes(self) -> tuple[str, ...]:
         return self.train.labels.classes
 
-    def pool(self, split: str) -> Pool:
-        """The pool that a split's rows refer to."""
+    def split_images(self, split: str) -> SplitImages:
+        """The images that a split's rows refer to."""
         return self.test if split == "test" and self.test is not None else self.train
 
     def partition(self, index: int) -> Partition:
@@ -89,7 +89,7 @@ class Source:
         return self._partitions[index]
 
     def rows(self, classes: Iterable[int], *splits: str) -> Indices:
-        """All rows of these classes in these splits, which must share a pool."""
+        """All rows of these classes in these splits, which must be stored together."""
         partitions = [self.partition(index) for index in classes]
         return np.concatenate([getattr(rows, split) for rows in partitions for split in splits])
 
@@ -123,7 +123,7 @@ def _find_name(given: str, names: tuple[str, ...]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _share_classes(train: Pool, test: Pool) -> None:
+def _share_classes(train: SplitImages, test: SplitImages) -> None:
     """Renumber the test labels as the training labels. Classes that only test has come last."""
     classes = list(train.labels.classes)
     renumbered = []

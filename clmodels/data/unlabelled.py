@@ -4,10 +4,10 @@ import numpy as np
 
 from clmodels.data.cache import checksum
 from clmodels.data.names import folded, some
-from clmodels.data.plan import PlannedTask
-from clmodels.data.pool import NO_LABEL
 from clmodels.data.sampling import Indices, Stream, shuffled
 from clmodels.data.source import Source
+from clmodels.data.split_images import NO_LABEL
+from clmodels.data.task_classes import PlannedTask
 from clmodels.errors import InputError
 
 MOST_IMAGES = 5000
@@ -34,7 +34,7 @@ class Unlabelled:
     def draw(self, tasks: list[PlannedTask], seed: int) -> Indices:
         """This seed's rows: none of its tasks' images, and no class that is named as theirs."""
         own_images = [
-            task.source.pool(split).digests(task.source.rows(task.classes, split))
+            task.source.split_images(split).digests(task.source.rows(task.classes, split))
             for task in tasks
             for split in ("train", "validation", "test")
         ]

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clmodels.errors import InputError, match_name
-from clmodels.imports import load_object
 from clmodels.options import options_of
+from clmodels.own_code.imports import load_object
 from clmodels.protocol import Protocol
 
 if TYPE_CHECKING:
-    from clmodels.methods.base import Method
+    from clmodels.methods.shared.method import Method
 
 __all__ = ["make_method", "method_names"]
 
@@ -43,7 +43,7 @@ def method_names() -> list[str]:
 
 def find_parts(name: str) -> tuple[type[Method], ...]:
     """The classes that a name stands for: `ewc`, `lwf+replay`, `my_file.py:MyMethod+replay`."""
-    from clmodels.methods.base import check_parts
+    from clmodels.methods.shared.method import check_parts
 
     parts = tuple(_find(piece, name) for piece in split_method(name))
     check_parts(parts)
@@ -61,7 +61,7 @@ def default_options(name: str, protocol: Protocol) -> dict[str, object]:
 
 def make_method(name: str, options: Mapping[str, object], protocol: Protocol) -> Method:
     """The named method. Options that are left out take the protocol's defaults."""
-    from clmodels.methods.base import Combination
+    from clmodels.methods.shared.method import Combination
 
     values: dict[str, Any] = default_options(name, protocol)
     given: set[str] = set()
@@ -117,7 +117,7 @@ def _is_file(source: str, folder: Path) -> bool:
 
 
 def _find(piece: str, name: str) -> type[Method]:
-    from clmodels.methods.base import Method
+    from clmodels.methods.shared.method import Method
 
     if not piece:
         raise InputError(

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.layers import Layer
-from clmodels.lesson import Lesson
-from clmodels.methods.anchored import strength_option
-from clmodels.methods.unit_penalty import UnitPenalty
+from clmodels.methods.shared.anchored import strength_option
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.unit_penalty import UnitPenalty
+from clmodels.networks.layers import Layer
 
 
 @dataclass

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.lesson import Batch, Lesson
-from clmodels.methods.base import Method
-from clmodels.methods.clusters import ClusterHeads
+from clmodels.methods.shared.clusters import ClusterHeads
+from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.method import Method
 from clmodels.options import option
 
 

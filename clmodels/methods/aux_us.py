@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.lesson import Batch, Lesson
-from clmodels.methods.base import Method, kept
-from clmodels.methods.decoder import Decoder
-from clmodels.network import Network
+from clmodels.methods.shared.decoder import Decoder
+from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.method import Method, kept
+from clmodels.networks.network import Network
 from clmodels.options import option
 from clmodels.protocol import Protocol
 

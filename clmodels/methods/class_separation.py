@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.cnn import activation_of
 from clmodels.errors import InputError
-from clmodels.layers import Layer
-from clmodels.lesson import Batch, Lesson
-from clmodels.methods.anchored import strength_option
-from clmodels.methods.unit_penalty import UnitPenalty
-from clmodels.network import Network
+from clmodels.methods.shared.anchored import strength_option
+from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.unit_importance import class_separation
+from clmodels.methods.shared.unit_penalty import UnitPenalty
+from clmodels.networks.cnn import activation_of
+from clmodels.networks.layers import Layer
+from clmodels.networks.network import Network
 from clmodels.options import option
 from clmodels.protocol import Protocol
-from clmodels.units import class_separation
 
 
 @dataclass

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from clmodels.images import to_images
-from clmodels.lesson import ABSENT, Batch, Lesson
-from clmodels.methods.base import kept
-from clmodels.methods.memory import Memory
+from clmodels.methods.shared.lesson import ABSENT, Batch, Lesson
+from clmodels.methods.shared.memory import Memory
+from clmodels.methods.shared.method import kept
 from clmodels.options import option
+from clmodels.tensors.images import to_images
 
 
 @dataclass

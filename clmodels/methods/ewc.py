@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.lesson import Lesson, Likelihood
-from clmodels.methods.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.lesson import Lesson, Likelihood
+from clmodels.methods.shared.sensitivity import Objective, sensitivity
 from clmodels.options import option
-from clmodels.sensitivity import Objective, sensitivity
 
 
 @dataclass

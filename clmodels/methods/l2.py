@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.lesson import Lesson
-from clmodels.methods.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.lesson import Lesson
 
 
 @dataclass

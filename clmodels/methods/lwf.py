@@ -5,8 +5,8 @@ from typing import Literal
 
 from torch import Tensor
 
-from clmodels.lesson import Batch, Lesson
-from clmodels.methods.base import Method
+from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.method import Method
 from clmodels.options import option
 
 

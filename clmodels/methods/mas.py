@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.lesson import Lesson
-from clmodels.methods.anchored import AnchoredPenalty, strength_option
-from clmodels.sensitivity import sensitivity
+from clmodels.methods.shared.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.sensitivity import sensitivity
 
 
 @dataclass

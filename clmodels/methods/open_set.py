@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.images import to_images
-from clmodels.lesson import Batch, Lesson, Likelihood
-from clmodels.methods.base import Method
+from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
+from clmodels.methods.shared.method import Method
 from clmodels.options import option
-from clmodels.streams import draw_batches
+from clmodels.tensors.images import to_images
+from clmodels.tensors.streams import draw_batches
 
 
 @dataclass

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.lesson import Lesson
-from clmodels.methods.clusters import CLUSTERS, ClusterHeads
-from clmodels.methods.pretraining import Pretraining
+from clmodels.methods.shared.clusters import CLUSTERS, ClusterHeads
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.pretraining import Pretraining
 
 
 @dataclass

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.lesson import Lesson
-from clmodels.methods.decoder import Decoder, check_decoder_size
-from clmodels.methods.pretraining import Pretraining
-from clmodels.network import Network
+from clmodels.methods.shared.decoder import Decoder, check_decoder_size
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.pretraining import Pretraining
+from clmodels.networks.network import Network
 from clmodels.protocol import Protocol
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch.nn.functional as F
 
-from clmodels.images import to_images
-from clmodels.lesson import Lesson
-from clmodels.methods.dissimilarity import dissimilarity
-from clmodels.methods.memory import Memory
+from clmodels.methods.shared.dissimilarity import dissimilarity
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.memory import Memory
 from clmodels.options import option
+from clmodels.tensors.images import to_images
 
 LEAST_RATE = 0.1  # of adaptive replay, as a share of the full rate
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.lesson import Lesson
-from clmodels.methods.anchored import AnchoredPenalty, normalised, strength_option
-from clmodels.methods.base import kept
+from clmodels.methods.shared.anchored import AnchoredPenalty, normalised, strength_option
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.method import kept
 from clmodels.options import option
 
 

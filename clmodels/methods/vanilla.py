@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clmodels.methods.base import Method
+from clmodels.methods.shared.method import Method
 
 
 @dataclass

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor
 
 from clmodels.errors import InputError
-from clmodels.first_tasks import FirstTasks
-from clmodels.imports import describe
-from clmodels.lesson import Lesson
-from clmodels.methods.anchored import AnchoredPenalty
-from clmodels.methods.base import Method
+from clmodels.methods.shared.anchored import AnchoredPenalty
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.method import Method
 from clmodels.methods.vanilla import Vanilla
-from clmodels.network import Network
+from clmodels.networks.network import Network
 from clmodels.options import Option, options_of
+from clmodels.own_code.imports import describe
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol
-from clmodels.run import Run
 from clmodels.testing.elsewhere import Elsewhere
 from clmodels.testing.reach import count_held
 from clmodels.testing.toy import TOY, toy_run
+from clmodels.training.first_tasks import FirstTasks
+from clmodels.training.run import Run
 
 
 def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data import Images, Task
-from clmodels.methods.base import Method
+from clmodels.methods.shared.method import Method
 from clmodels.protocol import Protocol, get_protocol
-from clmodels.run import Run
+from clmodels.training.run import Run
 
 TOY = get_protocol("quick").replace(
     filters=4, dense=(16, 8), steps=8, batch_size=12, learning_rate=1e-2, image_size=8

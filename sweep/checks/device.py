@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from clmodels.acceleration import Acceleration
+from clmodels.speed.acceleration import Acceleration
 from sweep.errors import SweepError
 
 T = TypeVar("T")
@@ -16,8 +16,8 @@ def check_training(device: str, acceleration: Acceleration) -> str:
     """Train and score a tiny network, forward and backward, as a run would."""
     import torch
 
-    from clmodels.devices import is_out_of_memory, pick_device
     from clmodels.methods import make_method
+    from clmodels.speed.devices import is_out_of_memory, pick_device
     from clmodels.testing.toy import TOY, toy_run
 
     device = pick_device(device)

@@ -2,14 +2,14 @@
 
 import json
 
-from clmodels.acceleration import Acceleration
+from clmodels.speed.acceleration import Acceleration
 from sweep.checks import Finding
 from sweep.errors import SweepError
-from sweep.settings import Device, Scheduling
+from sweep.keys.settings import Device, Scheduling
 from sweep.store.records import Model
 
 #: The module that takes a `NodeCheck`'s file, and writes its answer to stderr.
-NODE_CHECKER = "sweep.tune.nodes"
+NODE_CHECKER = "sweep.driver.tune.nodes"
 _MARK = "\nclsweep-nodes:"
 
 

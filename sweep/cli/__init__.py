@@ -1,1 +1,1 @@
-"""What the commands share: arguments, help and exit statuses."""
+"""What the commands do, and all that they print in a terminal."""

@@ -9,9 +9,8 @@ from typing import NoReturn
 from clmodels.errors import InputError
 from sweep.cli.help import print_help
 from sweep.cli.streams import protect_streams
-from sweep.errors import SweepError
+from sweep.errors import BAD_INPUT, DONE, FAILED, INTERRUPTED, SweepError
 
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _NEEDS_WSL = (
     "This command needs Linux or macOS. On Windows, run `wsl --install` in PowerShell, "
     "then install clsweep and run the command inside WSL."

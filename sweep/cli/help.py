@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from clmodels.options import Option, options_of
 from clmodels.protocol import PROTOCOLS, Protocol
-from sweep.cli.values import spell
+from sweep.keys.spelling import spell
 
 #: These lead the list, and then a command's own keys go before those that it shares.
 _FIRST = ("table", "figure", "seq", "method", "methods", "data", "protocol", "out", "name")

@@ -6,7 +6,7 @@ be free to set Ray's variables before its first import.
 
 from sweep.cluster.cluster import Cluster
 from sweep.cluster.discovery import find_cluster
-from sweep.cluster.member import Ray, find_ray
-from sweep.cluster.whereabouts import unfinished_elsewhere
+from sweep.cluster.existing_ray import Ray, find_ray
+from sweep.cluster.unfinished import unfinished_elsewhere
 
 __all__ = ["Cluster", "Ray", "find_cluster", "find_ray", "unfinished_elsewhere"]

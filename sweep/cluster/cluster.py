@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from clmodels.errors import InputError
-from sweep.cli.command import DONE
-from sweep.cli.values import command
 from sweep.cluster import agent
 from sweep.cluster.config import ClusterConfig, NodeType, has_gpus
 from sweep.cluster.head import Head, Unreachable
@@ -20,9 +18,10 @@ from sweep.cluster.known import KnownCluster, forget
 from sweep.cluster.launcher import tear_down
 from sweep.cluster.shipping import check_versions, send_code, ship
 from sweep.cluster.transfer import Transfer
-from sweep.cluster.whereabouts import note_whereabouts
-from sweep.errors import SweepError
-from sweep.job import Job
+from sweep.cluster.unfinished import note_cluster_launch
+from sweep.errors import DONE, SweepError
+from sweep.keys.spelling import command
+from sweep.plan.job import Job
 from sweep.store.folder import Store
 from sweep.store.lock import driver_pid
 from sweep.store.merge import refuse_unlike
@@ -104,7 +103,7 @@ class Cluster:
         driver = attached or self._send(job)
         try:
             if not attached:
-                note_whereabouts(store, driver.whereabouts)
+                note_cluster_launch(store, driver.cluster_launch)
                 self._head.ask("submit", seconds=300, job=driver.id, labels=driver.labels)
             verb = "Attached to the driver" if attached else "Started the driver"
             print(f"{verb} on the head. Ctrl-C detaches, and the sweep continues.", flush=True)
@@ -223,7 +222,7 @@ class Cluster:
                     f"To copy it to another folder, give out=. {error}"
                 ) from None
         if job := latest_by_sweep(overview.jobs).get(store.name):
-            note_whereabouts(store, None if job.status == DONE else job.whereabouts)
+            note_cluster_launch(store, None if job.status == DONE else job.cluster_launch)
 
     def _transfer(self, store: Store) -> Transfer:
         out = store.folder.parent

@@ -8,7 +8,7 @@ from typing import Any, Self
 import yaml
 
 from clmodels.errors import InputError
-from clmodels.yamlfile import read_yaml
+from clmodels.files.yamlfile import read_yaml
 from sweep.store.records import digest
 
 DEFAULT_PYTHON = "~/clsweep/venv/bin/python"

@@ -7,10 +7,10 @@ from pathlib import Path
 from clmodels.errors import InputError
 from sweep.cluster.cluster import Cluster
 from sweep.cluster.config import ClusterConfig
+from sweep.cluster.existing_ray import address_in_environment, is_address
 from sweep.cluster.head import Unreachable
 from sweep.cluster.known import KnownCluster, forget, known_clusters, remember
 from sweep.cluster.launcher import locate_head
-from sweep.cluster.member import address_in_environment, is_address
 from sweep.errors import SweepError
 
 log = logging.getLogger(__name__)

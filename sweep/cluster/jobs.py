@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sweep.cluster.whereabouts import Whereabouts
+from sweep.cluster.unfinished import ClusterLaunch
 from sweep.errors import SweepError
-from sweep.job import Job
+from sweep.plan.job import Job
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class RayJob:
 
     @classmethod
     def of(cls, job: Job) -> "RayJob":
-        whereabouts = Whereabouts(sequence=job.header.sequence, launched=job.launch.created)
+        cluster_launch = ClusterLaunch(sequence=job.header.sequence, launched=job.launch.created)
         labels = {
             "sweep": job.store.name,
             "arguments": json.dumps(job.launch.arguments),
-            "whereabouts": whereabouts.model_dump_json(),
+            "whereabouts": cluster_launch.model_dump_json(),
         }
         return cls(f"sweep-{job.launch.id}", labels)
 
@@ -38,8 +38,8 @@ class RayJob:
         return list(json.loads(self.labels["arguments"]))
 
     @property
-    def whereabouts(self) -> Whereabouts:
-        return Whereabouts.model_validate_json(self.labels["whereabouts"])
+    def cluster_launch(self) -> ClusterLaunch:
+        return ClusterLaunch.model_validate_json(self.labels["whereabouts"])
 
 
 def latest_by_sweep(jobs: Iterable[RayJob]) -> dict[str, RayJob]:

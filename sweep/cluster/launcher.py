@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cluster.config import ClusterConfig
+from sweep.driver.tune.environment import QUIET
 from sweep.errors import SweepError
-from sweep.tune.environment import QUIET
 
 ANSWER_SECONDS = 90
 TEAR_DOWN_SECONDS = 1200

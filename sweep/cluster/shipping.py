@@ -11,7 +11,7 @@ from clmodels.errors import InputError
 from sweep.cluster.agent import installed_versions
 from sweep.cluster.config import NodeType
 from sweep.cluster.head import Head
-from sweep.job import Job, Source
+from sweep.plan.job import Job, SequenceLocation
 from sweep.store.records import SequenceRecord, digest
 
 MOST_LINK_FOLDERS = 20  # rsync's limit
@@ -67,17 +67,17 @@ def send_code(head: Head, job_id: str, job_file: str) -> None:
 
 def _send_data(
     head: Head, root: PurePosixPath, job: Job, sequence: SequenceRecord, present: list[str]
-) -> Source:
-    from clmodels.data.bundle import bundle_sequence
+) -> SequenceLocation:
+    from clmodels.data.packing import pack_sequence
 
     source, name = job.sources[sequence.name], digest(sequence.id, job.unlabelled)
     # A file that came with another sequence is linked on the head, not sent again.
     others = [other for other in present if other != name][:MOST_LINK_FOLDERS]
     options = ["--delete", "--partial-dir=.partial", *(f"--link-dest=../{item}" for item in others)]
     with tempfile.TemporaryDirectory() as folder:
-        seq, data = bundle_sequence(source.seq, source.data, Path(folder), job.unlabelled)
+        seq, data = pack_sequence(source.seq, source.data, Path(folder), job.unlabelled)
         head.send(Path(folder), f"data/{name}", options)
         is_file = (Path(folder) / seq).is_file()
     present.insert(0, name)
     there = root / "data" / name
-    return Source(seq=str(there / seq if is_file else seq), data=str(there / data))
+    return SequenceLocation(seq=str(there / seq if is_file else seq), data=str(there / data))

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from sweep.cli.values import spell
-from sweep.describe import searched, train_command
-from sweep.report.figures.looks import looks_of
+from sweep.keys.spelling import spell
+from sweep.report.figures.styles import styles_of
 from sweep.report.findings import (
     Findings,
-    Method,
+    MethodFindings,
     estimate_of,
     ladder_of,
     mishap,
@@ -19,7 +18,8 @@ from sweep.report.findings import (
     strength_of,
 )
 from sweep.report.text import counted
-from sweep.results import Results, Trial
+from sweep.results.describe import searched, train_command
+from sweep.results.trials import Results, Trial
 from sweep.store.records import digest
 
 #: A metric's name, value and step.
@@ -66,7 +66,7 @@ def trial_entry(results: Results, trial: Trial) -> Entry:
     return Entry(name, status, record.created, _ended(trial), params, tags, points)
 
 
-def ladder_version(findings: Findings, method: Method) -> str | None:
+def ladder_version(findings: Findings, method: MethodFindings) -> str | None:
     """Names the curve's rungs, once all are asked for. A wider range renumbers them."""
     asked = findings.results.trials(method.study, "search")
     rungs = ladder_of(asked)
@@ -74,12 +74,12 @@ def ladder_version(findings: Findings, method: Method) -> str | None:
     return digest([rung.record.id for rung in rungs]) if rungs and known else None
 
 
-def method_entry(findings: Findings, method: Method) -> Entry:
+def method_entry(findings: Findings, method: MethodFindings) -> Entry:
     """Its figures are those of its recommended trial, at a step that counts finished trials."""
     results, done = findings.results, len(method.search)
     progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
     tags = {"method": method.label, "progress": progress, "split": "validation"}
-    tags["mlflow.runColor"] = looks_of(results.studies)[method.label].colour  # as in the figures
+    tags["mlflow.runColor"] = styles_of(results.studies)[method.label].colour  # as in the figures
     points: list[Point] = []
     if pick := method.pick:
         points += _figures(pick.means["validation"], step=done)

@@ -33,7 +33,7 @@ class Mirrored:
     whole: bool
 
 
-class Experiment:
+class MlflowExperiment:
     def __init__(self, backend: Backend, client: MlflowClient, name: str, gate: Gate) -> None:
         self._backend, self._client, self._gate = backend, client, gate
         found = client.get_experiment_by_name(name)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from sweep.errors import SweepError
-from sweep.gaps import require_readable
 from sweep.mirror import entries, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.gate import Gate
 from sweep.report import notes
-from sweep.report.findings import Findings, Method
+from sweep.report.findings import Findings, MethodFindings
 from sweep.report.folder import published
 from sweep.report.text import markdown
-from sweep.results import Results, Trial
+from sweep.results.gaps import require_readable
+from sweep.results.trials import Results, Trial
 from sweep.store.files import write_atomically
 from sweep.store.folder import HEADER, Store
 from sweep.store.records import LaunchRecord, digest
@@ -26,7 +26,7 @@ from sweep.store.records import LaunchRecord, digest
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-    from sweep.mirror.experiment import Experiment, Mirrored
+    from sweep.mirror.experiment import Mirrored, MlflowExperiment
 
 _PARENT = "mlflow.parentRunId"
 _VERSION, _LADDER, _FIGURE, _REPORT = (
@@ -120,21 +120,23 @@ class Follower:
             self._write(experiment, Findings(self._results), thorough)
             self._seen = (mark, experiment.identity)
 
-    def _open(self, client: "MlflowClient", first: LaunchRecord, tokens: set[str]) -> "Experiment":
+    def _open(
+        self, client: "MlflowClient", first: LaunchRecord, tokens: set[str]
+    ) -> "MlflowExperiment":
         from sweep.mirror import moved, naming  # after `connect` has silenced MLflow
-        from sweep.mirror.experiment import Experiment
+        from sweep.mirror.experiment import MlflowExperiment
 
         if self._name is None:
             self._name = naming.experiment_name(self._backend, client, self._store.name)
             for found in moved.left_behind(self._backend, client, first):
                 if found.name != self._name:
-                    former = Experiment(self._backend, client, found.name, self._gate)
+                    former = MlflowExperiment(self._backend, client, found.name, self._gate)
                     former.hand_over(self._name, tokens.__contains__)
-        experiment = Experiment(self._backend, client, self._name, self._gate)
+        experiment = MlflowExperiment(self._backend, client, self._name, self._gate)
         experiment.set_tags(moved.folder_tags(self._backend, self._store, first))
         return experiment
 
-    def _write(self, experiment: "Experiment", findings: Findings, thorough: bool) -> None:
+    def _write(self, experiment: "MlflowExperiment", findings: Findings, thorough: bool) -> None:
         saved = view.view(findings.objectives, findings.results.launches[0].created)
         experiment.set_tags({"mlflow.note.content": _description(findings), view.TAG: saved})
         wanted = set()
@@ -155,7 +157,7 @@ class Follower:
             self._write_report(experiment, self._runs[method.study.id])
 
     def _write_method(
-        self, experiment: "Experiment", findings: Findings, method: Method
+        self, experiment: "MlflowExperiment", findings: Findings, method: MethodFindings
     ) -> "Mirrored":
         key, entry = method.study.id, entries.method_entry(findings, method)
         run, ladder = self._runs.get(key), entries.ladder_version(findings, method)
@@ -172,7 +174,7 @@ class Follower:
         return run
 
     def _write_trial(
-        self, experiment: "Experiment", findings: Findings, trial: Trial, parent: "Mirrored"
+        self, experiment: "MlflowExperiment", findings: Findings, trial: Trial, parent: "Mirrored"
     ) -> None:
         key, version = trial.record.id, entries.trial_version(trial)
         run = self._runs.get(key)
@@ -189,7 +191,11 @@ class Follower:
         experiment.tag(run, _PARENT, parent.id)
 
     def _write_figure(
-        self, experiment: "Experiment", findings: Findings, method: Method, thorough: bool
+        self,
+        experiment: "MlflowExperiment",
+        findings: Findings,
+        method: MethodFindings,
+        thorough: bool,
     ) -> None:
         run = self._runs[method.study.id]
         version = digest([entries.trial_version(t) for t in method.search + method.confirmations])
@@ -209,7 +215,7 @@ class Follower:
         experiment.tag(run, _FIGURE, version)
         self._drawn[run.id] = time.monotonic()
 
-    def _write_report(self, experiment: "Experiment", run: "Mirrored") -> None:
+    def _write_report(self, experiment: "MlflowExperiment", run: "Mirrored") -> None:
         folder, version = self._store.folder / "report", digest(self._report)
         shown = [name for name in self._report if "/" not in name or name.endswith(".png")]
         for name in shown:

@@ -33,14 +33,14 @@ def check_own_database(backend: Backend) -> str:
 def check_shared(backend: Backend, sweep: str | None) -> str:
     with backend.explaining():
         client = backend.connect()
-        from sweep.mirror.experiment import KIND, Experiment
+        from sweep.mirror.experiment import KIND, MlflowExperiment
         from sweep.mirror.naming import experiment_name
 
         client.search_experiments(max_results=1)
         if sweep is None:
             return f"{backend} answers and accepts your login"
         name = experiment_name(backend, client, sweep)
-        client.set_experiment_tag(Experiment(backend, client, name, Gate()).id, *KIND)
+        client.set_experiment_tag(MlflowExperiment(backend, client, name, Gate()).id, *KIND)
     return f"{backend} can be written, in the experiment {name!r}"
 
 

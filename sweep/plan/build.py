@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
-from clmodels.data import Prepared, Sequence, load_sequence
+from clmodels.data import Sequence, load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
-from clmodels.protocol import Protocol
-from sweep.job import Job, Source
-from sweep.own_code import CodeBundle, collect, is_own
+from clmodels.protocol import Protocol, is_own
+from sweep.keys.settings import LaunchSettings
+from sweep.plan.images import SweepImages, prepare_images
+from sweep.plan.job import Job, SequenceLocation
 from sweep.plan.methods import Variant, read_variants
 from sweep.plan.place import Place
 from sweep.plan.request import Request
+from sweep.plan.resources import plan_slots
 from sweep.plan.spaces import read_overrides
 from sweep.plan.studies import (
     check_confirm_trials,
@@ -20,14 +22,12 @@ from sweep.plan.studies import (
     unlabelled_sources,
     with_default_rate,
 )
-from sweep.resources import plan_slots
-from sweep.results import Results
-from sweep.settings import LaunchSettings
+from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
-from sweep.store.records import Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
+from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
 from sweep.store.shared_labels import label_entries
-from sweep.workload import prepare_images
+from sweep.worker.own_code import CodeBundle, collect
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Plan:
     job: Job
     #: What the store holds already.
     stored: Results | None
-    images: dict[tuple[str, Phase], Prepared]
+    images: SweepImages
 
     @property
     def notes(self) -> list[str]:
@@ -76,24 +76,23 @@ def make_plan(request: Request, place: Place) -> Plan:
 
     typed = _sequences_by_name([keys.seq, *settings.confirm_on])
     loaded = {name: load_sequence(seq, settings.data) for name, seq in typed.items()}
-    sequences = [
-        _sequence_record(sequence, keys.protocol(protocol_name, name, sequence.protocol_fields))
+    protocols = {
+        name: keys.protocol(protocol_name, name, sequence.protocol_fields)
         for name, sequence in loaded.items()
-    ]
-    for sequence in sequences:
+    }
+    for sequence in loaded.values():
         _check_objectives(request.objectives, sequence)
-    header = _header(request, settings, sequences[0])
+    first = next(iter(loaded))
+    header = _header(request, settings, loaded[first], protocols[first])
     budgets = [with_default_rate(budget, header.protocol) for budget in budgets]
     store = Store(request.folder(header.sequence, header.protocol))
+    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
+    images = prepare_images(loaded, protocols, header, confirm_on, settings.confirm, unlabelled)
+    sequences = [_sequence_record(loaded[name], protocols[name], images) for name in loaded]
+
     if place.cluster:
         place.cluster.pull(store.folder.parent, store.name)
     stored = Results.load(store) if store.exists() else None
-    if stored:
-        known = [*stored.sequences.values(), *stored.runs.values()]
-        refuse_unlike(store.name, stored.header, known, header, sequences)
-
-    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
-    images = prepare_images(loaded, sequences, header, confirm_on, settings.confirm, unlabelled)
     searched = images[header.sequence, "search"]
     studies: list[StudyRecord] = []
     for variant, sources in zip(variants, needs, strict=True):
@@ -103,7 +102,7 @@ def make_plan(request: Request, place: Place) -> Plan:
         study = plan_study(variant, header.protocol, prints)
         studies.append(continue_or_redo(study, stored, redo=variant.label in redo))
     if stored:
-        refuse_unlike(store.name, stored.header, stored.studies, header, studies)
+        refuse_unlike(store.name, stored.header, stored.records(), header, [*sequences, *studies])
 
     job = Job(
         folder=store.folder,
@@ -120,9 +119,11 @@ def make_plan(request: Request, place: Place) -> Plan:
         ),
         confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
         score_halfway=settings.score_halfway,
-        sources={name: Source(seq=seq, data=settings.data) for name, seq in typed.items()},
+        sources={
+            name: SequenceLocation(seq=seq, data=settings.data) for name, seq in typed.items()
+        },
         unlabelled=unlabelled,
-        code=_bundle(variants, header.protocol),
+        code=_own_code(variants, header.protocol),
         device=settings.device,
         acceleration=settings.acceleration,
         scheduling=scheduling,
@@ -142,8 +143,8 @@ def _sequences_by_name(given: list[str]) -> dict[str, str]:
     return typed
 
 
-def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
-    prepared = sequence.prepare(protocol, [0])
+def _sequence_record(sequence: Sequence, protocol: Protocol, images: SweepImages) -> SequenceRecord:
+    prepared = images.get((sequence.name, "search")) or images[sequence.name, "confirm"]
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
@@ -154,34 +155,36 @@ def _sequence_record(sequence: Sequence, protocol: Protocol) -> SequenceRecord:
     )
 
 
-def _check_objectives(objectives: tuple[str, str], sequence: SequenceRecord) -> None:
+def _check_objectives(objectives: tuple[str, str], sequence: Sequence) -> None:
     between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
-    if len(sequence.tasks) == 1 and (names := between_tasks & set(objectives)):
+    if len(sequence) == 1 and (names := between_tasks & set(objectives)):
         raise InputError(
             f"{sequence.name} has one task, so it has no {min(names)}. "
             "Give other objectives, such as objectives=final_accuracy,seconds."
         )
 
 
-def _header(request: Request, settings: LaunchSettings, sequence: SequenceRecord) -> Header:
-    count = len(sequence.tasks)
+def _header(
+    request: Request, settings: LaunchSettings, sequence: Sequence, protocol: Protocol
+) -> Header:
+    count = len(sequence)
     if settings.tune_tasks and settings.tune_tasks > count:
         raise InputError(
             f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
         )
-    network = sequence.protocol.network
+    network = protocol.network
     return Header(
         sequence=sequence.name,
-        protocol=sequence.protocol,
+        protocol=protocol,
         objectives=request.objectives,
         seeds=settings.seeds,
         tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
-        network_code=collect(network, sequence.protocol).identity if is_own(network) else None,
+        network_code=collect(network, protocol).identity if is_own(network) else None,
         precision=settings.precision,
     )
 
 
-def _bundle(variants: list[Variant], protocol: Protocol) -> CodeBundle:
+def _own_code(variants: list[Variant], protocol: Protocol) -> CodeBundle:
     references = {name: code for variant in variants for name, code in variant.own_code().items()}
     if is_own(protocol.network):
         references[protocol.network] = collect(protocol.network, protocol)

@@ -12,13 +12,14 @@ from clmodels.data import Task
 from clmodels.methods import make_method
 from clmodels.protocol import Protocol
 from sweep.checks.device import in_child_process
-from sweep.job import Job
+from sweep.keys.durations import duration
 from sweep.plan.build import Plan
+from sweep.plan.job import Job
 from sweep.plan.place import Place
-from sweep.resources import plan_slots
-from sweep.results import Results, is_settled, seeds_of
-from sweep.store.records import Phase, RunRecord
-from sweep.terminal import duration
+from sweep.plan.resources import plan_slots
+from sweep.results.trials import Results, is_settled
+from sweep.results.work import Work, most_confirmed
+from sweep.store.records import Phase, RunRecord, seeds_of
 
 
 class Kind(NamedTuple):
@@ -36,7 +37,7 @@ def planned_runs(job: Job) -> Counter[Kind]:
     for study in job.studies:
         budget = job.launch.budgets[study.id]
         named = sum(name.rpartition("/")[0] == study.label for name in job.confirm_trials)
-        counts[study.label] = budget.trials, min(budget.confirm_points, budget.trials or 1) + named
+        counts[study.label] = budget.trials, most_confirmed(budget, budget.trials) + named
     planned: Counter[Kind] = Counter()
     for label, (trials, points) in counts.items():
         for seed in seeds_of("search", job.header.seeds):
@@ -52,21 +53,15 @@ def runs_left(job: Job, stored: Results | None) -> Counter[Kind]:
 
 
 def count_steps(job: Job, runs: Counter[Kind]) -> int:
-    sequences = {sequence.name: sequence for sequence in job.sequences}
-    total = 0
-    for kind, count in runs.items():
-        sequence = sequences[kind.sequence]
-        first = job.header.tune_tasks if kind.phase == "search" else None
-        total += count * len(sequence.tasks[:first]) * sequence.protocol.steps
-    return total
+    work = _work(job)
+    return sum(count * work.steps(kind.phase, kind.sequence) for kind, count in runs.items())
 
 
 def pace(plan: Plan, place: Place) -> tuple[float, str]:
     """The seconds that a step takes, and how that is known."""
-    done = [(kind, run) for kind, run in _done(plan.job, plan.stored) if run.outcome]
-    if steps := count_steps(plan.job, Counter(kind for kind, _ in done)):
-        seconds = sum(run.seconds_spent for _, run in done)
-        return seconds / steps, "at the pace of the runs that are done"
+    done = (run for _, run in _done(plan.job, plan.stored))
+    if (seconds := _work(plan.job).seconds_per_step(done)) is not None:
+        return seconds, "at the pace of the runs that are done"
     on_gpu = place.has_gpu and torch.cuda.device_count() > 0
     device = "cuda" if on_gpu else "mps" if place.is_local and plan.job.device == "mps" else "cpu"
     basis = (
@@ -106,6 +101,10 @@ def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
         f"That is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
         f"{at_once} at once, {basis}.",
     ]
+
+
+def _work(job: Job) -> Work:
+    return Work(job.header, {sequence.name: sequence for sequence in job.sequences})
 
 
 def _done(job: Job, stored: Results | None) -> list[tuple[Kind, RunRecord]]:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from clmodels.errors import InputError, match_name
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
-from sweep.settings import TrainingSettings, TrialOptions
+from sweep.keys.settings import TrainingSettings, TrialOptions
 from sweep.store.records import Setting
 
 S = TypeVar("S", bound=TrainingSettings)

@@ -10,12 +10,12 @@ from clmodels import Method, revisions
 from clmodels.errors import InputError, match_name
 from clmodels.methods import default_options, find_parts, method_names, split_method
 from clmodels.options import Option, options_of
-from clmodels.protocol import Protocol
-from sweep.cli.arguments import flatten
-from sweep.own_code import OwnCode, collect, is_own
+from clmodels.protocol import Protocol, is_own
+from sweep.keys.arguments import flatten
+from sweep.keys.settings import TrialOptions
 from sweep.plan.keys import refuse_unused, without_nothing
-from sweep.settings import TrialOptions
 from sweep.store.records import Setting
+from sweep.worker.own_code import OwnCode, collect
 
 MOST_METHODS = 200
 

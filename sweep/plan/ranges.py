@@ -5,7 +5,7 @@ from typing import Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.options import Option
-from sweep.store.records import Range, Value
+from sweep.store.records import Range, Setting, Value
 
 _FIELDS = ("low", "high", "scale", "choices", "when")
 
@@ -72,3 +72,28 @@ def _values(option: Option, key: str, given: Any) -> tuple[Value, ...]:
     if not items:
         raise InputError(f"{key} has an empty list of values.")
     return tuple(dict.fromkeys(option.parse(item, key) for item in items))
+
+
+def count_settings(space: Mapping[str, Range], limit: int) -> int:
+    """How many different settings a space holds, or `limit` if it holds more."""
+    settings: list[Setting] = [{}]
+    for key, bounds in space.items():
+        values = _first_values(bounds, limit)
+        # A condition on an option outside the space was settled when the space was made.
+        when = {other: on for other, on in bounds.when.items() if other in space}
+        grown: list[Setting] = []
+        for setting in settings:
+            active = all(setting.get(other) in on for other, on in when.items())
+            grown += [setting | {key: value} for value in values] if active else [setting]
+            if len(grown) >= limit:
+                return limit
+        settings = grown
+    return len(settings)
+
+
+def _first_values(bounds: Range, limit: int) -> tuple[Value, ...]:
+    if bounds.low is None or bounds.high is None:
+        return bounds.choices
+    if bounds.integer:
+        return tuple(range(int(bounds.low), int(bounds.high) + 1)[:limit])
+    return (bounds.low,) if bounds.low == bounds.high else tuple(range(limit))

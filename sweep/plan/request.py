@@ -9,11 +9,12 @@ from typing import Any
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
-from sweep.cli.arguments import read_arguments, split_arguments
-from sweep.describe import changed_fields
-from sweep.measures import MEASURES
+from sweep.keys.arguments import read_arguments, split_arguments
+from sweep.keys.durations import seconds
+from sweep.keys.settings import LaunchSettings
 from sweep.plan.keys import Keys, sort_keys
-from sweep.settings import LaunchSettings, seconds
+from sweep.results.describe import changed_fields
+from sweep.results.measures import MEASURES
 from sweep.store.folder import HEADER
 from sweep.store.records import digest
 

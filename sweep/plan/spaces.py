@@ -7,10 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-import sweep
 from clmodels.errors import InputError, match_name
+from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import method_names
-from clmodels.yamlfile import read_yaml
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
@@ -29,7 +28,7 @@ class Section:
 
 def shipped_folder() -> Path:
     """Inside the package where that was installed from a wheel, and beside it in a checkout."""
-    package = Path(sweep.__file__).parent
+    package = Path(__file__).parents[1]
     inside = package / "search_spaces"
     return inside if inside.is_dir() else package.parent / "search_spaces"
 

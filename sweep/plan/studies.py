@@ -7,11 +7,11 @@ from clmodels import Method
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method, thesis_strength
 from clmodels.protocol import Protocol
+from sweep.keys.settings import LaunchSettings
 from sweep.plan.methods import Variant
+from sweep.plan.ranges import count_settings
 from sweep.plan.spaces import Section, search_space
-from sweep.results import Results, is_settled
-from sweep.search.ranges import count_settings
-from sweep.settings import LaunchSettings
+from sweep.results.trials import Results, is_settled
 from sweep.store.records import Budget, Setting, StudyRecord
 
 

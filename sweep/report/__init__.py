@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sweep.results import Results
+    from sweep.results.trials import Results
 
 __all__ = ["trials_table", "write_report"]
 

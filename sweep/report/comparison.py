@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sweep.report import notes, tables
 from sweep.report.figures.canvas import Chart
-from sweep.report.figures.looks import looks_of
+from sweep.report.figures.styles import styles_of
 from sweep.report.figures.tradeoff import chart_of, panels_of
 from sweep.report.findings import Findings
 from sweep.report.table import Column, Table
 from sweep.report.text import file_name
-from sweep.results import Results
+from sweep.results.trials import Results
 
 
 class Comparison:
@@ -51,8 +51,8 @@ class Comparison:
             for sweep in self.sweeps
             for panel in panels_of(sweep, sweep.methods)
         ]
-        looks = looks_of(method.study for sweep in self.sweeps for method in sweep.methods)
-        return chart_of(panels, looks, f"Each panel has its own axes. {self._scoring()}")
+        styles = styles_of(method.study for sweep in self.sweeps for method in sweep.methods)
+        return chart_of(panels, styles, f"Each panel has its own axes. {self._scoring()}")
 
     def _scoring(self) -> str:
         said = [f"{sweep.name}: {notes.scoring(sweep)}" for sweep in self.sweeps]

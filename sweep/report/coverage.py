@@ -2,8 +2,8 @@
 
 import json
 
-from sweep.gaps import WAY_OUT, Incomplete, require_readable
-from sweep.results import Results
+from sweep.results.gaps import WAY_OUT, Incomplete, require_readable
+from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 
 _FILE = ".coverage.json"

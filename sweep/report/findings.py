@@ -6,14 +6,14 @@ from functools import cached_property
 
 from clmodels.errors import InputError
 from clmodels.outcome import Outcome, Scores
-from sweep import fronts
-from sweep.report.stats import Estimate, estimate
-from sweep.results import Results, Trial, is_settled
+from sweep.results import fronts
+from sweep.results.stats import Estimate, estimate
+from sweep.results.trials import Results, Trial, is_settled
 from sweep.store.records import Budget, StudyRecord
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodFindings:
     """One study's finished trials, and what is chosen among them on validation."""
 
     study: StudyRecord
@@ -89,9 +89,9 @@ class Findings:
         outcomes = {seed: self.results.runs[key].outcome for seed, key in keys.items()}
         return {seed: outcome.scores[split] for seed, outcome in outcomes.items() if outcome}
 
-    def _method(self, study: StudyRecord) -> Method:
+    def _method(self, study: StudyRecord) -> MethodFindings:
         search = _finished(self.results.trials(study, "search"))
-        return Method(
+        return MethodFindings(
             study,
             self.results.budget(study),
             search,

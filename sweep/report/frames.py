@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from sweep import fronts
-from sweep.cli.values import spell
-from sweep.measures import MEASURES
+from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, split_of
 from sweep.report.text import spreadsheet
-from sweep.results import SPLITS, Trial
+from sweep.results import fronts
+from sweep.results.measures import MEASURES
+from sweep.results.trials import Trial
+from sweep.store.records import SPLITS
 
 _FIGURES = ("forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion")
 _KEYS = {"method": "str", "trial": "int64", "phase": "str", "split": "str", "state": "str"}

@@ -4,8 +4,8 @@ from statistics import fmean
 
 import moocore
 
-from sweep.measures import losses
-from sweep.report.findings import Findings, Method, values_of
+from sweep.report.findings import Findings, MethodFindings, values_of
+from sweep.results.measures import losses
 from sweep.store.shared_labels import count_labels
 
 #: One objective must be among these, or a model that learns nothing would dominate the plane.
@@ -45,7 +45,7 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     return {name: point[name] for name in findings.objectives}
 
 
-def volumes(method: Method, point: dict[str, float]) -> list[float]:
+def volumes(method: MethodFindings, point: dict[str, float]) -> list[float]:
     """The hypervolume after each of the method's search trials, in the order of their numbers."""
     objectives = list(point)
     corner = losses(point, objectives)

@@ -4,8 +4,8 @@ import warnings
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sweep.measures import MEASURES
-from sweep.report.findings import Findings, Method
+from sweep.report.findings import Findings, MethodFindings
+from sweep.results.measures import MEASURES
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
@@ -15,7 +15,7 @@ FEWEST_TRIALS = 8
 _FEWEST_BEST = 4
 
 
-def importances(findings: Findings, method: Method) -> dict[str, dict[str, float]]:
+def importances(findings: Findings, method: MethodFindings) -> dict[str, dict[str, float]]:
     """Objective -> option -> share. Empty with one option, or with too few trials to say."""
     if len(method.budget.space) < 2 or len(method.complete) < FEWEST_TRIALS:
         return {}

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from sweep import fronts
-from sweep.cli.values import command, spell
-from sweep.describe import changed_fields, train_command
-from sweep.measures import MEASURES
-from sweep.report.findings import Findings, Method, mishap, outcomes_of, split_of
+from sweep.keys.spelling import command, spell
+from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
 from sweep.report.ranking import Ranking, rankings
-from sweep.report.stats import FEWEST_SEEDS
 from sweep.report.text import counted, listed, show
-from sweep.results import Trial
+from sweep.results import fronts
+from sweep.results.describe import changed_fields, train_command
+from sweep.results.measures import MEASURES
+from sweep.results.stats import FEWEST_SEEDS
+from sweep.results.trials import Trial
 from sweep.store.records import LaunchRecord, RunRecord
 
 IDENTITY = (
@@ -163,7 +163,7 @@ def verdicts(ranking: Ranking) -> list[str]:
     return [f"{label} is {_against_rest(ranking, label)}." for label in labels[:-1]]
 
 
-def troubles(method: Method) -> list[str]:
+def troubles(method: MethodFindings) -> list[str]:
     """What diverged or failed, and where a method's best trial is at an edge."""
     states = Counter(trial.state for trial in method.search)
     found = [
@@ -183,7 +183,7 @@ def troubles(method: Method) -> list[str]:
     return found
 
 
-def lost_confirmations(method: Method) -> list[str]:
+def lost_confirmations(method: MethodFindings) -> list[str]:
     return [
         f"{trial.name} has no confirmed result on {trial.record.sequence}: {mishap(trial)}."
         for trial in method.confirmations
@@ -224,7 +224,7 @@ def confirm_command(findings: Findings) -> str | None:
     return "\n".join(lines) or None
 
 
-def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[Method]]]:
+def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFindings]]]:
     """Each launch that was the last to ask for some methods, with those methods."""
     launches = findings.results.launches
     last = {study: launch.id for launch in launches for study in launch.budgets}

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from sweep.measures import MEASURES
-from sweep.report.findings import Findings, Method, estimate_of, mishap, values_of
-from sweep.report.stats import ALPHA, FEWEST_SEEDS, Estimate, estimate, holm, paired_p
-from sweep.results import Trial
+from sweep.report.findings import Findings, MethodFindings, estimate_of, mishap, values_of
+from sweep.results.measures import MEASURES
+from sweep.results.stats import ALPHA, FEWEST_SEEDS, Estimate, estimate, holm, paired_p
+from sweep.results.trials import Trial
 
 
 @dataclass(frozen=True)
 class Standing:
     """One method's place. Only a complete confirmation earns a rank."""
 
-    method: Method
+    method: MethodFindings
     #: What the figures come from: the pick's confirmation, else the pick, else nothing.
     trial: Trial | None
     status: str
@@ -66,7 +66,7 @@ def rankings(findings: Findings) -> list[Ranking]:
 
 
 def _ranking(findings: Findings, sequence: str) -> Ranking:
-    confirmed: list[tuple[Method, Trial]] = []
+    confirmed: list[tuple[MethodFindings, Trial]] = []
     others: list[Standing] = []
     for method in findings.methods:
         trial = method.confirmed_pick(sequence)
@@ -89,7 +89,9 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
     return Ranking(sequence, ranked + sorted(others, key=_by_accuracy), differences)
 
 
-def _unranked(findings: Findings, method: Method, trial: Trial | None, sequence: str) -> Standing:
+def _unranked(
+    findings: Findings, method: MethodFindings, trial: Trial | None, sequence: str
+) -> Standing:
     if trial:
         return Standing(method, trial, mishap(trial), {}, len(trial.seeds))
     if not findings.header.seeds:

@@ -14,7 +14,7 @@ from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.report.table import Table
 from sweep.report.text import counted
-from sweep.results import Results
+from sweep.results.trials import Results
 
 __all__ = ["print_paths", "print_summary", "print_table"]
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sweep.measures import MEASURES
 from sweep.report import text
-from sweep.report.stats import Estimate
+from sweep.results.measures import MEASURES
+from sweep.results.stats import Estimate
 
 Cell = str | bool | int | float | Estimate | None
 

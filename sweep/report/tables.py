@@ -3,15 +3,15 @@
 from statistics import fmean
 
 from clmodels.protocol import PER_TASK
-from sweep.describe import searched
-from sweep.measures import MEASURES
 from sweep.report import notes
 from sweep.report.findings import Findings, estimate_of, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.ranking import Standing, rankings
-from sweep.report.stats import estimate
 from sweep.report.table import Cell, Column, Table
-from sweep.results import Trial
+from sweep.results.describe import searched
+from sweep.results.measures import MEASURES
+from sweep.results.stats import estimate
+from sweep.results.trials import Trial
 
 _METHOD, _TRIAL = Column("method", "Method"), Column("trial", "Trial")
 _SEEDS, _SETTING = Column("seeds", "Seeds"), Column("setting", "Setting")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from sweep.measures import MEASURES
-from sweep.report.stats import Estimate
+from sweep.results.measures import MEASURES
+from sweep.results.stats import Estimate
 from sweep.store.records import digest
 
 _LATEX = {

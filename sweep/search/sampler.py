@@ -9,8 +9,9 @@ import optuna
 from optuna import samplers
 from optuna.trial import TrialState
 
-from sweep.search.ranges import applies, tidy
+from sweep.search.ladder import tidy
 from sweep.search.study import distribution, new_study, parameters
+from sweep.store.ranges import applies
 from sweep.store.records import Budget, Range, Setting, digest
 
 #: NSGA-II's default of 50 would leave a sweep of this size in its first, random generation.

@@ -1,8 +1,8 @@
 """One method's search: its ladder, random trials if that is short, then the sampler's model."""
 
-from sweep.measures import losses
-from sweep.results import Results, Trial
-from sweep.search.ranges import ladder
+from sweep.results.measures import losses
+from sweep.results.trials import Results, Trial
+from sweep.search.ladder import ladder
 from sweep.search.sampler import Sampler
 from sweep.store.records import Origin, Setting, StudyRecord, TrialRecord, Value, digest
 

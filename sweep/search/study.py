@@ -12,9 +12,9 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from sweep.measures import MEASURES
-from sweep.results import Results, Trial
-from sweep.search.ranges import applies, contains
+from sweep.results.measures import MEASURES
+from sweep.results.trials import Results, Trial
+from sweep.store.ranges import applies, contains
 from sweep.store.records import Range, Setting, StudyRecord, Value
 
 

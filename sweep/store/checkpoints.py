@@ -3,13 +3,21 @@
 import hashlib
 import logging
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-from sweep.messages import Checkpoint
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run's state after `tasks` tasks, as `torch.save` writes it."""
+
+    tasks: int
+    state: bytes
 
 
 class Checkpoints:

@@ -1,25 +1,20 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Writing one of a sweep's files, with a clear message if the disk refuses."""
 
 import os
-import uuid
-from contextlib import suppress
 from pathlib import Path
 
+from clmodels.files.atomic import written_whole
 from sweep.errors import SweepError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with written_whole(path) as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+            os.fsync(file.fileno())  # a result must survive a power cut
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise SweepError(
             f"Can't write {path}: {error.strerror}. Finished trials are whole; "
             "mend the disk and run the same command again."

@@ -67,8 +67,11 @@ class Store:
             write_atomically(path, record.model_dump_json().encode())
         self._seen.add((record.folder, path.name))
 
-    def read_new(self) -> Iterator[Record]:
-        """The records that this object has neither read nor written, each after those it names."""
+    def read_new(self, *, set_aside: bool = False) -> Iterator[Record]:
+        """The records that this object has neither read nor written, each after those it names.
+
+        The one writer may `set_aside` those that are cut short, so that readers stop warning.
+        """
         # Listed backwards, so that a concurrent writer can't show a record without its parents.
         listings = {kind: _list(self.folder / kind.folder) for kind in reversed(KINDS)}
         known, self.damaged = self.damaged, []
@@ -80,21 +83,13 @@ class Store:
                 if record := _parse(kind, path):
                     self._seen.add((kind.folder, name))
                     yield record
-                    continue
-                self.damaged.append(path)  # it is tried again, since a launch may repair it
-                if path not in known:
-                    log.warning("%s is cut short or damaged, so it is left out.", path)
-
-    def set_aside_cut_records(self) -> None:
-        """Rename what is no longer JSON, so that readers stop warning. For the one writer alone."""
-        for kind in KINDS:
-            for name in _list(self.folder / kind.folder):
-                path = self.folder / kind.folder / name
-                try:
-                    json.loads(path.read_bytes())
-                except ValueError:
+                elif set_aside and not _is_json(path):
                     kept = path.replace(path.with_suffix(".damaged"))
                     log.warning("A damaged record is kept as %s, and its work is done again.", kept)
+                else:
+                    self.damaged.append(path)  # it is tried again, since a launch may repair it
+                    if path not in known:
+                        log.warning("%s is cut short or damaged, so it is left out.", path)
 
 
 def find_store(out: Path, name: str | None) -> Store:
@@ -125,3 +120,11 @@ def _parse(kind: type[Record], path: Path) -> Record | None:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return True

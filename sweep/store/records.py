@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from clmodels.acceleration import Precision
 from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
+from clmodels.speed.acceleration import Precision
 
 FORMAT = 1
 
@@ -20,6 +20,18 @@ Setting = dict[str, Value]
 Phase = Literal["search", "confirm"]
 Origin = Literal["ladder", "random", "model"]
 Verdict = Literal["complete", "diverged", "out-of-memory", "failed"]
+
+#: Far from the search's seeds, which count from 0.
+FIRST_CONFIRM_SEED = 1000
+SPLITS: dict[Phase, tuple[str, ...]] = {
+    "search": ("validation",),
+    "confirm": ("validation", "test"),
+}
+
+
+def seeds_of(phase: Phase, count: int) -> range:
+    first = FIRST_CONFIRM_SEED if phase == "confirm" else 0
+    return range(first, first + count)
 
 
 def digest(*parts: object) -> str:

@@ -12,7 +12,7 @@ from sweep.report.frames import as_csv
 from sweep.report.summary import print_table
 from sweep.report.table import Table
 from sweep.report.write import picture_files, table_files
-from sweep.results import Results
+from sweep.results.trials import Results
 from sweep.store.records import digest
 from sweep.thesis.curves import curves_chart, curves_table
 from sweep.thesis.experiments import Exhibit

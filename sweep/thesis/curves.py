@@ -4,12 +4,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sweep.cli.values import spell
+from sweep.keys.spelling import spell
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
-from sweep.report.figures.looks import looks_of
+from sweep.report.figures.styles import styles_of
 from sweep.report.findings import ladder_of, strength_of
 from sweep.report.table import Cell, Column, Table
-from sweep.results import Results, Trial
+from sweep.results.trials import Results, Trial
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
 from sweep.thesis.tables import ABOVE_VANILLA, TITLES, describe_ours, entries_of
@@ -46,7 +46,7 @@ def curves_table(name: str, exhibit: Exhibit, launches: Launches, results: Resul
 
 def curves_chart(table: Table, results: Results) -> Chart:
     points = pd.DataFrame(table.numbers()).astype(dict.fromkeys(_MEASURES, float))
-    looks = looks_of(results.studies)
+    styles = styles_of(results.studies)
 
     def draw(figure: Figure) -> None:
         figure.set_size_inches(COLUMN, 2.6)
@@ -54,12 +54,12 @@ def curves_chart(table: Table, results: Results) -> Chart:
             xlabel=TITLES["forgetting"], ylabel=TITLES[ABOVE_VANILLA], title=table.title
         )
         for (method, source), own in points.groupby(["method", "source"], sort=False):
-            style = looks[method].as_line()
+            drawn_as = styles[method].as_line()
             if source == "thesis":
-                style |= {"marker": "*", "ms": 8, "mfc": "none", "mew": 0.7}
-            axes.plot(own["forgetting"], own[ABOVE_VANILLA], **style)
+                drawn_as |= {"marker": "*", "ms": 8, "mfc": "none", "mew": 0.7}
+            axes.plot(own["forgetting"], own[ABOVE_VANILLA], **drawn_as)
         star = Line2D([], [], color=GREY, marker="*", ms=8, mfc="none", mew=0.7, ls="")
-        shown = {method: looks[method] for method in points["method"].unique()}
+        shown = {method: styles[method] for method in points["method"].unique()}
         legend(figure, shown, {"the thesis's setting and protocol": star})
 
     return Chart(table.name, table.title, table.caption, points, draw)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clmodels.errors import match_name
-from clmodels.yamlfile import read_yaml
+from clmodels.files.yamlfile import read_yaml
 from sweep.plan.spaces import shipped_folder
 
 #: By measure, method and sequence. A control of ours has no values.

@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 
 from clmodels.protocol import get_protocol
-from sweep.cli.values import spell
 from sweep.errors import SweepError
-from sweep.fronts import recommended
+from sweep.keys.spelling import spell
 from sweep.plan.request import Request, request_of
-from sweep.results import Results
+from sweep.results.fronts import recommended
+from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 from sweep.store.records import Setting, digest
 from sweep.thesis.experiments import Exhibit, Experiment, Row

@@ -8,9 +8,9 @@ from typing import Any
 from clmodels.errors import InputError
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import Protocol
-from sweep.cli.arguments import read_arguments, split_arguments
-from sweep.cli.values import command, spell
-from sweep.settings import ReproduceSettings
+from sweep.keys.arguments import read_arguments, split_arguments
+from sweep.keys.settings import ReproduceSettings
+from sweep.keys.spelling import command, spell
 from sweep.thesis.experiments import Exhibit, Experiment, choose, find_exhibits
 from sweep.thesis.launches import Launches
 
@@ -19,7 +19,7 @@ _OWN_KEYS = ("table", "figure", "seq", "methods", "seeds", "protocol", "dry_run"
 
 
 @dataclass(frozen=True)
-class Request:
+class ReproduceRequest:
     #: Narrowed to the sequences and methods that were asked for.
     exhibits: list[Exhibit]
     given: dict[str, Any]
@@ -53,7 +53,7 @@ class Request:
         return command("reproduce", [f"{key}={value}" for key, value in keys.items()])
 
 
-def read_request(argv: Sequence[str]) -> Request:
+def read_request(argv: Sequence[str]) -> ReproduceRequest:
     arguments = read_arguments(argv)
     fields = {
         key.removeprefix("protocol."): arguments.pop(key)
@@ -75,7 +75,7 @@ def read_request(argv: Sequence[str]) -> Request:
     fields = parse_options(Protocol, fields, "protocol.")
     if ".py:" in fields.get("network", ""):  # as for the paths in `Request.passed`
         fields["network"] = str(Path(fields["network"]).absolute())
-    return Request(list(filter(None, narrowed)), given, fields, split_arguments(argv))
+    return ReproduceRequest(list(filter(None, narrowed)), given, fields, split_arguments(argv))
 
 
 def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhibit | None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.cli.values import spell
-from sweep.measures import MEASURES
+from sweep.keys.spelling import spell
 from sweep.report.findings import ladder_of, mishap, strength_of, values_of
-from sweep.report.stats import Estimate, estimate
 from sweep.report.table import Cell, Column, Table
 from sweep.report.text import counted, listed, show
-from sweep.results import Results, Trial, seeds_of
+from sweep.results.measures import MEASURES
+from sweep.results.stats import Estimate, estimate
+from sweep.results.trials import Results, Trial
+from sweep.store.records import seeds_of
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
 
@@ -20,7 +21,7 @@ TITLES[ABOVE_VANILLA] = "Intransigence above vanilla's"
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableEntry:
     measure: str
     method: str
     sequence: str
@@ -52,7 +53,7 @@ def find_trial(results: Results, launches: Launches, method: str, sequence: str)
     return None
 
 
-def table_entries(exhibit: Exhibit, launches: Launches, results: Results) -> Iterator[Entry]:
+def table_entries(exhibit: Exhibit, launches: Launches, results: Results) -> Iterator[TableEntry]:
     for sequence in exhibit.sequences:
         trials = {name: find_trial(results, launches, name, sequence) for name in exhibit.methods}
         for method, trial in trials.items():
@@ -66,21 +67,21 @@ def entries_of(
     trial: Trial | None,
     vanilla: Trial | None,
     split: str,
-) -> Iterator[Entry]:
+) -> Iterator[TableEntry]:
     for measure, published in exhibit.published.items():
         values = values_of(trial, measure, split) if trial else {}
         theirs = published[method].get(sequence)
         note = "" if values else (trial and mishap(trial)) or "unfinished"
-        yield Entry(measure, method, sequence, _mean(list(values.values())), theirs, note)
+        yield TableEntry(measure, method, sequence, _mean(list(values.values())), theirs, note)
         if measure == "intransigence" and method != "vanilla":
             base = values_of(vanilla, measure, split) if vanilla else {}
             gaps = [values[seed] - base[seed] for seed in values if seed in base]
             gap = None if theirs is None else round(theirs - published["vanilla"][sequence], 1)
             why = "" if gaps else note or "vanilla has no figure"
-            yield Entry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, why)
+            yield TableEntry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, why)
 
 
-def numbers(entries: Sequence[Entry], seeds: int) -> list[dict[str, object]]:
+def numbers(entries: Sequence[TableEntry], seeds: int) -> list[dict[str, object]]:
     """A row an entry, for scripts."""
     return [
         {
@@ -103,12 +104,14 @@ def laid_out(
     name: str,
     exhibit: Exhibit,
     launches: Launches,
-    entries: list[Entry],
+    entries: list[TableEntry],
     tuning: Results | None,
 ) -> list[Table]:
     """As the thesis prints them: a column a sequence or, with only one, a column a measure."""
 
-    def table(ending: str, title: str, own: list[Entry], column: Callable[[Entry], str]) -> Table:
+    def table(
+        ending: str, title: str, own: list[TableEntry], column: Callable[[TableEntry], str]
+    ) -> Table:
         rows: dict[str, dict[str, Cell]] = {}
         for entry in own:
             row = rows.setdefault(entry.method, {"method": entry.method})

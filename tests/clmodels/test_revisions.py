@@ -1,11 +1,11 @@
 import pytest
 
 from clmodels import InputError, Protocol, revisions
-from clmodels.cores import CORES
+from clmodels.networks.backbones import BACKBONES
 
 
 def test_every_built_in_network_has_a_revision():
-    assert set(revisions.NETWORKS) == set(CORES)
+    assert set(revisions.NETWORKS) == set(BACKBONES)
 
 
 def test_a_protocol_depends_on_its_own_network_alone(monkeypatch):

@@ -4,7 +4,7 @@ import torch
 from clmodels import InputError, Protocol, Reference, check_run
 from clmodels.methods import find_parts, method_names
 from clmodels.options import options_of
-from clmodels.streams import draw_batches
+from clmodels.tensors.streams import draw_batches
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_tasks
 from tests.clmodels.helpers import method, trained
@@ -44,7 +44,7 @@ def test_too_many_dense_layers_are_refused():
 def test_sizes_that_are_too_large_together_are_refused(monkeypatch):
     with pytest.raises(InputError, match="100,000,000 batches of 12 images are too many"):
         Reference(toy_tasks(TOY), TOY.replace(reference_steps=1e8), seed=0)
-    monkeypatch.setattr("clmodels.streams.MOST_DRAWS", 1000)
+    monkeypatch.setattr("clmodels.tensors.streams.MOST_DRAWS", 1000)
     with pytest.raises(InputError, match="8,000 batches of 2 images are too many"):
         trained(method("replay", steps=1000))
 

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 import sweep
+from sweep.plan.images import worker_inputs
 from sweep.report import write_report
-from sweep.results import Results
+from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.records import FORMAT
 from sweep.store.revisions import changed_revisions
-from sweep.worker import Worker
-from sweep.workload import load_workload
+from sweep.worker.training import Worker
 from tests.sweep.in_process import launch, plan
 
 HERE = Path(__file__).parent
@@ -57,7 +57,7 @@ def test_it_resumes_without_training_and_can_be_extended(folder):
 def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
     """If this fails, results have changed: undo that, or raise a revision in clmodels."""
     job = plan(f"config={HERE / folder.name}.yaml", f"out={tmp_path / 'fresh'}")
-    worker = Worker(load_workload(job), tmp_path)
+    worker = Worker(worker_inputs(job), tmp_path)
     stored = [run for run in Results.load(Store(folder)).runs.values() if run.outcome]
     assert len(stored) == 11
     for run in stored:

@@ -15,8 +15,14 @@ from clmodels.methods import default_options, method_names
 from clmodels.options import options_of
 from clmodels.protocol import PROTOCOLS
 from sweep.export import ExportSettings
-from sweep.measures import MEASURES
-from sweep.settings import LaunchSettings, Location, ReproduceSettings, StopSettings, TrainSettings
+from sweep.keys.settings import (
+    LaunchSettings,
+    Location,
+    ReproduceSettings,
+    StopSettings,
+    TrainSettings,
+)
+from sweep.results.measures import MEASURES
 from sweep.ui import UiSettings
 from tests.clmodels.helpers import lesson_of
 

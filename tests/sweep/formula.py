@@ -3,8 +3,8 @@
 import math
 
 from clmodels.outcome import Outcome, Scores
-from sweep.messages import Finished
-from sweep.results import SPLITS
+from sweep.store.records import SPLITS
+from sweep.worker.messages import Finished
 
 
 def strength_of(setting):
@@ -14,8 +14,8 @@ def strength_of(setting):
 class Formula:
     """More strength forgets less and learns less. Final accuracy peaks in between."""
 
-    def __init__(self, workload, folder=None):
-        self.workload = workload
+    def __init__(self, inputs, folder=None):
+        self.inputs = inputs
 
     def verdict(self, spec):
         return "complete"
@@ -23,12 +23,12 @@ class Formula:
     def train(self, spec, checkpoint):
         verdict = self.verdict(spec)
         if verdict != "complete":
-            yield Finished(self.workload.record(spec, verdict, error=f"ValueError: {verdict}"))
+            yield Finished(self.inputs.record(spec, verdict, error=f"ValueError: {verdict}"))
             return
-        tasks = spec.tasks or len(self.workload.sequences[spec.sequence].tasks)
+        tasks = spec.tasks or len(self.inputs.sequences[spec.sequence].tasks)
         held = 1 / (1 + math.exp(2 - math.log10(1 + (strength_of(spec.setting) or 0)) / 2))
         learned, lost = 95 - 30 * held**2 - spec.seed % 3, 30 * (1 - held) ** 2
         rows = [[learned - lost] * task + [learned] for task in range(tasks)]
         rows = rows if spec.study else [[96.0] * tasks]
         scores = {split: Scores(rows, rows, [100] * tasks) for split in SPLITS[spec.phase]}
-        yield Finished(self.workload.record(spec, "complete", Outcome(scores, seconds=1.0)))
+        yield Finished(self.inputs.record(spec, "complete", Outcome(scores, seconds=1.0)))

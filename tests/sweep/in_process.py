@@ -6,13 +6,13 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweep.driver import open_results
+from sweep.driver.drive import open_results
 from sweep.plan.build import make_plan
+from sweep.plan.images import worker_inputs
 from sweep.plan.place import Place
 from sweep.plan.request import read_request
-from sweep.results import Results
-from sweep.search.agenda import Agenda
-from sweep.workload import load_workload
+from sweep.results.trials import Results
+from sweep.search.run_queue import RunQueue
 from tests.sweep.formula import Formula
 
 LAPTOP = Place("a laptop", has_gpu=False, node_types=({"CPU": 2, "GPU": 0, "count": 1},))
@@ -38,17 +38,17 @@ def launch(*arguments, **options):
 
 
 def drive(job, trainer=Formula, at_once=2, stop_after=math.inf):
-    agenda = Agenda(open_results(job), job.launch, job.confirm_trials)
+    run_queue = RunQueue(open_results(job), job.launch, job.confirm_trials)
     flying, trained = deque(), []
     with tempfile.TemporaryDirectory() as folder:
-        worker = trainer(load_workload(job), Path(folder))
-        while not agenda.done and len(trained) < stop_after:
-            while len(flying) < at_once and (spec := agenda.next_run()):
+        worker = trainer(worker_inputs(job), Path(folder))
+        while not run_queue.done and len(trained) < stop_after:
+            while len(flying) < at_once and (spec := run_queue.next_run()):
                 flying.append(spec)
             if flying:
                 trained.append(flying.popleft())
                 *_, finished = worker.train(trained[-1], None)
-                agenda.finish(finished.record)
+                run_queue.finish(finished.record)
             else:
-                assert agenda.done, "The agenda waits for a run that it never handed out."
-    return Launched(Results.load(job.store), trained, agenda.failed_runs)
+                assert run_queue.done, "The agenda waits for a run that it never handed out."
+    return Launched(Results.load(job.store), trained, run_queue.failed_runs)

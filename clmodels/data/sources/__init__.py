@@ -7,14 +7,14 @@ from pathlib import Path
 from clmodels.data.cache import cache_folder, checksum
 from clmodels.data.catalogue import SETS, find_set
 from clmodels.data.names import exists, is_litter, path_from, some, split_of
-from clmodels.data.outline import Location, SplitPaths
-from clmodels.data.pool import Pool
+from clmodels.data.sequence_spec import Location, SplitPaths
 from clmodels.data.source import Found, Source
 from clmodels.data.sources.builtin import open_set, open_unlabelled_stl10
 from clmodels.data.sources.csvfile import read_csv
 from clmodels.data.sources.folders import read_folder
 from clmodels.data.sources.npz import read_npz
 from clmodels.data.sources.parquet import find_shards, read_parquet
+from clmodels.data.split_images import SplitImages
 from clmodels.errors import InputError
 
 _READERS: dict[str, Callable[[Path], Found]] = {
@@ -61,8 +61,8 @@ class Sources:
             return open_unlabelled_stl10(self.data, lambda: self.open("stl10"))
         if name:
             return self.open(name)
-        if self.bundled(given).exists():
-            return self.open(self.bundled(given))
+        if self.packed(given).exists():
+            return self.open(self.packed(given))
         path = path_from(given, Path.cwd())
         if not given.strip() or not exists(path):
             raise InputError(
@@ -76,8 +76,8 @@ class Sources:
             )
         return self.open(path)
 
-    def bundled(self, given: str) -> Path:
-        """Where a bundle keeps the unlabelled source that the user calls `given`."""
+    def packed(self, given: str) -> Path:
+        """Where a packed sequence keeps the unlabelled source that the user calls `given`."""
         return self.data / "unlabelled" / checksum(given) / "unlabelled"
 
 
@@ -122,15 +122,15 @@ def _read_directory(folder: Path) -> Found:
 
 
 def _read_parts(paths: dict[str, Path]) -> Found:
-    pools: dict[str, Pool] = {}
+    image_sets: dict[str, SplitImages] = {}
     notes = []
     for split, path in paths.items():
         found = _read(path)
-        if len(found.pools) != 1:
+        if len(found.image_sets) != 1:
             raise InputError(
-                f"{path} has splits of its own ({some(found.pools)}), so it can't be the {split} "
+                f"{path} has splits of its own ({some(found.image_sets)}), so it can't be the {split} "
                 "split. Write `source: PATH` with only this path."
             )
-        (pools[split],) = found.pools.values()
+        (image_sets[split],) = found.image_sets.values()
         notes += found.notes
-    return Found(pools, notes)
+    return Found(image_sets, notes)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from clmodels.data.limits import MOST_CSV_BYTES
 from clmodels.data.names import composed, folded, some, split_of, words
 from clmodels.data.pixels import SUFFIXES
-from clmodels.data.pool import FilePool
 from clmodels.data.source import Found
+from clmodels.data.split_images import FileImages
 from clmodels.errors import InputError
-from clmodels.textfile import read_text
+from clmodels.files.textfile import read_text
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_THE_HEADER = 50
@@ -26,7 +26,7 @@ _HEADERS = {
     "label": ("label", "class", "classname", "labels", "finelabel", "category", "target"),
     "split": ("split", "subset", "set"),
 }
-# Programs write the label 3 as 3.0 or 3.000e+00. But 3.000 may be three thousand, and stays a name.
+# Programs write the label 3.0 or 3.000e+00. But 3.000 may be three thousand, and stays a name.
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}[.,]00?|\d([.,]\d+)?[eE]\+0\d")
 # Missing values, a spreadsheet's errors, and numbers in groups of three.
 _DOUBTFUL = re.compile(r"NA|NULL|(?i:nan|#?n/a)|#\S+[!?]|\d{1,3}([.,\s]\d{3})+")
@@ -42,7 +42,7 @@ class _Columns(NamedTuple):
 
 
 def read_csv(path: Path) -> Found:
-    """A pool for each value of the column `split`, or one for the whole."""
+    """The images for each value of the column `split`, or all of them."""
     text = read_text(path, MOST_CSV_BYTES)
     columns, files = _find_columns(text, path), _Files(path.parent)
     by_split: dict[str, dict[str, str | None]] = {}
@@ -70,7 +70,7 @@ def read_csv(path: Path) -> Found:
         f"{path}: the label {label!r} is used as a class name. If that is wrong, correct it."
         for label in filter(_DOUBTFUL.fullmatch, labels)
     ]
-    return Found({split: FilePool(known) for split, known in by_split.items()}, notes)
+    return Found({split: FileImages(known) for split, known in by_split.items()}, notes)
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:

@@ -9,9 +9,9 @@ from PIL import Image
 
 from clmodels.data.limits import check_fits
 from clmodels.data.pixels import ValueRange, channels_last, flatten
-from clmodels.data.pool import ArrayPool, Pool
 from clmodels.data.source import Found
 from clmodels.data.sources.npz import labels_from
+from clmodels.data.split_images import ArrayImages, SplitImages
 from clmodels.errors import InputError
 
 _SAMPLES_BETWEEN_MEMORY_CHECKS = 256
@@ -33,15 +33,17 @@ def read_datasets(name: str, train: Any, test: Any, classes: tuple[str, ...]) ->
     read = {split: _read(dataset, f"{name} ({split})") for split, dataset in given.items()}
     value_range = ValueRange.of([image for images, _ in read.values() for image in images], name)
     train_names = _class_names(train)
-    pools: dict[str, Pool] = {}
+    image_sets: dict[str, SplitImages] = {}
     for split, (images, labels) in read.items():
         where = f"{name} ({split})"
         for at, image in enumerate(images):
             images[at] = np.ascontiguousarray(value_range.to_bytes(image))
         # A test folder that lacks a class numbers the others differently.
         names = classes or (train_names and (_class_names(given[split]) or train_names))
-        pools[split] = ArrayPool(images, labels_from(labels, len(images), names, where), where)
-    return Found(pools, value_range.notes(name))
+        image_sets[split] = ArrayImages(
+            images, labels_from(labels, len(images), names, where), where
+        )
+    return Found(image_sets, value_range.notes(name))
 
 
 def _class_names(dataset: Any) -> tuple[str, ...]:

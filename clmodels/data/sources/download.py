@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from clmodels.data.cache import drop_abandoned, written_whole
 from clmodels.data.sources import official
 from clmodels.data.sources.mirrors import addresses
 from clmodels.data.sources.transfer import DownloadFailed, fetch
 from clmodels.errors import InputError
+from clmodels.files.atomic import drop_abandoned, written_whole
 
 
 def obtain(name: str, splits: tuple[str, ...], data: Path) -> None:

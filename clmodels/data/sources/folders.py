@@ -5,22 +5,22 @@ from pathlib import Path
 
 from clmodels.data.names import composed, is_litter, some, split_of
 from clmodels.data.pixels import SUFFIXES
-from clmodels.data.pool import FilePool, Pool
 from clmodels.data.source import Found
+from clmodels.data.split_images import FileImages, SplitImages
 from clmodels.errors import InputError
 
 
 def read_folder(folder: Path) -> Found:
-    """A pool for each split's folder, or one for the whole."""
+    """The images of each split's folder, or of the whole folder."""
     inner = _folders_in(folder)
     splits = _split_folders(folder, inner)
     if not splits and len(inner) == 1 and len(_folders_in(inner[0])) > 1:
         return read_folder(inner[0])  # an archive unpacked into a folder of its own name
     skipped: list[str] = []
-    pools: dict[str, Pool] = {
-        split: _pool(path, skipped) for split, path in (splits or {"train": folder}).items()
+    image_sets: dict[str, SplitImages] = {
+        split: _split_images(path, skipped) for split, path in (splits or {"train": folder}).items()
     }
-    if not len(pools["train"]):
+    if not len(image_sets["train"]):
         raise InputError(
             f"{folder} contains no images. Make one folder per class, with files that end in "
             f"{some(SUFFIXES, 20)}."
@@ -32,7 +32,7 @@ def read_folder(folder: Path) -> Found:
         )
     if splits and (others := [path.name for path in inner if path not in splits.values()]):
         notes.append(f"{folder}: these folders are not splits, and are left out: {some(others)}.")
-    return Found(pools, notes)
+    return Found(image_sets, notes)
 
 
 def _folders_in(folder: Path) -> list[Path]:
@@ -55,12 +55,12 @@ def _split_folders(folder: Path, inner: list[Path]) -> dict[str, Path]:
     return dict(named)
 
 
-def _pool(folder: Path, skipped: list[str]) -> FilePool:
+def _split_images(folder: Path, skipped: list[str]) -> FileImages:
     classes = {path: composed(path.name).strip() for path in _folders_in(folder)}
     files: dict[str, str | None] = dict.fromkeys(_images_in(str(folder), [], None))
     for path, name in classes.items():
         files.update(dict.fromkeys(_images_in(str(path), skipped, {folder.resolve()}), name))
-    return FilePool(files, classes.values())
+    return FileImages(files, classes.values())
 
 
 def _images_in(folder: str, skipped: list[str], above: set[Path] | None) -> list[str]:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clmodels.data.cache import written_whole
 from clmodels.data.limits import check_fits
 from clmodels.data.names import composed, some, split_of, words
 from clmodels.data.pixels import Pixels, ValueRange, channels_last
-from clmodels.data.pool import ArrayPool, Labels, Pool
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Found
+from clmodels.data.split_images import ArrayImages, Labels, SplitImages
 from clmodels.errors import InputError
+from clmodels.files.atomic import written_whole
 
 _WORDS = {
     "images": {"x", "image", "images", "img", "imgs", "data"},
@@ -28,27 +28,27 @@ _IMAGES_CONVERTED_AT_ONCE = 256
 
 
 def read_npz(path: Path) -> Found:
-    """A pool for each split that the keys name (`x_train`, `test_labels`), or one for the whole."""
+    """The images of each split that the keys name (`x_train`, `test_labels`), or all of them."""
     arrays, classes = _load(path)
     images = {split: _batch(roles["images"], path) for split, roles in arrays.items()}
     # One range for all splits, so that a value is the same grey in each.
     value_range = ValueRange.of(list(images.values()), str(path))
-    pools: dict[str, Pool] = {}
+    image_sets: dict[str, SplitImages] = {}
     for split, batch in images.items():
         where = f"{path} ({split})" if len(images) > 1 else str(path)
         labels = labels_from(arrays[split].get("labels"), len(batch), classes, where)
-        pools[split] = ArrayPool(_to_bytes(batch, value_range), labels, where)
-    return Found(pools, value_range.notes(str(path)))
+        image_sets[split] = ArrayImages(_to_bytes(batch, value_range), labels, where)
+    return Found(image_sets, value_range.notes(str(path)))
 
 
-def write_npz(pool: Pool, rows: Indices, path: Path) -> None:
-    """Write rows of a pool of arrays, so that `read_npz` gives them back."""
+def write_npz(split_images: SplitImages, rows: Indices, path: Path) -> None:
+    """Write some rows of image arrays, so that `read_npz` gives them back."""
     with written_whole(path) as file:
         np.savez(
             file,
-            images=np.array(list(pool.read(rows))),
-            labels=pool.labels.values[rows],
-            class_names=np.array(pool.labels.classes, dtype=str),
+            images=np.array(list(split_images.read(rows))),
+            labels=split_images.labels.values[rows],
+            class_names=np.array(split_images.labels.classes, dtype=str),
         )
 
 

@@ -19,8 +19,8 @@ import numpy as np
 from clmodels.data.cache import cached, checksum, stamp
 from clmodels.data.catalogue import SETS
 from clmodels.data.pixels import Pixels, Stored
-from clmodels.data.pool import NO_LABEL, Labels, Pool
 from clmodels.data.sampling import Indices
+from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
 from clmodels.errors import InputError
 
 
@@ -67,7 +67,7 @@ def _read_mnist(files: tuple[Path, ...]) -> tuple[Pixels, Indices]:
 
 
 def _read_cifar(files: tuple[Path, ...]) -> tuple[Pixels, Indices]:
-    # The only unpickling of data. `OfficialPool` has checked these files' official checksums.
+    # The only unpickling of data. `OfficialImages` has checked these files' official checksums.
     with warnings.catch_warnings(action="ignore"):  # they name NumPy's modules of 2009
         batches = [pickle.loads(file.read_bytes(), encoding="latin1") for file in files]
     images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32)
@@ -165,7 +165,7 @@ def check_official(path: Path, md5: str) -> None:
         )
 
 
-class OfficialPool(Pool):
+class OfficialImages(SplitImages):
     """One split. Its files are opened only for what the cache lacks."""
 
     def __init__(self, name: str, split: str, data: Path) -> None:

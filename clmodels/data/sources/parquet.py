@@ -11,14 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clmodels.data.cache import stamp, written_whole
+from clmodels.data.cache import stamp
 from clmodels.data.limits import check_fits
 from clmodels.data.names import composed, is_litter, natural_key, some, split_of
 from clmodels.data.pixels import Stored
-from clmodels.data.pool import NO_LABEL, Labels, Pool
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Found
+from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
 from clmodels.errors import InputError
+from clmodels.files.atomic import written_whole
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels")
@@ -60,7 +61,7 @@ def _checked(shards: dict[str, list[Path]], folder: Path) -> dict[str, list[Path
 
 
 def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -> Found:
-    """A pool a split. `classes` names whole-number labels in place of the files' own names."""
+    """The images by split. `classes` names integer labels, in place of the files' own names."""
     opened = {split: [_Shard(file) for file in files] for split, files in shards.items() if split}
     named = [shard for split in opened.values() for shard in split if shard.classes]
     for shard in named:
@@ -84,20 +85,20 @@ def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -
         f"{file} is left out: its name does not contain train or test."
         for file in shards.get("", [])
     ]
-    return Found({split: _ParquetPool(files, classes) for split, files in opened.items()}, notes)
+    return Found({split: _ParquetImages(files, classes) for split, files in opened.items()}, notes)
 
 
-def write_parquet(pool: Pool, rows: Indices, path: Path) -> None:
-    """Write rows of a pool of image files, so that `read_parquet` gives them back."""
-    features = {"label": {"_type": "ClassLabel", "names": pool.labels.classes}}
+def write_parquet(split_images: SplitImages, rows: Indices, path: Path) -> None:
+    """Write some rows of image files, so that `read_parquet` gives them back."""
+    features = {"label": {"_type": "ClassLabel", "names": split_images.labels.classes}}
     schema = pa.schema(
         {"image": pa.large_binary(), "label": pa.int64()},
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
-    images = pool.read(rows)
+    images = split_images.read(rows)
     with written_whole(path) as file, pq.ParquetWriter(file, schema, compression="none") as writer:
         for start in range(0, len(rows), _BATCH):
-            labels = pool.labels.values[rows[start : start + _BATCH]]
+            labels = split_images.labels.values[rows[start : start + _BATCH]]
             writer.write_table(pa.table([list(islice(images, len(labels))), labels], schema=schema))
 
 
@@ -167,7 +168,7 @@ class _Shard:
         return content
 
 
-class _ParquetPool(Pool):
+class _ParquetImages(SplitImages):
     def __init__(self, shards: list[_Shard], classes: tuple[str, ...]) -> None:
         self._shards = shards
         self._starts = np.cumsum([0, *(shard.length for shard in shards)])

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from clmodels.outcome import Outcome, Scores
 from sweep.report.figures.canvas import COLUMN, Chart, legend, panels, shortened
 from sweep.report.figures.lines import band_note, draw_lines
-from sweep.report.figures.picks import Picks, Readings
+from sweep.report.figures.recommended_runs import Readings, RecommendedRuns
 
 _MOST_TASK_PANELS = 10
 #: A larger matrix leaves no room for figures in its cells.
@@ -21,38 +21,38 @@ _MOST_WRITTEN_TASKS = 5
 _PROGRESS = "Tasks learned"
 
 
-def average_accuracy(picks: Picks) -> Chart:
+def average_accuracy(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
-        return {(time,): fmean(row) for time, row in _timeline(picks, outcome).items()}
+        return {(time,): fmean(row) for time, row in _timeline(recommended, outcome).items()}
 
-    numbers = picks.averaged(read, ["tasks_learned"], "accuracy")
+    numbers = recommended.averaged(read, ["tasks_learned"], "accuracy")
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1, 1, 1.9)
-        draw_lines(axes, numbers, "tasks_learned", "accuracy", picks.looks)
-        boundaries = range(1, len(picks.tasks))
+        draw_lines(axes, numbers, "tasks_learned", "accuracy", recommended.styles)
+        boundaries = range(1, len(recommended.tasks))
         place = axes.get_xaxis_transform()
         axes.vlines(boundaries, 0, 1, transform=place, color="#c8c8c8", lw=0.5, ls="--", zorder=0)
-        axes.set(xlabel=_PROGRESS, ylabel=f"Average {picks.split} accuracy (%)")
-        axes.set_xlim(0, 1.02 * len(picks.tasks))
+        axes.set(xlabel=_PROGRESS, ylabel=f"Average {recommended.split} accuracy (%)")
+        axes.set_xlim(0, 1.02 * len(recommended.tasks))
         axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10]))
         _fit_to_means(axes, numbers["accuracy"])
-        legend(figure, picks.looks_in(numbers))
+        legend(figure, recommended.styles_in(numbers))
 
     caption = (
         "The accuracy is averaged over all tasks seen so far. Dashed lines mark the boundaries "
-        f"between tasks. {picks.note}{band_note(numbers)}"
+        f"between tasks. {recommended.note}{band_note(numbers)}"
     )
-    return Chart(f"accuracy{picks.suffix}", "Average accuracy", caption, numbers, draw)
+    return Chart(f"accuracy{recommended.suffix}", "Average accuracy", caption, numbers, draw)
 
 
-def task_accuracy(picks: Picks) -> Chart:
+def task_accuracy(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
-        timeline = _timeline(picks, outcome).items()
+        timeline = _timeline(recommended, outcome).items()
         return {(task, time): value for time, row in timeline for task, value in enumerate(row)}
 
-    numbers = picks.averaged(read, ["task", "tasks_learned"], "accuracy")
-    count = len(picks.tasks)
+    numbers = recommended.averaged(read, ["task", "tasks_learned"], "accuracy")
+    count = len(recommended.tasks)
     # An odd stride, so that a sequence which alternates two data sets shows both.
     shown = range(0, count, math.ceil(count / _MOST_TASK_PANELS) | 1)
 
@@ -61,52 +61,52 @@ def task_accuracy(picks: Picks) -> Chart:
         for task, axes in zip(shown, grid, strict=True):
             axes.axvspan(task, task + 1, color="#eeeeee", lw=0)
             own = numbers[numbers["task"] == task]
-            draw_lines(axes, own, "tasks_learned", "accuracy", picks.looks, size=2)
-            axes.set_title(shortened(f"Task {task} ({picks.tasks[task]})", 30))
+            draw_lines(axes, own, "tasks_learned", "accuracy", recommended.styles, size=2)
+            axes.set_title(shortened(f"Task {task} ({recommended.tasks[task]})", 30))
         grid[0].yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         _fit_to_means(grid[0], numbers["accuracy"])
         figure.supxlabel(_PROGRESS)
-        figure.supylabel(f"{picks.split.capitalize()} accuracy (%)")
-        legend(figure, picks.looks_in(numbers))
+        figure.supylabel(f"{recommended.split.capitalize()} accuracy (%)")
+        legend(figure, recommended.styles_in(numbers))
 
     some = f" Only {len(shown)} of {count} tasks are drawn. The CSV file has all of them."
     caption = (
         "Each panel shows the accuracy on one task, while that task is learned (grey area) and "
-        f"afterwards.{some * (len(shown) < count)} {picks.note}{band_note(numbers)}"
+        f"afterwards.{some * (len(shown) < count)} {recommended.note}{band_note(numbers)}"
     )
-    return Chart(f"task_accuracy{picks.suffix}", "Accuracy per task", caption, numbers, draw)
+    return Chart(f"task_accuracy{recommended.suffix}", "Accuracy per task", caption, numbers, draw)
 
 
-def matrix(picks: Picks) -> Chart:
+def matrix(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
-        rows = enumerate(outcome.scores[picks.split].accuracy)
+        rows = enumerate(outcome.scores[recommended.split].accuracy)
         return {(after, task): value for after, row in rows for task, value in enumerate(row)}
 
-    numbers = picks.averaged(read, ["after_task", "task"], "accuracy")
+    numbers = recommended.averaged(read, ["after_task", "task"], "accuracy")
     lowest = min(90, 10 * math.floor(numbers["accuracy"].min() / 10))
 
     def draw(figure: Figure) -> None:
-        across = 2 if len(picks.trials) in (2, 4) else min(3, len(picks.trials))
+        across = 2 if len(recommended.trials) in (2, 4) else min(3, len(recommended.trials))
         height = (COLUMN - 1) / across + 0.25
-        grid = panels(figure, len(picks.trials), across, height, sharex=True, sharey=True)
+        grid = panels(figure, len(recommended.trials), across, height, sharex=True, sharey=True)
         for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
-            _draw_matrix(axes, cells, len(picks.tasks), lowest)
+            _draw_matrix(axes, cells, len(recommended.tasks), lowest)
             width = 44 // across
             axes.set_title(textwrap.fill(shortened(label, 2 * width), width))
         ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
         bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03, ticks=ticks)
-        bar.set_label(f"{picks.split.capitalize()} accuracy (%)")
+        bar.set_label(f"{recommended.split.capitalize()} accuracy (%)")
         bar.ax.spines[:].set_visible(False)
         figure.supxlabel("Task evaluated")
         figure.supylabel("After learning task")
 
-    caption = f"Row i shows the accuracy on tasks 0 to i after learning task i. {picks.note}"
-    return Chart(f"matrix{picks.suffix}", "Accuracy matrix", caption, numbers, draw)
+    caption = f"Row i shows the accuracy on tasks 0 to i after learning task i. {recommended.note}"
+    return Chart(f"matrix{recommended.suffix}", "Accuracy matrix", caption, numbers, draw)
 
 
-def heads(picks: Picks) -> Chart:
+def heads(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
-        scores: Scores = outcome.scores[picks.split]
+        scores: Scores = outcome.scores[recommended.split]
         both = {"multi-head": scores.accuracy, "single-head": scores.single_head}
         return {
             (scoring, task + 1): fmean(row)
@@ -115,28 +115,28 @@ def heads(picks: Picks) -> Chart:
             if row
         }
 
-    numbers = picks.averaged(read, ["scoring", "tasks_learned"], "accuracy")
+    numbers = recommended.averaged(read, ["scoring", "tasks_learned"], "accuracy")
 
     def draw(figure: Figure) -> None:
         grid = panels(figure, 2, 2, 1.6, sharex=True, sharey=True)
         for axes, (scoring, points) in zip(grid, numbers.groupby("scoring"), strict=True):
-            draw_lines(axes, points, "tasks_learned", "accuracy", picks.looks, size=2.5)
+            draw_lines(axes, points, "tasks_learned", "accuracy", recommended.styles, size=2.5)
             axes.set(title=scoring.capitalize(), xlabel=_PROGRESS)
-        grid[0].set(ylabel=f"Average {picks.split} accuracy (%)", ylim=(0, 103))
-        legend(figure, picks.looks_in(numbers))
+        grid[0].set(ylabel=f"Average {recommended.split} accuracy (%)", ylim=(0, 103))
+        legend(figure, recommended.styles_in(numbers))
 
     caption = (
         "In multi-head evaluation the model knows the task and chooses among that task's classes. "
         "In single-head evaluation it chooses among all classes seen so far. The difference "
-        f"between the two is called confusion. {picks.note}{band_note(numbers)}"
+        f"between the two is called confusion. {recommended.note}{band_note(numbers)}"
     )
-    return Chart(f"heads{picks.suffix}", "Multi-head and single-head", caption, numbers, draw)
+    return Chart(f"heads{recommended.suffix}", "Multi-head and single-head", caption, numbers, draw)
 
 
-def _timeline(picks: Picks, outcome: Outcome) -> dict[float, list[float]]:
+def _timeline(recommended: RecommendedRuns, outcome: Outcome) -> dict[float, list[float]]:
     """Each task's accuracy by how many tasks were learned: 2.5 is halfway through task 2."""
-    scores = outcome.scores[picks.split]
-    rows = {item.task + item.step / picks.steps: item.accuracy for item in scores.during}
+    scores = outcome.scores[recommended.split]
+    rows = {item.task + item.step / recommended.steps: item.accuracy for item in scores.during}
     rows |= {task + 1.0: row for task, row in enumerate(scores.accuracy)}
     return dict(sorted(rows.items()))
 

@@ -17,7 +17,7 @@ from matplotlib.text import Text
 from rich.cells import cell_len, chop_cells
 
 from sweep.report.figures.fonts import DEFAULT_FAMILY, complaint, families_for
-from sweep.report.figures.looks import Look
+from sweep.report.figures.styles import Style
 
 FORMATS = ("png", "pdf", "svg")
 #: Inches: one column of a two-column paper.
@@ -115,9 +115,9 @@ def panels(figure: Figure, count: int, across: int, height: float, **shared: Any
     return grid[:count]
 
 
-def legend(figure: Figure, looks: Mapping[str, Look], keys: Mapping[str, Artist] = {}) -> None:
+def legend(figure: Figure, styles: Mapping[str, Style], keys: Mapping[str, Artist] = {}) -> None:
     """Put the methods above the panels and other keys below them, in room added for that."""
-    lines = {label: Line2D([], [], ms=4, **look.as_line()) for label, look in looks.items()}
+    lines = {label: Line2D([], [], ms=4, **style.as_line()) for label, style in styles.items()}
     width, height = figure.get_size_inches()
     places: dict[Any, Mapping[str, Artist]] = {
         "outside upper center": lines,

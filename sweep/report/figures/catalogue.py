@@ -2,7 +2,7 @@
 
 from sweep.report.figures import accuracy, probes, search
 from sweep.report.figures.canvas import Chart
-from sweep.report.figures.picks import picks_of
+from sweep.report.figures.recommended_runs import recommended_runs
 from sweep.report.findings import Findings
 
 _ALONG_THE_SEQUENCE = (
@@ -19,6 +19,10 @@ _OF_THE_SEARCH = (search.strength, search.hypervolume, search.importance)
 
 def all_charts(findings: Findings) -> list[Chart]:
     """Those that the results have numbers for."""
-    charts = [make(picks) for picks in picks_of(findings) for make in _ALONG_THE_SEQUENCE]
+    charts = [
+        make(recommended)
+        for recommended in recommended_runs(findings)
+        for make in _ALONG_THE_SEQUENCE
+    ]
     charts += [make(findings) for make in _OF_THE_SEARCH]
     return [chart for chart in charts if chart]

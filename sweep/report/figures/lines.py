@@ -7,26 +7,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sweep.report.figures.looks import Look
+from sweep.report.figures.styles import Style
 
 _MOST_MARKERS = 10
 
 
 def draw_lines(
-    axes: Axes, numbers: pd.DataFrame, x: str, y: str, looks: Mapping[str, Look], size: float = 3
+    axes: Axes, numbers: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style], size: float = 3
 ) -> None:
     """A line a method, with a marker at whole values of `x` and a band for its interval."""
     for label, points in numbers.groupby("method", sort=False):
-        look, places = looks[label], points[x].to_numpy()
+        style, places = styles[label], points[x].to_numpy()
         if points[f"{y}_low"].notna().any():
             low, high = points[f"{y}_low"], points[f"{y}_high"]
             if len(places) > 1:
-                axes.fill_between(places, low, high, color=look.colour, alpha=0.12, lw=0)
+                axes.fill_between(places, low, high, color=style.colour, alpha=0.12, lw=0)
             else:
-                axes.vlines(places, low, high, color=look.colour, alpha=0.4, lw=0.8)
+                axes.vlines(places, low, high, color=style.colour, alpha=0.4, lw=0.8)
         whole = [index for index, place in enumerate(places) if place % 1 == 0]
         marked = whole[:: -math.ceil(len(whole) / _MOST_MARKERS)]
-        axes.plot(places, points[y].to_numpy(), markevery=marked, ms=size, **look.as_line())
+        axes.plot(places, points[y].to_numpy(), markevery=marked, ms=size, **style.as_line())
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 

@@ -10,18 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from sweep.cli.values import spell
-from sweep.measures import MEASURES
+from sweep.keys.spelling import spell
 from sweep.report import notes
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
-from sweep.report.figures.looks import Look, looks_of
-from sweep.report.findings import Findings, Method, strength_of
+from sweep.report.figures.styles import Style, styles_of
+from sweep.report.findings import Findings, MethodFindings, strength_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.importance import FEWEST_TRIALS, importances
 from sweep.report.text import titled
+from sweep.results.measures import MEASURES
 
 #: Of the two objectives. No method has these colours.
-_OBJECTIVE_LOOKS = (Look("#332288", "o", "circle"), Look("#B8860B", "s", "square", "--"))
+_OBJECTIVE_LOOKS = (Style("#332288", "o", "circle"), Style("#B8860B", "s", "square", "--"))
 
 
 def strength(findings: Findings) -> Chart | None:
@@ -37,10 +37,10 @@ def strength(findings: Findings) -> Chart | None:
     if not rows:
         return None
     numbers = pd.DataFrame(rows)
-    looks = dict(zip(findings.objectives, _OBJECTIVE_LOOKS, strict=True))
+    styles = dict(zip(findings.objectives, _OBJECTIVE_LOOKS, strict=True))
     # Objectives of one unit share their panels, and others get a column each.
-    units = {MEASURES[name].unit for name in looks}
-    groups = [looks] if len(units) == 1 else [{name: look} for name, look in looks.items()]
+    units = {MEASURES[name].unit for name in styles}
+    groups = [styles] if len(units) == 1 else [{name: style} for name, style in styles.items()]
     drawn = [(method, group) for method in methods for group in groups]
 
     def draw(figure: Figure) -> None:
@@ -53,7 +53,7 @@ def strength(findings: Findings) -> Chart | None:
         unit = f"{units.copy().pop()}, " if len(units) == 1 else ""
         figure.supylabel(f"{unit}validation split".capitalize())
         name_of = (lambda name: MEASURES[name].title) if unit else titled
-        legend(figure, {name_of(name): look for name, look in looks.items()})
+        legend(figure, {name_of(name): style for name, style in styles.items()})
 
     caption = (
         "Lines join the trials in which only the strength changes (the ladder). Faint points are "
@@ -72,19 +72,19 @@ def hypervolume(findings: Findings) -> Chart | None:
         for count, volume in enumerate(volumes(method, point), start=1)
     ]
     numbers = pd.DataFrame(rows, columns=["method", "trials", "hypervolume"])
-    looks = looks_of(method.study for method in findings.methods)
+    styles = styles_of(method.study for method in findings.methods)
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1, 1, 1.8)
         for label, points in numbers.groupby("method", sort=False):
-            trials, volume, look = points["trials"], points["hypervolume"], looks[label]
+            trials, volume, style = points["trials"], points["hypervolume"], styles[label]
             marked = list(range(len(points)))[:: -math.ceil(len(points) / 12)]
-            axes.step(trials, volume, where="post", markevery=marked, **look.as_line())
+            axes.step(trials, volume, where="post", markevery=marked, **style.as_line())
             if len(points) == 1:  # nothing to search: a level for the others to beat
-                axes.axhline(volume.iloc[0], color=look.colour, lw=0.6, ls=":")
+                axes.axhline(volume.iloc[0], color=style.colour, lw=0.6, ls=":")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.set(xlabel="Trials per method", ylabel="Hypervolume, validation split")
-        legend(figure, {label: looks[label] for label in numbers["method"].unique()})
+        legend(figure, {label: styles[label] for label in numbers["method"].unique()})
 
     return Chart("hypervolume", "Hypervolume against trials", notes.volume(point), numbers, draw)
 
@@ -123,14 +123,14 @@ def importance(findings: Findings) -> Chart | None:
 
 
 def _draw_strength(
-    axes: Axes, method: Method, points: pd.DataFrame, looks: dict[str, Look]
+    axes: Axes, method: MethodFindings, points: pd.DataFrame, styles: dict[str, Style]
 ) -> None:
     curve, rest = points[points["on_curve"]].sort_values("strength"), points[~points["on_curve"]]
     crowd = min(1.0, 10 / math.sqrt(len(points)))
-    for name, look in looks.items():
-        faint: dict[str, Any] = {**look.as_line(), "ls": "", "ms": 2.5, "alpha": 0.4 * crowd}
+    for name, style in styles.items():
+        faint: dict[str, Any] = {**style.as_line(), "ls": "", "ms": 2.5, "alpha": 0.4 * crowd}
         axes.plot(rest["strength"], rest[name], rasterized=crowd < 1, **faint)
-        axes.plot(curve["strength"], curve[name], **look.as_line())
+        axes.plot(curve["strength"], curve[name], **style.as_line())
     low, high = points["strength"].min(), points["strength"].max()
     if (thesis := method.study.thesis_strength) is not None and low <= thesis <= high:
         axes.axvline(thesis, color=GREY, lw=0.5, alpha=0.6, zorder=0)

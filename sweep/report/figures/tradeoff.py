@@ -14,10 +14,10 @@ from matplotlib.lines import Line2D
 
 from sweep.report import notes
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
-from sweep.report.figures.looks import BASELINE, Look, looks_of
-from sweep.report.findings import Findings, Method, estimate_of, split_of, strength_of
+from sweep.report.figures.styles import BASELINE, Style, styles_of
+from sweep.report.findings import Findings, MethodFindings, estimate_of, split_of, strength_of
 from sweep.report.text import titled
-from sweep.results import Trial
+from sweep.results.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Panel:
     points: pd.DataFrame
 
 
-def pareto(findings: Findings, only: Method | None = None) -> Chart:
-    looks = looks_of(method.study for method in findings.methods)
+def pareto(findings: Findings, only: MethodFindings | None = None) -> Chart:
+    styles = styles_of(method.study for method in findings.methods)
     caption = notes.search_scoring(findings)
     if findings.header.seeds:
         lead = (
@@ -51,10 +51,10 @@ def pareto(findings: Findings, only: Method | None = None) -> Chart:
         )
     methods = [only] if only else findings.methods
     lost = [line for method in methods for line in notes.lost_confirmations(method)]
-    return chart_of(panels_of(findings, methods), looks, " ".join([caption, *lost]))
+    return chart_of(panels_of(findings, methods), styles, " ".join([caption, *lost]))
 
 
-def trials_by_panel(findings: Findings, methods: Sequence[Method]) -> list[Alike]:
+def trials_by_panel(findings: Findings, methods: Sequence[MethodFindings]) -> list[Alike]:
     """The search's trials, and apart from them each confirmation that trained other tasks."""
     ending = f", {notes.protocol(findings)} protocol"
     home, searched = findings.header.sequence, notes.searched_on(findings)
@@ -74,7 +74,7 @@ def trials_by_panel(findings: Findings, methods: Sequence[Method]) -> list[Alike
     return found[1:] if is_idle and found[1:] else found
 
 
-def panels_of(findings: Findings, methods: Sequence[Method]) -> list[Panel]:
+def panels_of(findings: Findings, methods: Sequence[MethodFindings]) -> list[Panel]:
     ends = [name + end for name in findings.objectives for end in ("", "_low", "_high")]
     columns = ["method", "trial", "phase", "split", "seeds", "strength", *ends]
     columns += ["on_curve", "on_front", "thesis_default"]
@@ -86,7 +86,7 @@ def panels_of(findings: Findings, methods: Sequence[Method]) -> list[Panel]:
     return panels
 
 
-def chart_of(panels: Sequence[Panel], looks: Mapping[str, Look], caption: str) -> Chart:
+def chart_of(panels: Sequence[Panel], styles: Mapping[str, Style], caption: str) -> Chart:
     numbers = pd.concat([panel.points.assign(panel=panel.title) for panel in panels])
 
     def draw(figure: Figure) -> None:
@@ -95,14 +95,18 @@ def chart_of(panels: Sequence[Panel], looks: Mapping[str, Look], caption: str) -
         figure.set_size_inches(COLUMN * across, 2.8 * rows)
         grid = figure.add_gridspec(rows, across, wspace=0.06, hspace=0.06)
         for index, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(grid[index]), panel, looks)
+            _draw_panel(figure.add_subplot(grid[index]), panel, styles)
         present = set(numbers["method"])
-        legend(figure, {label: looks[label] for label in looks if label in present}, _keys(numbers))
+        legend(
+            figure, {label: styles[label] for label in styles if label in present}, _keys(numbers)
+        )
 
     return Chart("pareto", "Trade-off", caption, numbers, draw)
 
 
-def _rows(findings: Findings, method: Method, trials: list[Trial]) -> list[dict[str, object]]:
+def _rows(
+    findings: Findings, method: MethodFindings, trials: list[Trial]
+) -> list[dict[str, object]]:
     curve, front = ({id(trial) for trial in group} for group in (method.curve, method.front))
     thesis_default = method.thesis_default
     rows = []
@@ -125,14 +129,14 @@ def _rows(findings: Findings, method: Method, trials: list[Trial]) -> list[dict[
     return rows
 
 
-def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look]) -> None:
+def _draw_panel(axes: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
     x, y = panel.objectives
     splits = set(panel.points["split"])
     for (label, phase), points in panel.points.groupby(["method", "phase"], sort=False):
         if phase == "search":
-            _draw_search(axes, points, x, y, looks[label], faint="test" in splits)
+            _draw_search(axes, points, x, y, styles[label], faint="test" in splits)
         else:
-            _draw_confirmed(axes, points, x, y, looks[label])
+            _draw_confirmed(axes, points, x, y, styles[label])
     split = f"{'test' if 'test' in splits else 'validation'} split"
     split += "; faint: validation" if len(splits) == 2 else ""
     axes.set(xlabel=f"{titled(x)}\n{split}", ylabel=f"{titled(y)}\n{split}")
@@ -144,23 +148,25 @@ def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look]) -> None:
         axes.text(0.5, 0.5, "No trial is complete", ha="center", transform=axes.transAxes)
 
 
-def _draw_search(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look, faint: bool) -> None:
+def _draw_search(
+    axes: Axes, points: pd.DataFrame, x: str, y: str, style: Style, faint: bool
+) -> None:
     alpha = 0.4 if faint else 1.0
     curve = points[points["on_curve"]].sort_values("strength")
     front = points[points["on_front"]].sort_values(x)
     rest, thesis = points[~points["on_front"]], points[points["thesis_default"]]
-    marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "mew": 0}
+    marks: dict[str, Any] = {"color": style.colour, "marker": style.marker, "mew": 0}
     crowd = min(1.0, 10 / math.sqrt(len(points)))
     axes.plot(
         rest[x], rest[y], ls="", ms=2.8, alpha=alpha * 0.6 * crowd, rasterized=crowd < 1, **marks
     )
-    axes.plot(curve[x], curve[y], ls=":", lw=0.8, color=look.colour, alpha=alpha)
+    axes.plot(curve[x], curve[y], ls=":", lw=0.8, color=style.colour, alpha=alpha)
     size = 3.8 if len(points) > 1 or faint else 6
-    axes.plot(front[x], front[y], ls=look.line, ms=size, alpha=alpha, zorder=3, **marks)
-    axes.plot(thesis[x], thesis[y], "o", ms=7.5, mfc="none", mec=look.colour, mew=0.6, zorder=3)
+    axes.plot(front[x], front[y], ls=style.line, ms=size, alpha=alpha, zorder=3, **marks)
+    axes.plot(thesis[x], thesis[y], "o", ms=7.5, mfc="none", mec=style.colour, mew=0.6, zorder=3)
 
 
-def _draw_confirmed(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look) -> None:
+def _draw_confirmed(axes: Axes, points: pd.DataFrame, x: str, y: str, style: Style) -> None:
     axes.errorbar(
         points[x],
         points[y],
@@ -168,12 +174,12 @@ def _draw_confirmed(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Look
         yerr=(points[f"{y}_high"] - points[y]).fillna(0),
         ls="",
         elinewidth=0.7,
-        color=look.colour,
+        color=style.colour,
         zorder=4,
     )
     # Over every bar, and the baseline over all: a weak penalty lands right on it.
-    style: dict[str, Any] = {**look.as_line(), "ls": "", "mec": "white", "mew": 0.4}
-    axes.plot(points[x], points[y], ms=5.5, zorder=6 if look == BASELINE else 5, **style)
+    drawn_as: dict[str, Any] = {**style.as_line(), "ls": "", "mec": "white", "mew": 0.4}
+    axes.plot(points[x], points[y], ms=5.5, zorder=6 if style == BASELINE else 5, **drawn_as)
 
 
 def _keys(numbers: pd.DataFrame) -> dict[str, Artist]:

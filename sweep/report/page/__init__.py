@@ -8,7 +8,7 @@ import jinja2
 
 from sweep.report import notes
 from sweep.report.figures.canvas import Picture
-from sweep.report.figures.looks import looks_of
+from sweep.report.figures.styles import styles_of
 from sweep.report.findings import Findings
 from sweep.report.page.plot import plot_data
 from sweep.report.page.provenance import provenance
@@ -38,7 +38,7 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         commands=notes.commands(findings),
         confirm_command=notes.confirm_command(findings),
         launch_command=notes.launch_command(findings),
-        looks=looks_of(method.study for method in findings.methods),
+        styles=styles_of(method.study for method in findings.methods),
         plot=plot_data(findings),
         pictures=pictures,
         tables={table.name: table for table in tables},

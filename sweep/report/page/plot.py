@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from sweep.describe import searched, train_command
-from sweep.measures import MEASURES
-from sweep.report.figures.looks import looks_of
+from sweep.report.figures.styles import styles_of
 from sweep.report.figures.tradeoff import trials_by_panel
-from sweep.report.findings import Findings, Method, estimate_of, outcomes_of, split_of
+from sweep.report.findings import Findings, MethodFindings, estimate_of, outcomes_of, split_of
 from sweep.report.text import counted, show, titled
-from sweep.results import Trial
+from sweep.results.describe import searched, train_command
+from sweep.results.measures import MEASURES
+from sweep.results.trials import Trial
 
 
 def plot_data(findings: Findings) -> dict[str, Any]:
-    looks = looks_of(method.study for method in findings.methods)
+    styles = styles_of(method.study for method in findings.methods)
     tasks = {name: sequence.tasks for name, sequence in findings.results.sequences.items()}
     return {
         "axes": [titled(name) for name in findings.objectives],
         "measures": [MEASURES[name].title for name in _measures(findings)],
         "methods": [
-            {"label": label, "colour": look.colour, "symbol": look.symbol}
-            for label, look in looks.items()
+            {"label": label, "colour": style.colour, "symbol": style.symbol}
+            for label, style in styles.items()
         ],
         "panels": [
             {
@@ -39,7 +39,7 @@ def plot_data(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _series(findings: Findings, method: Method, trials: list[Trial]) -> dict[str, Any]:
+def _series(findings: Findings, method: MethodFindings, trials: list[Trial]) -> dict[str, Any]:
     """The curve, the front and the pick are places in the list of points."""
     places = {id(trial): place for place, trial in enumerate(trials)}
     confirmed = [method.confirmed_pick(name) for name in findings.confirmed_on]

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 
 from clmodels.options import options_of
 from clmodels.protocol import Protocol
-from sweep.cli.values import spell
-from sweep.report.findings import Findings, Method
+from sweep.keys.spelling import spell
+from sweep.report.findings import Findings, MethodFindings
 from sweep.report.text import counted
-from sweep.results import seeds_of
-from sweep.store.records import Phase, Range
+from sweep.store.records import Phase, Range, seeds_of
 
 
 def provenance(findings: Findings) -> dict[str, list[str]]:
@@ -32,7 +31,7 @@ def provenance(findings: Findings) -> dict[str, list[str]]:
     return {heading: lines for heading, lines in facts.items() if lines}
 
 
-def _method(method: Method) -> list[str]:
+def _method(method: MethodFindings) -> list[str]:
     space = method.budget.space
     fixed = {key: value for key, value in method.budget.defaults.items() if key not in space}
     return [

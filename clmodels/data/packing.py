@@ -1,0 +1,116 @@
+"""A sequence packed into one folder, for a machine that has none of its files."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from clmodels.data.sampling import Indices
+from clmodels.data.sequencefile import read_spec
+from clmodels.data.source import Source
+from clmodels.data.sources import Sources
+from clmodels.data.sources.npz import write_npz
+from clmodels.data.sources.parquet import write_parquet
+from clmodels.data.split_images import ArrayImages
+from clmodels.data.task_classes import ClassBlock, TaskClasses
+
+_DATA = Path("data")
+
+
+def pack_sequence(
+    seq: str | Path, data: str | Path | None, folder: str | Path, unlabelled: Iterable[str] = ()
+) -> tuple[str, Path]:
+    """Put into `folder` all that gives the same fingerprint and the same images elsewhere.
+
+    Returns the `seq` and `data` to use there, relative to `folder`. The names in `unlabelled`
+    keep working as they are. Built-in sets are linked; of the user's own sources, the classes
+    that the sequence uses are copied.
+    """
+    folder = Path(folder)
+    spec, sources = read_spec(seq), Sources(data)
+    plan = TaskClasses(spec, sources.open_all(entry.source for entry in spec.entries))
+    (folder / _DATA).mkdir(parents=True, exist_ok=True)
+
+    written: dict[Source, str | dict[str, str]] = {}
+    for number, (source, classes) in enumerate(plan.classes_by_source().items(), start=1):
+        if source.built_in:
+            _link(source, sources.data, folder / _DATA)
+            written[source] = source.name
+        else:
+            place = f"sources/{number}/{source.name}"
+            files = _copy(source, classes, folder / "sequence" / place)
+            parts = {split: f"{place}/{file}" for split, file in files.items()}
+            written[source] = parts if "test" in parts else place
+    for name in unlabelled:
+        source = sources.unlabelled(name)
+        if source.built_in:
+            _link(source, sources.data, folder / _DATA)
+        else:
+            _copy(source, None, Sources(folder / _DATA).packed(name))
+    if spec.path is None:
+        return spec.name, _DATA
+
+    content = {
+        "name": spec.name,
+        "tasks": [_entry(block, written[block.source]) for block in plan.blocks],
+        **{key: value or "all" for key, value in spec.protocol_fields.items()},
+    }
+    if spec.shared_labels is not None:
+        content["shared_labels"] = spec.shared_labels
+    file = Path("sequence", "sequence.yaml")
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text(yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
+    return file.as_posix(), _DATA
+
+
+def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
+    entry = block.entry
+    values = {
+        "name": entry.name or block.source.name,
+        "source": source,
+        "classes": list(block.class_names),
+        "labels": list(entry.labels[: len(block.classes)]),
+        "classes_per_task": entry.classes_per_task,
+        "class_order": entry.class_order,
+        "task_count": entry.task_count,
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def _link(source: Source, data: Path, target: Path) -> None:
+    for file in source.files:
+        link = target / file.relative_to(data)
+        if link.exists() and link.samefile(file):
+            continue
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        try:
+            link.symlink_to(file.resolve())
+        except OSError:  # Windows, without the right to make links
+            shutil.copyfile(file, link)
+
+
+def _copy(source: Source, classes: list[int] | None, target: Path) -> dict[str, str]:
+    """Write a file a split, and return their names.
+
+    Images keep their stored bytes and their order, and so their digests and their splits.
+    """
+    files = {}
+    shutil.rmtree(target, ignore_errors=True)  # from an earlier packing
+    target.mkdir(parents=True)
+    for split, split_images in (("train", source.train), ("test", source.test)):
+        if split_images is None:
+            continue
+        rows: Indices = np.arange(len(split_images))
+        if classes is not None:
+            rows = rows[np.isin(split_images.labels.values, classes)]
+        elif split == "test":
+            # Unlabelled images never come from here, but without it a test split would be held out.
+            rows = rows[split_images.labels.values >= 0][:1]
+        arrays = isinstance(split_images, ArrayImages)
+        files[split] = f"{split}.npz" if arrays else f"{split}.parquet"
+        (write_npz if arrays else write_parquet)(split_images, rows, target / files[split])
+    return files

@@ -1,0 +1,155 @@
+"""The images of one split of a source. Only their labels are read at first."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clmodels.data.cache import cached, stamp
+from clmodels.data.limits import MOST_IMAGE_BYTES
+from clmodels.data.names import natural_key
+from clmodels.data.pixels import Pixels, Stored
+from clmodels.data.sampling import Indices
+from clmodels.errors import InputError
+
+Digests = NDArray[np.uint64]
+NO_LABEL = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Each image's index in `classes`, or `NO_LABEL`."""
+
+    values: Indices
+    classes: tuple[str, ...]
+    # Names that came as a list may be those of a larger set, of which this is a part.
+    listed: bool = False
+
+    @classmethod
+    def from_names(cls, names: list[str | None], also: Iterable[str] = ()) -> Self:
+        """From each image's class name. `also` adds classes that may have no image."""
+        classes = sorted({name for name in (*names, *also) if name is not None}, key=natural_key)
+        index: dict[str | None, int] = {name: at for at, name in enumerate(classes)}
+        values = np.array([index.get(name, NO_LABEL) for name in names], dtype=np.int64)
+        return cls(values, tuple(classes))
+
+    @classmethod
+    def from_numbers(cls, numbers: Indices, names: Iterable[str], where: str) -> Self:
+        """From indices into `names` or, with no names, from any numbers. Negative means none."""
+        classes = _distinct(names)
+        if not classes:
+            present = np.unique(numbers[numbers >= 0])
+            values = np.where(numbers >= 0, np.searchsorted(present, numbers), NO_LABEL)
+            return cls(values, tuple(map(str, present)))
+        if numbers.max(initial=0) >= len(classes):
+            raise InputError(
+                f"{where} has the label {numbers.max()}, but only {len(classes)} classes. "
+                f"Number them from 0 to {len(classes) - 1}."
+            )
+        return cls(np.maximum(numbers, NO_LABEL), classes, listed=True)
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """ImageNet, for one, has two classes called crane."""
+    distinct: dict[str, None] = {}
+    for index, name in enumerate(names):
+        distinct[f"{name} ({index})" if name in distinct else name] = None
+    return tuple(distinct)
+
+
+def digest(stored: Stored) -> int:
+    """64 bits that identify an image as it is stored."""
+    raw = stored if isinstance(stored, bytes) else str(stored.shape).encode() + stored.tobytes()
+    return int.from_bytes(hashlib.blake2b(raw, digest_size=8).digest(), "little")
+
+
+class SplitImages(ABC):
+    """Images in a fixed order, addressed by row."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
+        self._digests: Digests = np.zeros(len(self), dtype=np.uint64)
+
+    def __len__(self) -> int:
+        return len(self.labels.values)
+
+    @abstractmethod
+    def read(self, rows: Indices) -> Iterator[Stored]:
+        """The images in these rows, which ascend."""
+
+    @abstractmethod
+    def describe(self, row: int) -> str:
+        """Where the user finds this image."""
+
+    @abstractmethod
+    def stamp(self, rows: Indices) -> str | None:
+        """Changes whenever these images do. None where that can't be told without reading them."""
+
+    def digests(self, rows: Indices) -> Digests:
+        """The digest of each row. Ask for many at once: each call may pass over the files."""
+        missing = np.unique(rows[self._digests[rows] == 0])
+        if len(missing):
+            self._digests[missing] = cached(
+                ("digests", self.stamp(missing), missing),
+                lambda: np.fromiter(map(digest, self.read(missing)), np.uint64, len(missing)),
+            )
+        return self._digests[rows]
+
+
+class ArrayImages(SplitImages):
+    """Images in memory."""
+
+    def __init__(self, images: Pixels | list[Pixels], labels: Labels, name: str) -> None:
+        super().__init__(labels)
+        self._images, self._name = images, name
+
+    def read(self, rows: Indices) -> Iterator[Stored]:
+        return (self._images[row] for row in rows)
+
+    def describe(self, row: int) -> str:
+        return f"image {row} of {self._name}"
+
+    def stamp(self, rows: Indices) -> None:
+        return None
+
+
+class FileImages(SplitImages):
+    """Image files, in the order of their names, so that no listing order has a say."""
+
+    def __init__(self, class_of_file: dict[str, str | None], classes: Iterable[str] = ()) -> None:
+        self._files = sorted(class_of_file, key=_file_order)
+        super().__init__(Labels.from_names([class_of_file[file] for file in self._files], classes))
+
+    def read(self, rows: Indices) -> Iterator[Stored]:
+        return (_content_of(self._files[row]) for row in rows)
+
+    def describe(self, row: int) -> str:
+        return self._files[row]
+
+    def stamp(self, rows: Indices) -> str | None:
+        return stamp(self._files[row] for row in rows)
+
+
+def _content_of(path: str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size <= MOST_IMAGE_BYTES:
+                return file.read()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Replace or remove it.") from None
+    raise InputError(
+        f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB per image. "
+        "Make it smaller."
+    )
+
+
+def _file_order(file: str) -> tuple[str, str]:
+    """The ending comes last, so that saving an image in another format doesn't move it."""
+    stem = file.rpartition(".")[0] or file
+    return natural_key(stem.replace(os.sep, "/"))[0], file

@@ -1,0 +1,171 @@
+"""Which classes each task has, and which label each class."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from clmodels.data.limits import MOST_TASKS
+from clmodels.data.names import folded, some
+from clmodels.data.sampling import Stream, shuffled
+from clmodels.data.sequence_spec import Location, SequenceSpec, SourceEntry
+from clmodels.data.source import Source
+from clmodels.errors import InputError
+
+
+class PlannedTask(NamedTuple):
+    """`classes` index the source's classes; `labels` count from 0 as they first appear."""
+
+    name: str
+    source: Source
+    classes: tuple[int, ...]
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ClassBlock:
+    """An entry with its source open: the classes it draws from, and the size of each task."""
+
+    entry: SourceEntry
+    source: Source
+    classes: tuple[int, ...]
+    sizes: tuple[int, ...]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(self.source.classes[index] for index in self.classes)
+
+    def draw(self, seed: int) -> Iterator[list[int]]:
+        """For each task, positions in `classes`."""
+        order = np.arange(len(self.classes))
+        if self.entry.class_order == "seed":
+            order = shuffled(order, Stream.CLASS_ORDER, seed)
+        for end, size in zip(np.cumsum(self.sizes), self.sizes, strict=True):
+            yield order[end - size : end].tolist()
+
+
+class TaskClasses:
+    """A sequence's tasks, as far as they can be known without a protocol."""
+
+    def __init__(self, spec: SequenceSpec, sources: Mapping[Location, Source]) -> None:
+        self.blocks: list[ClassBlock] = []
+        self.notes = [*spec.notes]
+        for entry in spec.entries:
+            self.blocks.append(self._block(entry, sources[entry.source]))
+        count = sum(len(block.sizes) for block in self.blocks)
+        if count > MOST_TASKS:
+            raise InputError(
+                f"{count:,} tasks are more than the limit of {MOST_TASKS:,}. "
+                "Increase classes_per_task, or set task_count."
+            )
+        self.task_names = self._name_tasks()
+        self._labels = self._number_labels(spec.shared_labels)
+
+    def classes_by_source(self) -> dict[Source, list[int]]:
+        """Every class that some seed may get."""
+        classes: dict[Source, set[int]] = {}
+        for block in self.blocks:
+            classes.setdefault(block.source, set()).update(block.classes)
+        return {source: sorted(indices) for source, indices in classes.items()}
+
+    def shape(self) -> list[object]:
+        """All that decides the tasks, apart from the images."""
+        return [
+            (block.sizes, block.entry.class_order, labels)
+            for block, labels in zip(self.blocks, self._labels, strict=True)
+        ]
+
+    def tasks(self, seed: int) -> list[PlannedTask]:
+        tasks: list[PlannedTask] = []
+        seen: dict[int, int] = {}
+        for block, labels in zip(self.blocks, self._labels, strict=True):
+            for drawn in block.draw(seed):
+                classes = tuple(block.classes[at] for at in drawn)
+                numbers = tuple(seen.setdefault(labels[at], len(seen)) for at in drawn)
+                tasks.append(
+                    PlannedTask(self.task_names[len(tasks)], block.source, classes, numbers)
+                )
+        return tasks
+
+    def _block(self, entry: SourceEntry, source: Source) -> ClassBlock:
+        if not source.classes:
+            raise InputError(
+                f"The images of {source.name} have no classes. Put each class in its own folder. "
+                "In a CSV or Parquet file, add a column `label`. In an .npz file, add an array "
+                "`labels`."
+            )
+        classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
+        if len(classes) < 2:
+            raise InputError(
+                f"A task needs at least 2 classes, but a task from {source.name} has "
+                f"{some(source.classes[index] for index in classes) or 'none'}. "
+                "Give each class a folder or a label, and list two or more."
+            )
+        index, times = Counter(classes).most_common(1)[0]
+        if times > 1:
+            raise InputError(f"The class {source.classes[index]!r} is listed twice. Keep one.")
+        if entry.labels and not len(entry.labels) == len(set(entry.labels)) == len(classes):
+            raise InputError(
+                f"labels ({some(entry.labels)}) must give a different label to each of the "
+                f"{len(classes)} classes from {source.name}."
+            )
+        sizes = self._sizes(entry, source.name, len(classes))
+        if entry.class_order == "fixed":
+            classes = classes[: sum(sizes)]
+        return ClassBlock(entry, source, tuple(classes), sizes)
+
+    def _sizes(self, entry: SourceEntry, source: str, classes: int) -> tuple[int, ...]:
+        size = entry.classes_per_task or classes
+        full, left = divmod(classes, size)
+        if not full:
+            raise InputError(
+                f"classes_per_task: {size} is more than the {classes} classes from {source}. "
+                f"Set it from 2 to {classes}."
+            )
+        # A task of one class has nothing to tell apart, so a lone last class joins the task before.
+        sizes = [size] * (full - 1) + ([size, left] if left > 1 else [size + left])
+        if entry.task_count is not None:
+            if entry.task_count > len(sizes):
+                raise InputError(
+                    f"task_count: {entry.task_count} is more than the {len(sizes)} tasks that "
+                    f"can be made from the {classes} classes of {source}. Use a smaller number."
+                )
+            return (size,) * entry.task_count if entry.task_count <= full else tuple(sizes)
+        if left:
+            self.notes.append(
+                f"{source}: {classes} classes can't be divided evenly into tasks of {size}, "
+                f"so its last task has {sizes[-1]}."
+            )
+        return tuple(sizes)
+
+    def _name_tasks(self) -> tuple[str, ...]:
+        stems = [
+            block.entry.name or block.source.name for block in self.blocks for _ in block.sizes
+        ]
+        total, so_far = Counter(stems), Counter[str]()
+        names = []
+        for stem in stems:
+            so_far[stem] += 1
+            names.append(stem if total[stem] == 1 else f"{stem}/{so_far[stem]}")
+        return tuple(names)
+
+    def _number_labels(self, shared: bool | None) -> list[list[int]]:
+        numbers: dict[tuple[Source | None, str], int] = {}
+        labels = []
+        for block in self.blocks:
+            names = block.entry.labels[: len(block.classes)] or block.class_names
+            # Letter case counts only in a source that tells classes apart by it.
+            known = {*names} if block.entry.labels else {*block.source.classes}
+            alike = Counter(map(folded, known))
+            keys = [folded(name) if alike[folded(name)] == 1 else name for name in names]
+            scope = None if shared else block.source
+            labels.append([numbers.setdefault((scope, key), len(numbers)) for key in keys])
+        recurring = [name for name, n in Counter(name for _, name in numbers).items() if n > 1]
+        if recurring and shared is None:
+            self.notes.append(
+                f"Several sources have classes named {some(recurring)}, which count as different "
+                "classes. If they are the same in another domain, set `shared_labels: true`."
+            )
+        return labels

@@ -1,0 +1,1 @@
+"""Reading text and YAML files, and writing files safely."""

@@ -1,0 +1,71 @@
+"""The reconstruction network of Aux-us and Pre-us (thesis Fig. 4.1)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from clmodels.errors import InputError
+from clmodels.networks.cnn import MOST_WEIGHTS, activation_of
+from clmodels.networks.network import Network
+from clmodels.protocol import Protocol
+
+
+def check_decoder_size(network: Network, protocol: Protocol) -> None:
+    """Its last dense layer grows with the square of the image's size, whatever the backbone."""
+    hidden = [layer.units for layer in network.layers if layer.dense][:-1]
+    per_pixel = (
+        protocol.channels if all(layer.dense for layer in network.layers) else protocol.filters / 16
+    )
+    if [*hidden, network.width][0] * per_pixel * protocol.image_size**2 > MOST_WEIGHTS:
+        raise InputError(
+            f"The decoder of aux-us or pre-us would have over {MOST_WEIGHTS:,} weights. "
+            "Lower protocol.image_size or protocol.filters."
+        )
+
+
+class Decoder(nn.Module):
+    """The core in reverse: its dense layers, then, if it has convolutions, the cnn's."""
+
+    def __init__(self, network: Network, protocol: Protocol) -> None:
+        super().__init__()
+        check_decoder_size(network, protocol)
+        hidden = [layer.units for layer in network.layers if layer.dense][:-1]
+        self.dense = nn.Sequential()
+        inputs = network.width
+        for width in reversed(hidden):
+            self.dense.extend([nn.Linear(inputs, width), activation_of(protocol)])
+            inputs = width
+
+        filters, channels, size = protocol.filters, protocol.channels, protocol.image_size
+        self.convolutions = nn.Sequential()
+        if all(layer.dense for layer in network.layers):
+            self._shape, self._patch = (1, 1, inputs), size
+        else:
+            side = -(-size // 4)
+            self._shape, self._patch = (side, side, filters), 2
+            self.dense.extend([nn.Linear(inputs, side * side * filters), activation_of(protocol)])
+            self.convolutions = nn.Sequential(
+                nn.Conv2d(filters, filters, 3, padding=1),
+                activation_of(protocol),
+                # Holds every doubling followed by a 3×3 convolution, for 4/9 of the work.
+                nn.ConvTranspose2d(filters, filters, 4, stride=2, padding=1),
+                activation_of(protocol),
+            )
+        # Each position gives a square patch of pixels, so no wide map is ever made at full size.
+        self.patches = nn.Linear(self._shape[-1], self._patch**2 * channels)
+        self.to(network.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Logits of the pixels."""
+        maps = self.dense(features).unflatten(1, self._shape).permute(0, 3, 1, 2)
+        patches: Tensor = self.patches(self.convolutions(maps).permute(0, 2, 3, 1))
+        rows: Tensor = patches.unflatten(3, (self._patch, -1)).transpose(2, 3)
+        side = patches.shape[1] * self._patch
+        return rows.reshape(len(features), side, side, -1).permute(0, 3, 1, 2)
+
+    def loss(self, features: Tensor, images: Tensor) -> Tensor:
+        """L_rec: the mean binary cross-entropy over all pixels."""
+        logits, size = self(features), images.shape[-1]
+        if logits.shape != images.shape:
+            logits = logits[..., :size, :size]
+        return F.binary_cross_entropy_with_logits(logits, images)

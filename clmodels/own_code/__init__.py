@@ -1,0 +1,1 @@
+"""Loading a user's own method or network."""

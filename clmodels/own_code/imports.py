@@ -1,0 +1,71 @@
+"""Loading a user's own method or network from `file.py:Name` or `module:Name`."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from clmodels.errors import InputError, match_name
+from clmodels.own_code.file_reads import is_library
+from clmodels.own_code.folders import OUR_PACKAGES, find_elsewhere, home_of, own_folder
+
+
+def load_object(spec: str) -> object:
+    """The object that `spec` names. Whatever goes wrong is an `InputError`."""
+    source, _, name = (part.strip() for part in spec.rpartition(":"))
+    if not source or not name.isidentifier():
+        raise InputError(f"{spec!r} is not an import path. Write FILE.py:NAME or MODULE:NAME.")
+    module = load_module(source)
+    if not hasattr(module, name):
+        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        name = match_name(name, public, f"name in {source}:")
+    return getattr(module, name)
+
+
+def load_module(source: str) -> ModuleType:
+    """The module of `FILE.py` or `MODULE`. Whatever goes wrong is an `InputError`."""
+    try:
+        return _run_file(source) if source.endswith(".py") else _import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Importing {source} failed: {describe(error)}") from error
+
+
+def describe(error: Exception) -> str:
+    """One line on an error in a user's code, with the place where it was raised."""
+    text = f"{type(error).__name__}: {error}".partition("\n")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+
+
+def _import_module(source: str) -> ModuleType:
+    top = source.partition(".")[0]
+    spec = find_elsewhere(top) if top and top not in OUR_PACKAGES else None
+    home = home_of(spec) if spec else None
+    if home is None or is_library(f"{home}/"):
+        return importlib.import_module(source)
+    with own_folder(home.resolve()).entered():
+        return importlib.import_module(source)
+
+
+def _run_file(source: str) -> ModuleType:
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path before the colon.")
+    code = path.read_bytes()
+    # Named by its content: an edited file is run again, an unchanged one gives the same classes.
+    name = f"_clmodels_own_{hashlib.sha256(bytes(path) + code).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            own_folder(path.parent).run(compile(code, path, "exec"), module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

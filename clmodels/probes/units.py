@@ -1,0 +1,60 @@
+"""The unit probe: dense units' activations and importances, and the free capacity."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor
+
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.unit_importance import (
+    class_moments,
+    class_separation,
+    unit_activations,
+)
+from clmodels.methods.shared.unit_penalty import UnitPenalty
+from clmodels.outcome import Units
+
+CUT_OFFS = (0.1, 0.01)
+
+
+class UnitProbe:
+    def __init__(self, tasks: int) -> None:
+        # A few keep the record small. The thesis pictures the eleventh task.
+        self._pictured = {0, min(10, tasks - 1), tasks - 1}
+        self.units: list[Units] = []
+        self.free_capacity: dict[str, dict[str, list[float]]] = {}
+
+    def after_task(self, lesson: Lesson, parts: Sequence[Method]) -> None:
+        if lesson.task in self._pictured:
+            self._picture(lesson)
+        for penalty in [part for part in parts if isinstance(part, UnitPenalty)][:1]:
+            for cut_off in CUT_OFFS:
+                shares = penalty.free_capacity(cut_off)
+                for layer, share in zip(lesson.network.layers, shares, strict=True):
+                    by_cut_off = self.free_capacity.setdefault(layer.name, {})
+                    by_cut_off.setdefault(str(cut_off), []).append(share)
+
+    def _picture(self, lesson: Lesson) -> None:
+        layers = [layer for layer in lesson.network.layers if layer.dense]
+        for layer, activations in zip(layers, unit_activations(lesson, layers), strict=True):
+            means, _ = class_moments(activations, lesson.targets, lesson.classes)
+            separation = class_separation(activations, lesson.targets, lesson.classes)
+            importance = {
+                "activations-average": _rounded(activations.mean(0)),
+                "class-separation": _rounded(separation),
+            }
+            self.units.append(Units(lesson.task, layer.name, [*map(_rounded, means)], importance))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"units": [*map(asdict, self.units)], "free": deepcopy(self.free_capacity)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.units = [Units(**units) for units in state["units"]]
+        self.free_capacity = deepcopy(state["free"])
+
+
+def _rounded(values: Tensor) -> list[float]:
+    return [float(f"{value:.3g}") for value in values.cpu().tolist()]

@@ -1,0 +1,1 @@
+"""Devices, precision, and faster ways to compute the same step."""

@@ -1,0 +1,1 @@
+"""Small tools for tensors: images on a device, saved state and random streams."""

@@ -1,0 +1,1 @@
+"""The training loop, and the runs and references that use it."""

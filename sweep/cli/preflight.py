@@ -1,0 +1,86 @@
+"""The checks before a sweep starts, and the fuller ones of `sweep.doctor`."""
+
+import logging
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from clmodels.data.sources import Sources
+from clmodels.errors import InputError
+from sweep import mirror
+from sweep.checks import Finding, attempt
+from sweep.checks.device import check_training, in_child_process
+from sweep.checks.disk import check_disk
+from sweep.checks.nodes import NODE_CHECKER, NodeCheck, read_answer
+from sweep.checks.versions import check_versions
+from sweep.cluster.place import find_place
+from sweep.errors import SweepError
+from sweep.keys.settings import LaunchSettings
+from sweep.plan.build import make_plan
+from sweep.plan.job import Job
+from sweep.plan.place import Place
+from sweep.plan.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def check_before_launch(job: Job, place: Place) -> None:
+    """The plan has checked the data, and the driver will check a cluster's nodes."""
+    check_disk(job.folder)
+    check_disk(job.store.scratch)
+    if place.is_local and (place.has_gpu or job.device == "mps"):
+        in_child_process(check_training, job.device.replace("auto", "cuda"), job.acceleration)
+    # Neither of these stops a sweep: it may well work, and MLflow can be filled in later.
+    versions = attempt("versions", check_versions)
+    mlflow = attempt("MLflow", lambda: mirror.check(job.folder.parent))
+    for finding in (versions, mlflow):
+        if not finding.passed:
+            log.warning("%s", finding.text)
+
+
+def diagnose(settings: LaunchSettings, request: Request | None) -> Iterator[Finding]:
+    """Every check, whichever of them fail. `request` is the launch, if a sequence was named."""
+    out = Path(settings.out)
+    yield attempt("versions", check_versions)
+    yield attempt("disk", lambda: check_disk(out))
+    yield attempt("MLflow", lambda: mirror.check(out))
+    try:
+        place = find_place(settings)
+        yield Finding("machines", True, place.description)
+        yield attempt("data", lambda: _check_data(settings, request, place))
+        if place.is_local:
+            device = "cpu" if settings.device == "auto" and not settings.allows_gpu else None
+            arguments = device or settings.device, settings.acceleration
+            yield attempt("device", lambda: in_child_process(check_training, *arguments))
+        else:
+            yield from _check_cluster(settings, place)
+    except (InputError, SweepError) as error:
+        yield Finding("machines", False, str(error))
+
+
+def _check_data(settings: LaunchSettings, request: Request | None, place: Place) -> str:
+    if request:
+        plan = make_plan(request, place)
+        names = ", ".join(sequence.name for sequence in plan.job.sequences)
+        return f"the images of {names} were read, and the methods and options are valid"
+    folder = Sources(settings.data).data
+    found = f"{folder} exists" if folder.is_dir() else check_disk(folder, "data=")
+    return f"{found}. Give seq= to check a sequence's images"
+
+
+def _check_cluster(settings: LaunchSettings, place: Place) -> list[Finding]:
+    check = NodeCheck(
+        address=place.address or "auto",
+        node_types=tuple(map(dict, place.node_types)),
+        device=settings.device,
+        acceleration=settings.acceleration,
+        scheduling=settings.scheduling,
+    )
+    if place.cluster:
+        return read_answer(place.cluster.run_module(NODE_CHECKER, check.model_dump_json()))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "check.json").write_text(check.model_dump_json())
+        command = [sys.executable, "-m", NODE_CHECKER, str(path)]
+        return read_answer(subprocess.run(command, capture_output=True, text=True).stderr)

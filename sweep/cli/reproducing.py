@@ -1,0 +1,152 @@
+"""A reproduction from start to end: say its cost, tune, train, and compare."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rich.console import Console
+
+from clmodels.errors import InputError
+from sweep import mirror
+from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
+from sweep.cli.preflight import check_before_launch
+from sweep.cli.preview import warn_of
+from sweep.errors import DONE, FAILED
+from sweep.keys.durations import seconds
+from sweep.plan.build import Plan, make_plan
+from sweep.plan.cost import Kind, count_steps, describe_time, pace, runs_left
+from sweep.plan.job import Job
+from sweep.plan.place import Place
+from sweep.results.trials import Results
+from sweep.store.folder import Store
+from sweep.store.lock import already_running, driver_pid
+from sweep.store.merge import Unlike
+from sweep.thesis.experiments import Exhibit
+from sweep.thesis.launches import Launch, Launches
+from sweep.thesis.request import ReproduceRequest
+
+log = logging.getLogger(__name__)
+
+
+class Reproduction:
+    def __init__(self, request: ReproduceRequest, place: Place, console: Console) -> None:
+        self._request, self._place, self._console = request, place, console
+        self._protocol = request.protocol(has_gpu=place.has_gpu)
+        self._resume = request.command(self._protocol)
+        self._started = time.monotonic()
+
+    def run(self) -> int:
+        titles = ", ".join(exhibit.title for exhibit in self._request.exhibits)
+        self._say(f"{titles}: protocol={self._protocol}, on {self._place.description}")
+        self._say(*self._cost())
+        if self._request.settings.dry_run:
+            return DONE
+        stops = []
+        for exhibit in self._request.exhibits:
+            launches = self._request.launches(exhibit.experiment, self._protocol)
+            statuses = (self._train(launch) for launch in _in_turn(exhibit, launches))
+            stop = next((status for status in statuses if status is not None), None)
+            self._compare(exhibit, launches)
+            if stop is not None:
+                stops.append(stop)
+                if stop != FAILED:  # a failed run need not hold up the other tables
+                    break
+        if stops:
+            self._say(f"It is unfinished. To resume:\n  {self._resume}")
+        return max(stops, default=DONE)
+
+    def _cost(self) -> list[str]:
+        """Planning every launch also finds any bad input before the first one starts."""
+        foreseen = {
+            launch.config: launch
+            for each in self._request.exhibits
+            for launch in _in_turn(each, self._request.launches(each.experiment, self._protocol))
+        }
+        counted: dict[Path, Counter[Kind]] = defaultdict(Counter)
+        paces: dict[Path, tuple[float, str]] = {}
+        total = 0.0
+        for launch in foreseen.values():
+            plan = self._plan(launch)
+            warn_of(plan.notes)
+            if new := runs_left(plan.job, plan.stored) - counted[launch.folder]:
+                counted[launch.folder] += new
+                if launch.folder not in paces:
+                    paces[launch.folder] = pace(plan, self._place)
+                total += count_steps(plan.job, new) * paces[launch.folder][0]
+        if not paces:
+            return ["All its runs are done."]
+        runs = sum(each.total() for each in counted.values())
+        most_guarded = max((basis for _, basis in paces.values()), key=len)
+        return [
+            f"{runs:,} runs are left, references and any tuning included.",
+            *describe_time(plan.job, total, most_guarded),
+        ]
+
+    def _train(self, launch: Launch) -> int | None:
+        """None once all its runs are done, and else the status with which it stopped."""
+        plan = self._plan(launch)
+        if not runs_left(plan.job, plan.stored):
+            return None
+        if (job := self._within_budget(plan.job)) is None:
+            log.warning("time_budget is spent.")
+            return DONE
+        if not self._place.cluster and driver_pid(job.store):
+            raise already_running(job.store)
+        launch.write_config()
+        self._say(f"Training {job.folder}")
+        place, console = self._place, self._console
+        check_before_launch(job, place)
+        with saying_how_to_resume(self._resume, place, console), mirror.following(job.store):
+            status, results = train_and_follow(replace(plan, job=job), place, console)
+            if results:
+                write_final_report(results)
+        return status if runs_left(job, results) else None
+
+    def _within_budget(self, job: Job) -> Job | None:
+        """`time_budget` is for the whole command, so a launch gets what is left of it."""
+        if not (budget := job.scheduling.time_budget):
+            return job
+        left = seconds(budget, "time_budget") - (time.monotonic() - self._started)
+        scheduling = replace(job.scheduling, time_budget=f"{left:.1f}s")
+        return job.model_copy(update={"scheduling": scheduling}) if left > 0 else None
+
+    def _plan(self, launch: Launch) -> Plan:
+        try:
+            return make_plan(launch.request(), self._place)
+        except Unlike as error:
+            raise InputError(f"{error.cause} Give another out=.") from None
+
+    def _compare(self, exhibit: Exhibit, launches: Launches) -> None:
+        from sweep.thesis.comparison import compare  # matplotlib would delay the first run
+
+        is_figure = exhibit.kind == "figure"
+        if results := _stored(launches.figure(exhibit).folder if is_figure else launches.folder):
+            tuning = None if is_figure else _tuned(exhibit, launches)
+            compare(exhibit, launches, results, tuning, self._console)
+
+    def _say(self, *lines: str) -> None:
+        self._console.print(*lines, sep="\n", soft_wrap=True)
+
+
+def _in_turn(exhibit: Exhibit, launches: Launches) -> Iterator[Launch]:
+    """The table's come last, with whichever strengths are tuned by the time they are asked for."""
+    if exhibit.kind == "figure":
+        yield launches.figure(exhibit)
+        return
+    if tuning := launches.tuning(exhibit.methods):
+        yield tuning
+    tuned = _tuned(exhibit, launches)
+    yield from launches.table(exhibit, launches.strengths(exhibit.methods, tuned) if tuned else {})
+
+
+def _tuned(exhibit: Exhibit, launches: Launches) -> Results | None:
+    tuning = launches.tuning(exhibit.methods)
+    return _stored(tuning.folder) if tuning else None
+
+
+def _stored(folder: Path) -> Results | None:
+    store = Store(folder)
+    return Results.load(store) if store.exists() else None

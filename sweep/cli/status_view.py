@@ -1,0 +1,36 @@
+"""A sweep's state at this moment."""
+
+from rich.console import Console
+
+from sweep.cli.live_progress import progress_table
+from sweep.cluster import Cluster
+from sweep.results.describe import resume_command
+from sweep.results.gaps import missing_records, require_readable
+from sweep.results.progress import measure_progress
+from sweep.results.trials import Results
+from sweep.store.folder import Store
+from sweep.store.lock import driver_pid
+
+
+def print_status(store: Store, cluster: Cluster | None, console: Console, *, in_full: bool) -> None:
+    results = Results.load(store)
+    if in_full:
+        require_readable(results)
+    progress = measure_progress(results)
+    if driver_pid(store):
+        state = "running"
+    elif cluster and cluster.is_running(store.name):
+        state = f"running on the cluster {cluster.name}"
+    elif results.store.damaged or missing_records(results):
+        state = "incomplete"
+    else:
+        state = "finished" if progress.done else "unfinished"
+    console.print(f"{store.name}: {state}, {progress.tally}")
+    if not in_full or not results.launches:
+        return
+    from sweep.report.summary import print_summary
+
+    console.print(progress_table(results, progress, running=state.startswith("running")))
+    print_summary(results, console)
+    if state in ("unfinished", "incomplete"):
+        console.print(f"To resume:\n  {resume_command(results)}", soft_wrap=True)

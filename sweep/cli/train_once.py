@@ -1,0 +1,93 @@
+"""One run in this process, for `sweep.train`. It trains exactly as a sweep's worker does."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import track
+
+import clmodels
+from clmodels.data import load_sequence
+from clmodels.data.sequencefile import sequence_name
+from clmodels.errors import Diverged, InputError
+from clmodels.outcome import Outcome
+from clmodels.speed.devices import pick_device
+from sweep.cli.preview import print_images, warn_of
+from sweep.errors import SweepError
+from sweep.keys.settings import TrainSettings
+from sweep.plan.keys import Keys
+from sweep.plan.methods import read_variants
+from sweep.plan.studies import checked_method
+from sweep.results.measures import run_figures
+from sweep.worker.training import Choice, all_probes, start_run
+
+
+def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
+    """The run's figures, its accuracy matrix and its whole setting."""
+    settings = keys.settings()
+    device = pick_device(settings.device)
+    protocol_name = keys.protocol_name(has_gpu=device == "cuda")
+    variant, *others = read_variants(settings.method, keys.pins)
+    if others:
+        raise InputError(f"method={settings.method} names several. Give one, or join them with +.")
+    protocol = keys.protocol(protocol_name, sequence_name(keys.seq), {})
+    setting = variant.defaults(protocol)
+    source = checked_method(variant, setting, protocol).unlabelled_source
+
+    sequence = load_sequence(keys.seq, settings.data)
+    protocol = keys.protocol(protocol_name, sequence.name, sequence.protocol_fields)
+    count = settings.tasks or len(sequence)
+    if count > len(sequence):
+        raise InputError(f"tasks={count} is not allowed: {sequence.name} has {len(sequence)}.")
+    images = sequence.prepare(
+        protocol, [settings.seed], [settings.split], [source] if source else []
+    )
+    images = images.first(count)
+    console.print(
+        f"{variant.label} on seq={sequence.name} protocol={protocol.name} device={device}"
+    )
+    print_images(images, console)
+    warn_of(images.notes)
+
+    def train(choice: Choice | None, title: str) -> Outcome:
+        probes = all_probes(protocol) if settings.probes else clmodels.Probes()
+        run = start_run(
+            choice,
+            images,
+            protocol,
+            seed=settings.seed,
+            device=device,
+            acceleration=settings.acceleration,
+            probes=probes,
+        )
+        silent = not console.is_terminal
+        try:
+            for _ in track(run, title, count, console=console, transient=True, disable=silent):
+                pass
+        except Diverged as error:
+            raise SweepError(
+                f"The run of {title} diverged: {error} Lower its strength or the learning rate."
+            ) from error
+        return run.outcome()
+
+    torch.set_num_threads(settings.threads)
+    outcome = train(Choice(variant.method, setting), variant.label)
+    reference = train(None, "the reference") if settings.reference else None
+    scores = outcome.scores[settings.split]
+    measured = dataclasses.asdict(outcome)
+    probed = {name: measured[name] for name in ("drift", "free_capacity", "units")}
+    probed["during"] = measured["scores"][settings.split]["during"]
+    return {
+        **run_figures(outcome, reference, settings.split),
+        "accuracy": scores.accuracy,
+        "reference_accuracy": reference.scores[settings.split].accuracy[-1] if reference else None,
+        **(probed if settings.probes else {}),
+        "seq": sequence.name,
+        "method": variant.label,
+        "setting": setting,
+        "protocol": dataclasses.asdict(protocol),
+        "seed": settings.seed,
+        "split": settings.split,
+        "device": device,
+    }

@@ -1,0 +1,1 @@
+"""The process that trains a sweep, and how it is started and ended."""

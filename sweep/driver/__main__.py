@@ -1,0 +1,5 @@
+import sys
+
+from sweep.driver.drive import main
+
+main(sys.argv[1:])

@@ -1,0 +1,121 @@
+"""The process that runs a sweep: `python -m sweep.driver JOB.json`.
+
+`sweep.launch` starts it, on this machine or on a cluster's head, and follows the store. It writes
+warnings and errors to stderr and nothing else; Ray's own output goes to a log.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweep.checks.nodes import NodeCheck
+from sweep.driver.supervisor import Supervisor, make_driver_folder
+from sweep.driver.tune import environment
+from sweep.driver.tune.nodes import check_nodes
+from sweep.errors import DONE, FAILED, SweepError
+from sweep.keys.durations import seconds
+from sweep.plan.images import worker_inputs
+from sweep.plan.job import Job
+from sweep.plan.resources import Slots, plan_slots
+from sweep.results.trials import Results
+from sweep.search.run_queue import RunQueue
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.lock import driving
+from sweep.store.merge import refuse_unlike
+from sweep.worker.inputs import WorkerInputs
+
+if TYPE_CHECKING:
+    from sweep.driver.tune.trainable import MakeTrainer
+
+
+def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None:
+    """With `--child` it reads the images from its stdin, and ends when that closes."""
+    path, has_parent = Path(argv[0]), "--child" in argv
+    # The GP sampler must leave the workers their cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    job = Job.model_validate_json(path.read_bytes())
+    images = pickle.load(sys.stdin.buffer) if has_parent else None
+    folder = path.parent / "tmp" if has_parent else make_driver_folder()
+    folder.mkdir(exist_ok=True)
+    with Supervisor(job.store, folder) as supervisor, driving(job.store):
+        budget = job.scheduling.time_budget
+        supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
+        run_queue = RunQueue(open_results(job), job.launch, job.confirm_trials)
+        supervisor.status = lambda: FAILED if run_queue.failed_runs else DONE
+        if not run_queue.done:
+            # Now, while the home folder, and so the cache, is still the user's.
+            inputs = worker_inputs(job, images)
+            _train(job, inputs, run_queue, supervisor, make_trainer)
+        supervisor.end(supervisor.status())
+
+
+def open_results(job: Job) -> Results:
+    """Create or reopen the store, and record this launch in it."""
+    store = job.store
+    records = [*job.sequences, *job.studies, job.launch]
+    if store.exists():
+        results = Results.load(store, set_aside=True)
+        refuse_unlike(store.name, results.header, results.records(), job.header, records)
+    else:
+        Checkpoints(store).clear()  # of a deleted sweep that had this name
+        store.create(job.header)
+        results = Results(store, job.header)
+    for record in records:
+        results.save(record)
+    return results
+
+
+def _train(
+    job: Job,
+    inputs: WorkerInputs,
+    run_queue: RunQueue,
+    supervisor: Supervisor,
+    make_trainer: "MakeTrainer | None",
+) -> None:
+    if job.address:
+        environment.prepare_to_join()
+    else:
+        environment.prepare_to_embed(supervisor.folder)
+    from sweep.driver.tune import notices, runtime, schedule, searcher, trainable
+
+    if job.address:
+        runtime.join(job.address)
+    else:
+        runtime.start_embedded(job.node_types[0], supervisor.folder, _size(inputs))
+    supervisor.claim_signals()
+    nodes = job.node_types or runtime.live_nodes()
+    slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
+    inputs = replace(inputs, device=slots.device(job.device))
+    timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    if job.address:
+        _require_working_nodes(job, job.address, slots)
+    feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with)
+    supervisor.writing = feeder.busy
+    notices.show_as_they_come()
+    make_trainer = make_trainer or trainable.make_worker
+    schedule.schedule(run_queue, feeder, inputs, make_trainer, supervisor.folder, timeout)
+
+
+def _require_working_nodes(job: Job, address: str, slots: Slots) -> None:
+    """Before all the workers are asked for, since a cloud charges for each."""
+    check = NodeCheck(
+        address=address,
+        node_types=job.node_types,
+        device=job.device,
+        acceleration=job.acceleration,
+        scheduling=job.scheduling,
+    )
+    for finding in check_nodes(check, slots, start_every_kind=False):
+        if not finding.passed:
+            raise SweepError(f"The check of {finding.subject} failed. {finding.text}")
+
+
+def _size(value: object) -> int:
+    """Bytes in the object store, counted without copying the arrays."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)

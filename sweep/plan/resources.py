@@ -1,0 +1,77 @@
+"""How many runs fit on a set of nodes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from clmodels.errors import InputError
+from sweep.keys.settings import Device, Scheduling
+
+#: These networks leave most of a card idle, and the usual cloud node has four cores a GPU.
+DEFAULT_GPU_SHARE = 0.25
+
+#: Ray's resources of one kind of node, with "count" for how many there can be.
+NodeType = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Each run takes one core and `gpu_share` of a GPU, and `count` runs go at once."""
+
+    count: int
+    gpu_share: float
+    #: The most that their shares may add up to, since a run out of memory gets a larger one.
+    gpus: float = math.inf
+
+    def device(self, asked: Device) -> Device:
+        """Ray does not hide the cards from a run that has no share of one, so we must choose."""
+        if asked != "auto":
+            return asked
+        return "cuda" if self.gpu_share else "cpu"
+
+
+def plan_slots(
+    nodes: Iterable[NodeType], scheduling: Scheduling, device: Device, *, may_grow: bool = False
+) -> Slots:
+    """`may_grow`: nodes of unknown types may join, so `max_concurrent` is taken at its word."""
+    nodes = [node for node in nodes if node.get("count", 1)]
+    share = scheduling.gpus_per_trial
+    if device == "cuda" and 0 in (share, scheduling.gpus):
+        key = "gpus_per_trial" if share == 0 else "gpus"
+        raise InputError(f"device=cuda asks for a GPU, and {key}=0 forbids it. Leave one out.")
+    if share is None:
+        usable = device in ("auto", "cuda") and scheduling.gpus != 0
+        wanted = device == "cuda" or any(node.get("GPU") for node in nodes)
+        share = DEFAULT_GPU_SHARE if usable and wanted else 0
+    count = sum(int(node.get("count", 1)) * fit(node, share) for node in nodes)
+    if may_grow and scheduling.max_concurrent:
+        count = scheduling.max_concurrent
+    limits = [count, scheduling.cpus, scheduling.max_concurrent]
+    if share and scheduling.gpus is not None:
+        limits.append(scheduling.gpus * _per_card(share))
+    count = min(limit for limit in limits if limit is not None)
+    if count == 0:
+        raise InputError(_refusal(nodes, share, may_grow))
+    return Slots(count, share, scheduling.gpus or math.inf)
+
+
+def _per_card(share: float) -> int:
+    return math.floor(1 / share + 1e-9)
+
+
+def fit(node: NodeType, share: float) -> int:
+    """How many runs one such node takes."""
+    cores = int(node.get("CPU", 0))
+    return min(cores, int(node.get("GPU", 0)) * _per_card(share)) if share else cores
+
+
+def _refusal(nodes: list[NodeType], share: float, may_grow: bool) -> str:
+    kinds = {f"{node.get('CPU', 0):g} cores and {node.get('GPU', 0):g} GPUs" for node in nodes}
+    need = f"one core and {share:g} of a GPU" if share else "one core"
+    mend = "Set gpus_per_trial=0 and device=cpu to train on the CPU" if share else "Add a worker"
+    if may_grow:
+        mend += ", or give max_concurrent if the cluster adds such nodes on demand"
+    return (
+        f"No node can take a run, which needs {need}: "
+        f"within cpus and gpus, the nodes offer {'; '.join(sorted(kinds)) or 'nothing'}. {mend}."
+    )

@@ -1,0 +1,1 @@
+"""The store, read once: trials, measures, fronts, statistics and progress."""

@@ -1,0 +1,69 @@
+"""Fronts, and the choices made from them. Every choice looks at the validation split alone."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import moocore
+import numpy as np
+
+from sweep.results.measures import losses
+from sweep.results.trials import Trial
+from sweep.store.ranges import applies, contains
+from sweep.store.records import Range
+
+
+def front(
+    trials: Iterable[Trial], objectives: Sequence[str], split: str = "validation"
+) -> list[Trial]:
+    """The complete trials that no other beats on both objectives, best on the first one first."""
+    complete = [trial for trial in trials if split in trial.means]
+    if not complete:
+        return []
+    points = [losses(trial.means[split], objectives) for trial in complete]
+    kept = np.flatnonzero(moocore.is_nondominated(points, keep_weakly=True))
+    return [complete[index] for index in sorted(kept, key=points.__getitem__)]
+
+
+def recommended(trials: Iterable[Trial]) -> Trial | None:
+    """The trial with the best final accuracy on validation. The earliest wins a tie."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return min(
+        complete,
+        key=lambda trial: (losses(trial.means["validation"], ["final_accuracy"]), trial.number),
+        default=None,
+    )
+
+
+def worth_confirming(trials: Sequence[Trial], objectives: Sequence[str], count: int) -> list[Trial]:
+    """The recommended trial, then each time the front's point farthest from those chosen."""
+    best = recommended(trials)
+    if best is None:
+        return []
+    candidates = [best, *front(trials, objectives)]
+    points = np.array([losses(trial.means["validation"], objectives) for trial in candidates])
+    spans = np.ptp(points, axis=0)
+    points = points / np.where(spans > 0, spans, 1)
+    chosen = [0]
+    while len(chosen) < count:
+        distances = np.linalg.norm(points[:, None] - points[chosen], axis=2).min(axis=1)
+        if distances.max() == 0:
+            break
+        chosen.append(int(distances.argmax()))
+    return [candidates[index] for index in chosen]
+
+
+def edges(trial: Trial, space: dict[str, Range]) -> dict[str, str]:
+    """The options that lie in the outer twentieth of their range: key -> "low" or "high"."""
+    found = {}
+    for key, bounds in space.items():
+        value = trial.record.setting.get(key)
+        if bounds.low is None or bounds.high is None or not isinstance(value, int | float):
+            continue
+        searched = applies(bounds, trial.record.setting) and contains(bounds, value)
+        if not searched or bounds.low == bounds.high:
+            continue
+        scale = math.log if bounds.log else float
+        position = (scale(value) - scale(bounds.low)) / (scale(bounds.high) - scale(bounds.low))
+        if not 0.05 < position < 0.95:
+            found[key] = "low" if position < 0.5 else "high"
+    return found

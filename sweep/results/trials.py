@@ -1,0 +1,243 @@
+"""A sweep's records, put together into trials with figures. All else reads a sweep through this."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal, Self
+
+from sweep.results.measures import MEASURES, Figures, run_figures
+from sweep.store.folder import Store
+from sweep.store.records import (
+    SPLITS,
+    Budget,
+    Header,
+    LaunchRecord,
+    Phase,
+    Record,
+    RunRecord,
+    RunSpec,
+    SequenceRecord,
+    StudyRecord,
+    TrialRecord,
+    seeds_of,
+)
+
+State = Literal["pending", "complete", "diverged", "failed"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One method at one setting. Only a complete trial has means: survivors are never averaged."""
+
+    record: TrialRecord
+    study: StudyRecord
+    #: Counts the study's search trials from 0. A confirmation has the number of its source.
+    number: int
+    state: State
+    seeds: tuple[int, ...]
+    #: The runs that have come back, by seed.
+    runs: dict[int, RunRecord] = field(default_factory=dict)
+    #: The figures of each complete run: split -> seed -> measure.
+    samples: dict[str, dict[int, Figures]] = field(default_factory=dict)
+    #: Their means: split -> measure.
+    means: dict[str, Figures] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.study.label}/{self.number}"
+
+    @property
+    def diverged(self) -> int:
+        return sum(run.verdict == "diverged" for run in self.runs.values())
+
+
+class Results:
+    """Everything in one store. `refresh` follows a running sweep; the driver uses `save`."""
+
+    def __init__(self, store: Store, header: Header) -> None:
+        self.store = store
+        self.header = header
+        self.sequences: dict[str, SequenceRecord] = {}
+        #: Oldest first.
+        self.launches: list[LaunchRecord] = []
+        #: The record that counts for each `RunSpec.key`.
+        self.runs: dict[str, RunRecord] = {}
+        #: By id, earlier generations included.
+        self.all_studies: dict[str, StudyRecord] = {}
+        self._asked: dict[tuple[str, Phase], dict[str, TrialRecord]] = defaultdict(dict)
+        self._numbers: dict[str, dict[str, int]] = {}
+        self._complete: dict[str, Trial] = {}
+
+    @classmethod
+    def load(cls, store: Store, *, set_aside: bool = False) -> Self:
+        results = cls(Store(store.folder), store.header())
+        results.refresh(set_aside=set_aside)
+        return results
+
+    def refresh(self, *, set_aside: bool = False) -> bool:
+        """Take in what was written since, and say whether there was anything."""
+        records = list(self.store.read_new(set_aside=set_aside))
+        for record in records:
+            self._add(record)
+        return bool(records)
+
+    def save(self, record: Record) -> None:
+        self.store.write(record)
+        self._add(record)
+
+    @property
+    def studies(self) -> list[StudyRecord]:
+        """Each label's latest generation, in the order in which they were first asked for."""
+        latest: dict[str, StudyRecord] = {}
+        for launch in self.launches:
+            for study in filter(None, map(self.all_studies.get, launch.budgets)):
+                if study.generation >= latest.get(study.label, study).generation:
+                    latest[study.label] = study
+        return list(latest.values())
+
+    def records(self) -> list[Record]:
+        """Those that decide whether new results may be added."""
+        return [*self.sequences.values(), *self.all_studies.values(), *self.runs.values()]
+
+    def counts(self) -> dict[str, int]:
+        """None of these ever falls in a folder that has lost nothing."""
+        trials = sum(map(len, self._asked.values()))
+        return {"methods": len(self.all_studies), "trials": trials, "runs": len(self.runs)}
+
+    def budget(self, study: StudyRecord) -> Budget:
+        """What was last asked of a study."""
+        return self._budgets(study)[-1]
+
+    def trials(self, study: StudyRecord | None = None, phase: Phase | None = None) -> list[Trial]:
+        """The trials of one study or all, in one phase or both; pending ones too."""
+        return [
+            trial
+            for each in ([study] if study else self.studies)
+            for each_phase in ([phase] if phase else SPLITS)
+            for trial in sorted(
+                map(self.trial, self._asked[each.id, each_phase].values()),
+                key=lambda trial: (trial.number, trial.record.sequence),
+            )
+        ]
+
+    def trial(self, record: TrialRecord) -> Trial:
+        if record.id in self._complete:
+            return self._complete[record.id]
+        # While seeds are being added, the trial stands on the most that are all there.
+        for count in sorted(set(self._seed_counts(record)), reverse=True):
+            trial = self.trial_on(record, seeds_of(record.phase, count))
+            if trial.state != "pending":
+                break
+        if trial.state == "complete" and record.phase == "search":
+            self._complete[record.id] = trial
+        return trial
+
+    def trial_on(self, record: TrialRecord, seeds: range) -> Trial:
+        """The trial as it stands on just these seeds."""
+        runs: dict[int, RunRecord] = {}
+        samples: dict[str, dict[int, Figures]] = {split: {} for split in SPLITS[record.phase]}
+        for seed in seeds:
+            spec = self._spec(record, seed)
+            run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
+            if run and not run.outcome:
+                runs[seed] = run
+            elif run and run.outcome and reference and reference.outcome:
+                runs[seed] = run
+                for split, by_seed in samples.items():
+                    by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
+        state = _state([run.verdict for run in runs.values()], len(seeds))
+        means = {split: _means(samples[split]) for split in samples if state == "complete"}
+        study = self.all_studies[record.study]
+        return Trial(record, study, self._number(record), state, tuple(seeds), runs, samples, means)
+
+    def specs(self, record: TrialRecord) -> list[RunSpec]:
+        """Every run that was last asked of a trial."""
+        seeds = seeds_of(record.phase, self._seed_counts(record)[-1])
+        return [self._spec(record, seed) for seed in seeds]
+
+    def _add(self, record: Record) -> None:
+        match record:
+            case SequenceRecord():
+                self.sequences[record.name] = record
+            case StudyRecord():
+                self.all_studies[record.id] = record
+            case LaunchRecord():
+                self.launches = sorted([*self.launches, record], key=lambda item: item.created)
+            case TrialRecord():
+                self._add_trial(record)
+            case RunRecord():
+                rival = self.runs.get(key := record.spec.key, record)
+                self.runs[key] = min(rival, record, key=_precedence)
+                if rival is not self.runs[key]:
+                    self._complete.clear()
+
+    def _add_trial(self, record: TrialRecord) -> None:
+        asked = self._asked[record.study, record.phase]
+        if asked.setdefault(record.id, record) is not record or record.phase != "search":
+            return
+        numbers = self._numbers.get(record.study)
+        if numbers is not None and record.number == len(numbers):
+            numbers[record.id] = record.number
+        else:
+            self._numbers.pop(record.study, None)
+            self._complete.clear()
+
+    def _number(self, record: TrialRecord) -> int:
+        """Where two copies of a store gave out one number, the later trial moves to the end."""
+        if record.study not in self._numbers:
+            asked = sorted(
+                self._asked[record.study, "search"].values(), key=lambda t: (t.created, t.id)
+            )
+            owners = {trial.number: trial.id for trial in reversed(asked)}
+            for trial in asked:
+                if owners[trial.number] != trial.id:
+                    owners[max(owners) + 1] = trial.id
+            self._numbers[record.study] = {owner: number for number, owner in owners.items()}
+        return self._numbers[record.study].get(record.source or record.id, record.number)
+
+    def _budgets(self, study: StudyRecord) -> list[Budget]:
+        return [item.budgets[study.id] for item in self.launches if study.id in item.budgets]
+
+    def _seed_counts(self, record: TrialRecord) -> list[int]:
+        """How many seeds each launch asked of a trial, oldest first."""
+        if record.phase == "search":
+            return [self.header.seeds]
+        budgets = self._budgets(self.all_studies[record.study])
+        return [budget.confirm for budget in budgets if budget.confirm] or [1]
+
+    def _spec(self, record: TrialRecord, seed: int) -> RunSpec:
+        return RunSpec(
+            study=record.study,
+            method=self.all_studies[record.study].method,
+            setting=record.setting,
+            sequence=record.sequence,
+            tasks=self.header.tune_tasks if record.phase == "search" else None,
+            seed=seed,
+            phase=record.phase,
+        )
+
+
+def _precedence(run: RunRecord) -> tuple[bool, float, str]:
+    """The first result stands. A failure counts only until another try comes back."""
+    return (False, run.created, run.id) if is_settled(run) else (True, -run.created, run.id)
+
+
+def is_settled(run: RunRecord | None) -> bool:
+    """Whether training it again would give nothing new."""
+    return run is not None and run.verdict in ("complete", "diverged")
+
+
+def _state(verdicts: list[str], wanted: int) -> State:
+    if len(verdicts) < wanted:
+        return "pending"
+    if set(verdicts) - {"complete", "diverged"}:
+        return "failed"
+    return "diverged" if "diverged" in verdicts else "complete"
+
+
+def _means(by_seed: dict[int, Figures]) -> Figures:
+    means: Figures = {}
+    for name in MEASURES:
+        values = [value for figures in by_seed.values() if (value := figures[name]) is not None]
+        means[name] = fmean(values) if len(values) == len(by_seed) else None
+    return means

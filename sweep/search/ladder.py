@@ -1,0 +1,36 @@
+"""The ladder of strengths, and the rounding of every value that the search suggests."""
+
+import math
+
+from sweep.store.ranges import applies
+from sweep.store.records import Budget, Range, Setting, Value
+
+
+def tidy(bounds: Range, value: Value, more_digits: int = 0) -> Value:
+    """Round to what a person would type, while that still tells a thousand values apart."""
+    if bounds.low is None or bounds.high is None or not isinstance(value, int | float):
+        return value
+    if bounds.integer:
+        return round(value)
+    narrowness = max(abs(bounds.low), abs(bounds.high)) / (bounds.high - bounds.low or 1)
+    digits = 3 + more_digits + max(0, round(math.log10(narrowness or 1)))
+    return min(max(float(f"{value:.{digits}g}"), bounds.low), bounds.high)
+
+
+def ladder(budget: Budget, strength_key: str | None) -> list[Setting]:
+    """Evenly spaced strengths over the whole range, with all else at its default."""
+    bounds = budget.space.get(strength_key or "")
+    if strength_key is None or bounds is None or not applies(bounds, budget.defaults):
+        return []
+    count = min(budget.ladder, budget.trials)
+    fractions = [step / (count - 1) for step in range(count)] if count != 1 else [0.5]
+    rungs = dict.fromkeys(_at(bounds, fraction) for fraction in fractions)
+    return [budget.defaults | {strength_key: rung} for rung in rungs]
+
+
+def _at(bounds: Range, fraction: float) -> Value:
+    if bounds.low is None or bounds.high is None:
+        return bounds.choices[round(fraction * (len(bounds.choices) - 1))]
+    if bounds.log:
+        return tidy(bounds, bounds.low * (bounds.high / bounds.low) ** fraction)
+    return tidy(bounds, bounds.low + (bounds.high - bounds.low) * fraction)

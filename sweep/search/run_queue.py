@@ -1,0 +1,214 @@
+"""The runs that a sweep still needs, in order: references, the search, then the confirmation."""
+
+import logging
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+
+from sweep.errors import SweepError
+from sweep.results.fronts import worth_confirming
+from sweep.results.trials import Results, is_settled
+from sweep.search.strategy import Strategy
+from sweep.store.records import (
+    LaunchRecord,
+    Phase,
+    RunRecord,
+    RunSpec,
+    StudyRecord,
+    TrialRecord,
+    digest,
+    seeds_of,
+)
+
+#: A method is given up once this many settings have failed, and none has ever worked.
+PATIENCE = 3
+
+log = logging.getLogger(__name__)
+
+
+class RunQueue:
+    """Hands out runs and takes their records. All of its state can be rebuilt from the store."""
+
+    def __init__(
+        self, results: Results, launch: LaunchRecord, confirm_trials: Sequence[str] = ()
+    ) -> None:
+        self.failed_runs = 0
+        self._results = results
+        self._launch = launch
+        self._confirm_trials = confirm_trials
+        studies = [study for study in results.studies if study.id in launch.budgets]
+        self._studies = {study.id: study for study in studies}
+        self._searching = {study.id: Strategy(results, study, launch.sampler) for study in studies}
+        self._queues: dict[Phase, deque[RunSpec]] = {"search": deque(), "confirm": deque()}
+        #: The keys of the runs that are queued or in training, with the trials that wait for each.
+        self._awaited: dict[str, list[TrialRecord]] = {}
+        self._missing: Counter[str] = Counter()
+        self._failed_settings: dict[str, set[str]] = defaultdict(set)
+        self._working = {run.spec.study for run in results.runs.values() if is_settled(run)}
+        self._errors_shown: dict[str, set[str]] = defaultdict(set)
+        self._given_up: set[str] = set()
+
+        self._queue_references()
+        for study in studies:
+            for trial in results.trials(study, "search"):
+                self._adopt(trial.record)
+
+    @property
+    def done(self) -> bool:
+        self._start_confirmations()
+        return not self._awaited and not self._searching
+
+    def next_run(self) -> RunSpec | None:
+        """A run to train now, or None until another one has come back."""
+        while not self._queues["search"] and self._ask():
+            pass
+        self._start_confirmations()
+        return next((queue.popleft() for queue in self._queues.values() if queue), None)
+
+    def put_back(self, spec: RunSpec) -> None:
+        """Issue a run again, before any other."""
+        self._queues[spec.phase].appendleft(spec)
+
+    def finish(self, run: RunRecord) -> None:
+        self._results.save(run)
+        if run.spec.study is None:
+            _require_reference(run)
+        else:
+            self._count_failures(self._studies[run.spec.study], run)
+        for record in self._awaited.pop(run.spec.key):
+            self._missing[record.id] -= 1
+            self._tell_if_finished(record)
+
+    def _queue_references(self) -> None:
+        header = self._results.header
+        confirm = self._launch.confirm
+        phases: list[tuple[Phase, str, int | None, int]] = [
+            ("search", header.sequence, header.tune_tasks, header.seeds),
+            *(("confirm", sequence, None, confirm) for sequence in self._launch.confirm_on),
+        ]
+        for phase, sequence, tasks, count in phases:
+            for seed in seeds_of(phase, count):
+                self._queue(
+                    RunSpec(
+                        study=None,
+                        method=None,
+                        setting={},
+                        sequence=sequence,
+                        tasks=tasks,
+                        seed=seed,
+                        phase=phase,
+                    )
+                )
+
+    def _queue(self, spec: RunSpec) -> bool:
+        """Queue a run unless it is there or done, and say whether it is still to come back."""
+        if is_settled(run := self._results.runs.get(spec.key)):
+            if run and spec.study is None:
+                _require_reference(run)
+            return False
+        if spec.key not in self._awaited:
+            self._awaited[spec.key] = []
+            self._queues[spec.phase].append(spec)
+        return True
+
+    def _adopt(self, record: TrialRecord) -> None:
+        for spec in self._results.specs(record):
+            for needed in (spec.reference, spec):
+                if self._queue(needed):
+                    self._awaited[needed.key].append(record)
+                    self._missing[record.id] += 1
+        self._tell_if_finished(record)
+
+    def _tell_if_finished(self, record: TrialRecord) -> None:
+        strategy = self._searching.get(record.study)
+        if strategy and record.phase == "search" and not self._missing[record.id]:
+            strategy.tell(self._results.trial(record))
+
+    def _ask(self) -> bool:
+        """Add a trial for the method that has had the fewest, so that all advance side by side."""
+        for strategy in sorted(self._searching.values(), key=lambda strategy: strategy.asked):
+            if record := strategy.ask():
+                self._results.save(record)
+                self._adopt(record)
+                return True
+        return False
+
+    def _start_confirmations(self) -> None:
+        for strategy in [strategy for strategy in self._searching.values() if strategy.finished]:
+            del self._searching[strategy.study.id]
+            if self._launch.budgets[strategy.study.id].confirm:
+                self._confirm(strategy.study)
+                self._group_confirmations()
+
+    def _group_confirmations(self) -> None:
+        """Without a search all are known at once, and neighbours can share their first steps."""
+        if not self._results.header.seeds:
+            place = self._launch.confirm_on.index
+            runs = sorted(self._queues["confirm"], key=lambda run: (place(run.sequence), run.seed))
+            self._queues["confirm"] = deque(runs)
+
+    def _confirm(self, study: StudyRecord) -> None:
+        for source in self._chosen(study):
+            for sequence in self._launch.confirm_on:
+                asked = source.model_dump(exclude={"created"})
+                changes = {"phase": "confirm", "sequence": sequence, "source": source.id}
+                self._results.save(TrialRecord.model_validate(asked | changes))
+        # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
+        for trial in self._results.trials(study, "confirm"):
+            if trial.record.sequence in self._launch.confirm_on:
+                self._adopt(trial.record)
+
+    def _chosen(self, study: StudyRecord) -> list[TrialRecord]:
+        header, budget = self._results.header, self._launch.budgets[study.id]
+        if not header.seeds:  # no search: its one trial is never trained, nor stored
+            # An upgrade that adds an option must not make a second setting.
+            earlier = [trial.record.setting for trial in self._results.trials(study, "confirm")]
+            return [
+                TrialRecord(
+                    study=study.id,
+                    number=0,
+                    phase="search",
+                    origin="ladder",
+                    sequence=header.sequence,
+                    setting=next(iter(earlier), budget.defaults),
+                )
+            ]
+        trials = self._results.trials(study, "search")
+        chosen = worth_confirming(trials, header.objectives, budget.confirm_points)
+        chosen += [trial for trial in trials if trial.name in self._confirm_trials]
+        return [trial.record for trial in chosen]
+
+    def _count_failures(self, study: StudyRecord, run: RunRecord) -> None:
+        if is_settled(run):
+            self._working.add(study.id)
+            return
+        self.failed_runs += 1
+        self._failed_settings[study.id].add(digest(run.spec.setting))
+        error = (run.error or "").rstrip()
+        kind = error.rpartition("\n")[2].partition(":")[0]
+        if kind not in self._errors_shown[study.id]:
+            self._errors_shown[study.id].add(kind)
+            log.warning("A run of %s failed:\n%s", study.label, error)
+        hopeless = len(self._failed_settings[study.id]) >= PATIENCE
+        if hopeless and study.id not in self._working and study.id not in self._given_up:
+            self._give_up(study)
+
+    def _give_up(self, study: StudyRecord) -> None:
+        log.warning(
+            "%s failed at each of its first %d settings, so it stops.", study.label, PATIENCE
+        )
+        self._given_up.add(study.id)
+        self._searching.pop(study.id, None)
+        for queue in self._queues.values():
+            for spec in [spec for spec in queue if spec.study == study.id]:
+                queue.remove(spec)
+                del self._awaited[spec.key]
+
+
+def _require_reference(run: RunRecord) -> None:
+    if run.verdict == "diverged":
+        raise SweepError(
+            f"The reference diverged on seed {run.spec.seed}, so intransigence can't be measured. "
+            "Lower protocol.learning_rate."
+        )
+    if run.verdict != "complete":
+        raise SweepError(f"The reference failed on seed {run.spec.seed}:\n{run.error}")

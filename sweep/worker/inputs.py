@@ -1,0 +1,55 @@
+"""What every worker of a sweep needs. It travels once, through Ray's object store."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from clmodels.data import Prepared
+from clmodels.outcome import Outcome
+from clmodels.speed.acceleration import PLAIN, Acceleration
+from sweep.keys.settings import Device
+from sweep.store.records import Phase, RunRecord, RunSpec, SequenceRecord, Verdict, digest
+from sweep.store.revisions import current_revisions
+from sweep.worker.own_code import CodeBundle
+
+
+@dataclass(frozen=True)
+class WorkerInputs:
+    sequences: dict[str, SequenceRecord]
+    #: By sequence and phase. The search's hold no test image.
+    images: dict[tuple[str, Phase], Prepared]
+    #: By study id.
+    identities: dict[str, dict[str, str]] = field(default_factory=dict)
+    code: CodeBundle = field(default_factory=CodeBundle)
+    network_code: str | None = None
+    device: Device = "cpu"
+    acceleration: Acceleration = PLAIN
+    checkpoint_seconds: float = float("inf")
+    keep_models: bool = False
+    #: Whether the search needs the drift probe for an objective.
+    search_drift: bool = False
+    score_halfway: bool = True
+
+    def record(
+        self, spec: RunSpec, verdict: Verdict, outcome: Outcome | None = None, **details: Any
+    ) -> RunRecord:
+        sequence = self.sequences[spec.sequence]
+        rate = spec.setting.get("learning_rate")
+        return RunRecord(
+            spec=spec,
+            verdict=verdict,
+            outcome=outcome,
+            protocol=sequence.protocol.replace(learning_rate=rate) if rate else sequence.protocol,
+            fingerprint=sequence.fingerprint,
+            code=self._code(spec),
+            **details,
+        )
+
+    def owner(self, spec: RunSpec) -> str:
+        """A name for all that a run's result depends on, which its checkpoint must share."""
+        sequence = self.sequences[spec.sequence]
+        how = asdict(sequence.protocol), self.network_code, self.device, self.acceleration.precision
+        return digest(spec.key, sequence.fingerprint, self._code(spec), how)
+
+    def _code(self, spec: RunSpec) -> dict[str, str]:
+        shared = current_revisions(self.sequences[spec.sequence].protocol)
+        return self.identities.get(spec.study or "", {}) | shared

@@ -1,0 +1,190 @@
+"""Training one run on a worker, and turning whatever happens into a record."""
+
+import io
+import platform
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import clmodels
+from clmodels.data import Prepared
+from clmodels.errors import Diverged, InputError
+from clmodels.methods import make_method
+from clmodels.protocol import Protocol
+from clmodels.speed.devices import is_out_of_memory, pick_device
+from clmodels.training.start import start_training
+from sweep.store.checkpoints import Checkpoint
+from sweep.store.records import RunSpec, Setting, Verdict
+from sweep.worker.inputs import WorkerInputs
+from sweep.worker.messages import DeviceFault, Finished, Message
+from sweep.worker.own_code import explain_missing_file, installed_method
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method at a setting."""
+
+    method: str
+    setting: Setting
+
+
+def start_run(
+    choice: Choice | None,
+    images: Prepared,
+    protocol: Protocol,
+    *,
+    seed: int,
+    device: str,
+    acceleration: clmodels.Acceleration,
+    probes: clmodels.Probes,
+    first_tasks: clmodels.FirstTasks | None = None,
+) -> clmodels.Run | clmodels.Reference:
+    """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
+    options: dict[str, Any] = dict(choice.setting) if choice else {}
+    norm_stats = options.pop("norm_stats", "shared")
+    if rate := options.pop("learning_rate", None):
+        protocol = protocol.replace(learning_rate=rate)
+    return start_training(
+        images,
+        make_method(choice.method, options, protocol) if choice else None,
+        protocol,
+        seed=seed,
+        device=device,
+        acceleration=acceleration,
+        norm_stats=norm_stats,
+        probes=probes,
+        first_tasks=first_tasks,
+    )
+
+
+def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
+    every = max(1, protocol.steps // 2) if halfway else None
+    return clmodels.Probes(every=every, drift=True, units=True)
+
+
+def probes_of(spec: RunSpec, inputs: WorkerInputs) -> clmodels.Probes:
+    if spec.phase == "search":
+        return clmodels.Probes(drift=inputs.search_drift)
+    return all_probes(inputs.sequences[spec.sequence].protocol, halfway=inputs.score_halfway)
+
+
+class Worker:
+    """Lives as long as its process, and trains one run after another."""
+
+    def __init__(self, inputs: WorkerInputs, folder: Path) -> None:
+        torch.set_num_threads(1)
+        self._inputs = inputs
+        self._device: str = inputs.device
+        self._folder, self._own = folder, inputs.code.install(folder)
+        self._first_tasks = clmodels.FirstTasks()
+
+    def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]:
+        """Yield a checkpoint whenever enough work is unsaved, and last the record."""
+        try:
+            self._device = pick_device(self._device)
+        except InputError as error:
+            yield DeviceFault(f"The worker on {platform.node()} can't train. {error}")
+            return
+        started, outcome, model, error_text = time.perf_counter(), None, None, None
+        verdict: Verdict = "complete"
+        environment = self._environment()
+        try:
+            run = yield from self._advance(spec, checkpoint)
+            outcome = run.outcome()
+            if run.graph_fault:
+                environment["graph_fault"] = run.graph_fault
+            model = _saved(_model(run.network)) if self._inputs.keep_models else None
+        except (Exception, SystemExit) as error:
+            if is_out_of_memory(error):
+                verdict, error_text = "out-of-memory", str(error)
+            elif isinstance(error, torch.AcceleratorError):
+                raise  # the device's context is lost, so the run needs a fresh process
+            elif hasattr(error, "ray_terminate_msg"):
+                raise  # the node is shutting down, and the run will go on elsewhere
+            elif isinstance(error, Diverged):
+                verdict, error_text = "diverged", str(error)
+            else:
+                explain_missing_file(error, self._folder)
+                verdict, error_text = "failed", traceback.format_exc()
+            outcome = None
+        if verdict == "out-of-memory" and self._device == "cuda":
+            torch.cuda.empty_cache()
+        record = self._inputs.record(
+            spec,
+            verdict,
+            outcome,
+            error=error_text,
+            environment=environment,
+            resumed_tasks=checkpoint.tasks if checkpoint else 0,
+            worker_seconds=time.perf_counter() - started,
+        )
+        yield Finished(record, model)
+
+    def _advance(
+        self, spec: RunSpec, checkpoint: Checkpoint | None
+    ) -> Generator[Checkpoint, None, clmodels.Run | clmodels.Reference]:
+        with self._inputs.code.working_folder(self._folder):
+            run = self._start(spec)
+        tasks = spec.tasks or len(self._inputs.sequences[spec.sequence].tasks)
+        if checkpoint:
+            state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
+            run.load_state_dict(state)
+        saved_at = time.monotonic()
+        for done, _ in enumerate(run, start=1 + (checkpoint.tasks if checkpoint else 0)):
+            if done < tasks and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
+                yield Checkpoint(done, _saved(run.state_dict()))
+                saved_at = time.monotonic()
+        return run
+
+    def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
+        images = self._inputs.images[spec.sequence, spec.phase]
+        protocol = self._inputs.sequences[spec.sequence].protocol
+        protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
+        choice = None
+        if spec.method:
+            choice = Choice(installed_method(spec.method, self._own), spec.setting)
+        return start_run(
+            choice,
+            images.first(spec.tasks) if spec.tasks else images,
+            protocol,
+            seed=spec.seed,
+            device=self._device,
+            acceleration=self._inputs.acceleration,
+            probes=probes_of(spec, self._inputs),
+            first_tasks=self._first_tasks,
+        )
+
+    def _environment(self) -> dict[str, Any]:
+        return {
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+            "device": self._device,
+            "hardware": torch.cuda.get_device_name()
+            if self._device == "cuda"
+            else f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "threads": torch.get_num_threads(),
+            **(asdict(self._inputs.acceleration) if self._device == "cuda" else {}),
+        }
+
+
+def _model(network: clmodels.Network) -> dict[str, torch.Tensor]:
+    """Under per-task statistics, the weights alone would serve only the last task."""
+    kept = {
+        f"task_statistics.{task}.{number}": tensor
+        for task, tensors in enumerate(network.task_statistics)
+        for number, tensor in enumerate(tensors)
+    }
+    return network.state_dict() | kept
+
+
+def _saved(state: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return buffer.getvalue()

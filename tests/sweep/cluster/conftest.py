@@ -1,0 +1,67 @@
+import hashlib
+import json
+import os
+import tempfile
+
+import pytest
+
+from tests.sweep.cluster.nearby import SSH, NearbyHead
+
+
+class Laptop:
+    """This process, as a machine that knows no cluster yet."""
+
+    def __init__(self, folder):
+        self.home, self.tmp, self.heads = (folder / name for name in ("home", "tmp", "heads"))
+        self.started = []
+        for path in (self.home, self.tmp, self.heads):
+            path.mkdir()
+        (self.heads / "calls").touch()
+        (self.heads / "ssh").write_text(SSH)
+        (self.heads / "ssh").chmod(0o755)
+
+    @property
+    def ssh_calls(self):
+        return (self.heads / "calls").read_text().split()
+
+    def note_ray_up(self, content):
+        """Leave the file that `ray up` leaves, as tests/sweep/cluster/test_ray_up.py shows it does."""
+        text = json.dumps({"_version": 1, "config": content})
+        path = self.tmp / f"ray-config-{hashlib.sha256(text.encode()).hexdigest()}"
+        path.write_text(text)
+        return path
+
+    def ray_up(self, content, host=None):
+        self.note_ray_up(content)
+        head = NearbyHead(self.heads / (host or content["provider"]["head_ip"]), content)
+        self.started.append(head)
+        return head
+
+
+@pytest.fixture
+def laptop(tmp_path, monkeypatch):
+    laptop = Laptop(tmp_path)
+    monkeypatch.setenv("HOME", str(laptop.home))
+    monkeypatch.setenv("HEADS", str(laptop.heads))
+    monkeypatch.setenv("PATH", str(laptop.heads), prepend=os.pathsep)
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(laptop.tmp))
+    monkeypatch.setattr(
+        "sweep.cluster.launcher._in_child", lambda action, *_: pytest.fail(f"Ray must {action}")
+    )
+    yield laptop
+    for head in laptop.started:
+        head.close()
+
+
+@pytest.fixture(scope="module")
+def _earlier_failures(request):
+    return request.session.testsfailed
+
+
+@pytest.fixture
+def step(request, _earlier_failures):
+    """For a module whose tests build on one another."""
+    if request.session.testsfailed > _earlier_failures:
+        pytest.skip("An earlier step failed.")

@@ -1,0 +1,200 @@
+"""MLflow is down, locked, damaged or moved. The store is the truth, and the mirror catches up."""
+
+import shutil
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from sweep.errors import SweepError
+from sweep.mirror import following, sync
+from sweep.mirror.backend import Backend
+from sweep.mirror.follower import Follower
+from sweep.store.folder import Store
+from tests.commands import is_alive, wait_for
+from tests.sweep.mirror.checks import assert_mirrored, client_of, runs_of, small
+
+
+def test_a_deleted_experiment_or_run_comes_back(out):
+    factory = small(out / "s")
+    store, follower = factory.sweep(1, confirm=0).store, Follower(factory.store)
+    follower.follow()
+    client = client_of(store)
+    client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
+    factory.sweep(2, confirm=0)
+    follower.follow()
+    assert_mirrored(store)
+    client.delete_run(runs_of(store)["ewc"].info.run_id)
+    sync(store)
+    assert_mirrored(store)
+    # Restoring an experiment restores the deleted run too, beside its successor.
+    client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
+    sync(store)
+    assert_mirrored(store)
+
+
+@pytest.mark.parametrize("call", ["log_batch", "set_terminated"])
+def test_a_run_that_was_cut_short_is_finished_and_not_doubled(out, monkeypatch, call):
+    store = small(out / "s").sweep(2, confirm=0).store
+    kind = type(client_of(store))
+    real, calls = getattr(kind, call), []
+
+    def fail_on_the_second(*arguments, **keywords):
+        calls.append(1)
+        if len(calls) == 2:
+            raise OSError("No space left on device")
+        return real(*arguments, **keywords)
+
+    monkeypatch.setattr(kind, call, fail_on_the_second)
+    follower = Follower(store)
+    with pytest.raises(SweepError, match="No space left"):
+        follower.follow()
+    (cut,) = (run for run in runs_of(store).values() if run.info.status == "RUNNING")
+    follower.follow()
+    assert_mirrored(store)
+    assert len(client_of(store).get_metric_history(cut.info.run_id, "forgetting")) == 1
+
+
+def test_a_locked_database_is_named_and_caught_up_with(out):
+    factory = small(out / "s")
+    follower = Follower(factory.sweep(1, confirm=0).store)
+    follower.follow()
+    factory.sweep(2, confirm=0)
+    with closing(sqlite3.connect(out / "mlflow.db")) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(SweepError, match=r"mlflow\.db.*locked"):
+            follower.follow()
+    follower.follow()
+    assert_mirrored(factory.store)
+
+
+def test_a_damaged_database_is_named_and_once_deleted_is_rebuilt(out):
+    store = small(out / "s").sweep(2, confirm=0).store
+    (out / "mlflow.db").write_bytes(b"no database" * 100)
+    with pytest.raises(SweepError, match="delete it to have it rebuilt"):
+        sync(store)
+    (out / "mlflow.db").unlink()
+    sync(store)
+    assert_mirrored(store)
+
+
+def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path, monkeypatch, caplog):
+    factory = small(tmp_path / "s")
+    with socket.socket() as closed:  # bound and not listening, so it refuses
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@{address}")
+        with following(factory.store):
+            factory.sweep(1, confirm=0)
+    assert f"Can't write to MLflow at http://{address}" in caplog.text
+    assert "sweep.export" in caplog.text
+    assert "secret" not in caplog.text
+    assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_two_sweeps_at_once_on_a_new_folder_are_mirrored_as_they_run(tmp_path, caplog):
+    first, second = small(tmp_path / "runs/first"), small(tmp_path / "runs/second")
+    with following(first.store), following(second.store):
+        first.sweep(1, confirm=0)
+        wait_for((tmp_path / "runs/mlflow.db").exists, "the database")
+        wait_for(lambda: len(runs_of(first.store)) == 2, "the first trial")
+        first.sweep(2, confirm=0)
+        second.sweep(3, confirm=0)
+    assert caplog.text == ""
+    assert_mirrored(first.store)
+    assert_mirrored(second.store)
+
+
+def test_an_interrupt_leaves_no_process_and_no_run_running(out):
+    store = small(out / "s").sweep(200, confirm=0).store
+    others = set(psutil.Process().children())
+    with pytest.raises(KeyboardInterrupt), following(store):  # noqa: PT012
+        (child,) = set(psutil.Process().children()) - others
+        wait_for(lambda: len(runs_of(store)) > 2, "some runs")
+        raise KeyboardInterrupt
+    assert not is_alive(child)
+    statuses = [run.info.status for run in runs_of(store).values()]
+    assert len(statuses) < 201
+    assert "RUNNING" not in statuses
+
+
+def test_the_mirror_ends_with_a_killed_launch(out):
+    store = small(out / "s").store
+    script = (
+        "import pathlib, sys, time, sweep.mirror, sweep.store.folder as folder\n"
+        "with sweep.mirror.following(folder.Store(pathlib.Path(sys.argv[1]))): time.sleep(600)"
+    )
+    launch = psutil.Popen([sys.executable, "-c", script, store.folder])
+    try:
+        (child,) = wait_for(launch.children, "the mirror")
+    finally:
+        launch.kill()
+        launch.wait()
+    wait_for(lambda: not is_alive(child), "the mirror to end", seconds=60)
+
+
+def test_a_copied_folder_goes_its_own_way_and_names_no_old_path(out, tmp_path):
+    original = small(out / "s").sweep(5, confirm=0).store
+    sync(original)
+    shutil.copytree(out, tmp_path / "copy")
+    assert str(out).encode() not in (tmp_path / "copy/mlflow.db").read_bytes()
+    copy = small(tmp_path / "copy/s").sweep(6, confirm=0).store
+    sync(copy)
+    assert_mirrored(copy)
+    assert_mirrored(original)
+    uri = runs_of(copy)["ewc"].info.artifact_uri
+    figures = [Backend(o).artifact_folder(uri) / "curve.png" for o in (out, tmp_path / "copy")]
+    assert figures[0].read_bytes() != figures[1].read_bytes()
+
+
+def test_a_teams_database_keeps_two_sweeps_of_one_name(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
+    ours = small(tmp_path / "ours/s").sweep(1, confirm=0).store
+    theirs = small(tmp_path / "theirs/s", labels=("l2",)).sweep(1, confirm=0).store
+    for store in (ours, theirs, Store(ours.folder)):
+        sync(store)
+    assert {name.partition(" ")[0] for name in runs_of(ours)} == {"ewc", "ewc/0", "l2", "l2/0"}
+    assert not (tmp_path / "ours/mlflow.db").exists()
+
+
+def listed(store):
+    """The experiments that MLflow shows, with the number of runs in each."""
+    client = client_of(store)
+    return {
+        found.name: len(client.search_runs([found.experiment_id]))
+        for found in client.search_experiments()
+        if found.name != "Default"
+    }
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["own database", "team's database"])
+def test_a_renamed_sweep_is_listed_once_and_a_copied_one_twice(out, tmp_path, monkeypatch, shared):
+    folder = out
+    if shared:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
+        folder = tmp_path / "laptop"
+    store = small(folder / "first").sweep(1, confirm=0).store
+    sync(store)
+    client_of(store).set_tag(runs_of(store)["ewc"].info.run_id, "note", "typed by hand")
+    if shared:
+        (folder := tmp_path / "elsewhere").mkdir()
+    store = Store(store.folder.rename(folder / "second"))
+    sync(store)
+    assert listed(store) == {"second": 2}
+    assert runs_of(store)["ewc"].data.tags["note"] == "typed by hand"
+
+    sync(Store(shutil.copytree(store.folder, folder / "copy")))
+    assert listed(store) == {"second": 2, "copy": 2}
+
+
+def test_a_sweep_that_takes_a_deleted_ones_name_is_listed_once(out):
+    for name, trials in {"exp": 1, "exp2": 2}.items():
+        sync(small(out / name).sweep(trials, confirm=0).store)
+    shutil.rmtree(out / "exp")
+    store = Store((out / "exp2").rename(out / "exp"))
+    sync(store)
+    assert listed(store) == {"exp": 3}
+    assert_mirrored(store)

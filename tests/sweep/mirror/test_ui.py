@@ -1,0 +1,105 @@
+"""`sweep.ui`, with MLflow's real server and a real browser."""
+
+import re
+import shutil
+import signal
+import socket
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from clmodels.errors import InputError
+from sweep import ui
+from sweep.mirror import sync
+from sweep.report import write_report
+from sweep.store.folder import Store
+from tests.commands import Command, is_alive, wait_for
+from tests.sweep.mirror.checks import assert_mirrored, runs_of, series, small
+
+
+def test_bad_input_is_refused_before_anything_is_written(tmp_path):
+    where = [f"out={tmp_path}", "cluster=local"]
+    with pytest.raises(InputError, match="There is no sweep"):
+        ui.main(where)
+    small(tmp_path / "first").launch()
+    with pytest.raises(InputError, match="Did you mean 'first'"):
+        ui.main([*where, "name=frist"])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(InputError, match=f"port={port} can't be used"):
+            ui.main([*where, f"port={port}"])
+    assert [path.name for path in tmp_path.iterdir()] == ["first"]
+
+
+def address_of(command):
+    return command.until(lambda: re.search(r"MLflow: (\S+)\n", command.stdout), "an address")[1]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, empty_database):
+    """The UI over a folder that was moved after MLflow had recorded it."""
+    first = tmp_path_factory.mktemp("first")
+    shutil.copy(empty_database, first)
+    results = small(first / "toy-quick", labels=("vanilla", "l2", "ewc")).sweep(5, confirm=2)
+    write_report(results)
+    sync(results.store)
+    out = first.rename(first.with_name("moved here 100%"))
+    with Command("sweep.ui", f"out={out}", "cluster=local") as command:
+        yield SimpleNamespace(command=command, url=address_of(command), out=out)
+
+
+@pytest.mark.browser
+class TestServed:
+    def test_a_visit(self, served, tab, tmp_path):
+        """One test, since loading the UI takes long. It leaves screenshots in its folder."""
+        store = Store(served.out / "toy-quick")
+        curve = [value for _, value in series(store, runs_of(store)["ewc"], "curve/forgetting")]
+        # Its assistant's panel opens by itself on a first visit.
+        tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
+        tab.goto(served.url)
+
+        for name in ("forgetting", "intransigence"):
+            expect(tab.get_by_role("columnheader", name=name).first).to_be_in_viewport()
+        forgetting = str(runs_of(store)["ewc"].data.metrics["forgetting"])[:6]
+        expect(tab.get_by_text(forgetting).first).to_be_in_viewport()
+        expander = tab.locator(".ag-row", has=tab.get_by_text("ewc", exact=True)).locator("button")
+        expander.first.click()
+        child = tab.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared", exact=True)
+        expect(child).to_be_in_viewport(ratio=1)
+        tab.screenshot(path=tmp_path / "runs.png")
+        expander.first.click()
+
+        tab.locator("label:has(input[value=CHART])").click()
+        chart = tab.get_by_test_id("experiment-view-compare-runs-card").first
+        expect(chart).to_contain_text("curve/intransigence")
+        expect(chart.locator(".js-line").first).to_be_attached()
+        tab.screenshot(path=tmp_path / "chart.png")
+        drawn = chart.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => line.x)")
+        assert sorted(curve) in map(sorted, drawn)
+
+        tab.get_by_role("link", name="ewc", exact=True).click()
+        tab.get_by_role("tab", name="Artifacts").click()
+        tab.get_by_text("curve.png", exact=True).first.click()
+        tab.wait_for_function("() => [...document.images].some(i => i.naturalWidth === 1020)")
+        tab.screenshot(path=tmp_path / "figure.png")
+
+        tab.get_by_text("report", exact=True).click()
+        tab.get_by_text("index.html", exact=True).click()
+        report = tab.frame_locator("iframe").first
+        expect(report.locator(".headline")).to_contain_text("ranks first")
+        expect(report.locator("#trial pre")).to_contain_text("sweep.train")
+        tab.screenshot(path=tmp_path / "page.png")
+
+    def test_it_takes_in_a_sweep_that_starts_later(self, served):
+        store = small(served.out / "later").sweep(2, confirm=0).store
+        ended = lambda: [run.info.status for run in runs_of(store).values()]  # noqa: E731
+        served.command.until(lambda: ended() == ["FINISHED"] * 3, "the new sweep")
+        assert_mirrored(store)
+
+    def test_it_listens_on_loopback_only_and_ends_with_a_killed_command(self, served):
+        children = served.command.descendants()
+        sockets = [each for child in children for each in child.net_connections("inet")]
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        served.command.process.send_signal(signal.SIGKILL)
+        wait_for(lambda: not any(map(is_alive, children)), "the server to end", seconds=30)

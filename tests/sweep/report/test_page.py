@@ -1,0 +1,104 @@
+"""index.html in a real browser, with no network."""
+
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from sweep.report.findings import Findings
+from sweep.report.page import page
+from sweep.report.tables import all_tables
+from sweep.results.describe import train_command
+from tests.sweep.report.browser import place_of
+from tests.sweep.report.factory import HOSTILE, Factory
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def opened(tab, tmp_path):
+    """Opens a lone copy of a page, and fails if it asks for anything or complains."""
+    complaints = []
+    tab.context.set_offline(True)
+    tab.on("pageerror", lambda error: complaints.append(error))
+    tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda said: said.type == "error" and complaints.append(said.text))
+    path = tmp_path / "index.html"
+    tab.on("request", lambda asked: asked.url != path.as_uri() and complaints.append(asked.url))
+
+    def open_page(results):
+        if (written := results.store.folder / "report/index.html").exists():
+            shutil.copy(written, path)
+        else:
+            path.write_bytes(page(Findings(results), [], all_tables(Findings(results))))
+        tab.goto(path.as_uri())
+        tab.wait_for_selector("#trial > *")
+        return tab
+
+    yield open_page
+    assert complaints == []
+
+
+def test_the_answer_comes_first_and_every_figure_shows(opened, ordinary):
+    tab = opened(ordinary)
+    expect(tab.locator(".headline")).to_contain_text("ranks first")
+    expect(tab.locator("#table-ranking")).to_be_in_viewport()
+    widths = tab.eval_on_selector_all("figure img", "all => all.map(image => image.naturalWidth)")
+    assert len(widths) == 11
+    assert all(widths)
+    expect(tab.locator("#repeat")).to_contain_text("python -m sweep.launch seq=toy protocol=quick")
+    expect(tab.locator("#repeat")).to_contain_text("ewc.strength from 1 to 1e6, logarithmic")
+
+
+def test_hover_and_click(opened, ordinary):
+    tab = opened(ordinary)
+    trial = Findings(ordinary).methods[-1].search[2]
+    tab.mouse.move(*place_of(tab, trial.name, False))
+    expect(tab.locator(".hovertext")).to_contain_text("ewc/2strength=1e6norm_stats=shared")
+    tab.mouse.click(*place_of(tab, trial.name, False))
+    expect(tab.locator("#trial pre")).to_have_text(train_command(ordinary, trial))
+    rows = trial.runs[0].outcome.scores["validation"].accuracy
+    wanted = [str(round(value)) for value in np.concatenate(rows)]
+    assert tab.locator("#trial td[title]").all_inner_texts() == wanted
+
+
+def test_methods_switch_off_and_on(opened, ordinary):
+    tab = opened(ordinary)
+    counts = [len(m.complete) + len(m.confirmations) for m in Findings(ordinary).methods]
+    points = tab.locator("#plot .point")
+    expect(points).to_have_count(sum(counts))
+    tab.get_by_label("l2").uncheck()
+    expect(points).to_have_count(sum(counts) - counts[1])
+    tab.get_by_label("l2").check()
+    expect(points).to_have_count(sum(counts))
+
+
+def test_names_stay_text_in_the_plot(opened, hostile):
+    tab = opened(hostile)
+    tab.locator("#panel").select_option(label="../../<u>up, quick protocol")
+    for method in Findings(hostile).methods:
+        for label, switch in zip(HOSTILE, tab.locator("#controls input").all(), strict=True):
+            switch.set_checked(label == method.label)
+        name = method.confirmations[0].name
+        tab.mouse.move(*place_of(tab, name, True))
+        expect(tab.locator(".hovertext")).to_contain_text(name)
+        tab.mouse.click(*place_of(tab, name, True))
+        expect(tab.locator("#trial h3")).to_contain_text(name)
+
+
+def test_a_sweep_with_no_result_yet(opened, tmp_path):
+    factory = Factory(tmp_path / "s")
+    factory.launch()
+    expect(opened(factory.results).locator("#trial")).to_have_text("No trial is complete.")
+
+
+def test_five_thousand_trials(opened, tmp_path):
+    factory = Factory(tmp_path / "s", labels=("a", "b", "c", "d"), tasks=10, on_disk=False)
+    results = factory.sweep(trials=1250, confirm=0)
+    tab = opened(results)
+    expect(tab.locator("#plot .point")).to_have_count(5000)
+    worst = max(results.trials(), key=lambda trial: trial.means["validation"]["intransigence"])
+    tab.mouse.click(*place_of(tab, worst.name, False))
+    expect(tab.locator("#trial pre")).to_have_text(train_command(results, worst))
+    assert (tmp_path / "index.html").stat().st_size < 10e6

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from sweep.report import notes, tables
+from sweep.report.findings import Findings
+from sweep.report.ranking import rankings
+from sweep.results.stats import estimate, holm, paired_p
+from sweep.results.trials import Results
+from tests.sweep.report.factory import Factory, by_hand
+
+
+def ranking_of(results, max_forgetting=None):
+    (ranking,) = rankings(Findings(results, max_forgetting))
+    return ranking
+
+
+@pytest.mark.parametrize("count", [2, 5, 30])
+def test_intervals_and_tests_agree_with_scipy(count):
+    first, second = np.random.default_rng(count).normal(80, 3, (2, count))
+    found = estimate(first.tolist())
+    wanted = stats.ttest_1samp(first, 0).confidence_interval(0.95)
+    assert (found.low, found.high) == pytest.approx(tuple(wanted))
+    assert paired_p(list(first - second)) == pytest.approx(stats.ttest_rel(first, second).pvalue)
+
+
+def test_one_value_has_no_interval():
+    assert (estimate([3.0]).mean, estimate([3.0]).low) == (3.0, None)
+
+
+def test_runs_that_differ_by_rounding_alone_are_equal():
+    assert paired_p([1e-14] * 5) == 1
+
+
+def test_holm_by_hand():
+    # Sorted: 0.005 x 4, 0.01 x 3, 0.03 x 2, and 0.04 x 1 raised to the one before it.
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm([0.6, 0.7]) == [1, 1]
+    assert holm([]) == []
+
+
+def test_differences_are_paired_by_seed_and_corrected_over_all_pairs(ordinary):
+    ranking = ranking_of(ordinary)
+    accuracy = {s.method.label: by_hand(ordinary, s.trial) for s in ranking.standings}
+    assert list(accuracy) == sorted(accuracy, key=lambda name: -accuracy[name].final.mean())
+    assert [standing.rank for standing in ranking.standings] == [1, 2, 3]
+    found = [item for item in ranking.differences if item.measure == "final_accuracy"]
+    tests = [stats.ttest_rel(accuracy[d.first].final, accuracy[d.second].final) for d in found]
+    assert len(found) == 3
+    for item, test in zip(found, tests, strict=True):
+        assert item.p == pytest.approx(test.pvalue)
+        interval = item.estimate.low, item.estimate.high
+        assert interval == pytest.approx(tuple(test.confidence_interval()))
+    wanted = np.maximum.accumulate(np.sort([test.pvalue for test in tests]) * [3, 2, 1])
+    assert sorted(item.p_holm for item in found) == pytest.approx(wanted.clip(max=1))
+
+
+def test_less_forgetting_is_better(ordinary):
+    differences = ranking_of(ordinary).differences
+    (item,) = (
+        d for d in differences if (d.first, d.second, d.measure) == ("ewc", "vanilla", "forgetting")
+    )
+    assert item.estimate.mean < 0
+    assert item.verdict == "ewc is better"
+
+
+def test_a_verdict_goes_by_the_corrected_p(tmp_path):
+    labels = ("a", "b", "c", "d", "e", "f")
+    ranking = ranking_of(Factory(tmp_path / "s", labels=labels).sweep(trials=1))
+    lost = [item for item in ranking.differences if item.p < 0.05 <= item.p_holm]
+    assert lost
+    assert {item.verdict for item in lost} == {"not distinguishable"}
+    assert "not significantly different from" in notes.headline(ranking)
+
+
+def test_no_verdict_below_five_seeds_and_more_seeds_give_one(tmp_path):
+    factory = Factory(tmp_path / "s", labels=("vanilla", "ewc"))
+    ranking = ranking_of(factory.sweep(confirm=4))
+    assert {(d.p, d.verdict) for d in ranking.differences} == {(None, "no verdict below 5 seeds")}
+    assert "a verdict needs at least 5 seeds" in notes.headline(ranking)
+    assert "better than vanilla" in notes.headline(ranking_of(factory.sweep(confirm=5)))
+
+
+def test_survivors_of_a_confirmation_are_never_averaged(tmp_path):
+    verdicts = {("ewc", "confirm", None, seed): "diverged" for seed in (1001, 1003)}
+    findings = Findings(Factory(tmp_path / "s", verdicts=verdicts).sweep())
+    row = tables.ranking(findings).numbers()[-1]
+    assert (row["method"], row["status"]) == ("ewc", "2 of 5 diverged")
+    assert (row["rank"], row["final_accuracy"]) == (None, None)
+    assert "ewc" not in {row["second"] for row in tables.differences(findings).rows}
+    confirmed = [row for row in tables.confirmed(findings).rows if row["method"] == "ewc"]
+    assert {(row["status"], row["forgetting"]) for row in confirmed} == {("2 of 5 diverged", None)}
+    assert any("2 of 5 diverged" in line for line in notes.troubles(findings.methods[-1]))
+
+
+def test_methods_with_unequal_seeds_are_ranked_on_the_seeds_they_share(tmp_path):
+    factory = Factory(tmp_path / "s", labels=("vanilla", "ewc"))
+    factory.sweep(confirm=5)
+    factory.launch(confirm=7)
+    for trial in factory.results.trials(factory.results.studies[1], "confirm"):
+        factory.train(trial.record)
+    results = Results.load(factory.store)
+    first, second = ranking_of(results).standings
+    assert (len(first.trial.seeds), first.seeds, second.seeds) == (7, 5, 5)
+    wanted = by_hand(results, first.trial).final[:5].mean()
+    assert first.figures["final_accuracy"].mean == pytest.approx(wanted)
+
+
+def test_verdicts_use_the_seeds_that_gave_the_ranks(tmp_path):
+    factory = Factory(tmp_path / "s")
+    before = ranking_of(factory.sweep(trials=2, confirm=5))
+    assert notes.unequal_seeds(Findings(factory.results)) == []
+    factory.labels = ("vanilla", "l2")
+    results = factory.sweep(trials=2, confirm=9)
+    after = ranking_of(results)
+    assert sorted(len(standing.trial.seeds) for standing in after.ranked) == [5, 9, 9]
+    assert after.differences == before.differences
+    means = {each.method.label: each.figures["final_accuracy"].mean for each in after.ranked}
+    for item in (item for item in after.differences if item.measure == "final_accuracy"):
+        assert item.estimate.mean == pytest.approx(means[item.first] - means[item.second])
+    assert "use only the 5 seeds" in " ".join(notes.caveats(Findings(results)))
+
+
+def test_optimism_and_the_gap_between_splits(ordinary):
+    findings = Findings(ordinary)
+    method = findings.methods[-1]
+    trial = method.confirmed_pick("toy")
+    seen = by_hand(ordinary, method.pick, "validation")
+    fresh, test = by_hand(ordinary, trial, "validation"), by_hand(ordinary, trial)
+    rows = {
+        row["measure"]: row
+        for row in tables.optimism(findings).numbers()
+        if (row["method"], row["trial"]) == (method.label, trial.number)
+    }
+    accuracy, forgetting = rows["final_accuracy"], rows["forgetting"]
+    assert accuracy["optimism"] == pytest.approx(seen.final[0] - fresh.final.mean())
+    assert accuracy["split_gap"] == pytest.approx((fresh.final - test.final).mean())
+    assert forgetting["optimism"] == pytest.approx(fresh.forgetting.mean() - seen.forgetting[0])

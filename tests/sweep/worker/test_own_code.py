@@ -1,0 +1,235 @@
+"""A user's own methods and networks, from their folders to a worker that can't see those."""
+
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+import torch
+
+from clmodels import InputError
+from clmodels.own_code.imports import load_object
+from clmodels.protocol import get_protocol
+from sweep.plan.job import Job
+from sweep.store.records import digest
+from sweep.worker import own_files
+from sweep.worker.own_code import CodeBundle, collect
+from sweep.worker.training import Worker
+from tests.sweep.in_process import drive, plan
+
+TINY = ["seq=digits-2", "protocol.steps=1", "protocol.image_size=8", "protocol.channels=1"]
+TINY += ["protocol.filters=2", "tune_tasks=2", "trials=1", "confirm=0", "device=cpu"]
+QUICK = get_protocol("quick").replace(image_size=8, channels=1)
+
+METHOD = """\
+import clmodels
+import utils
+from parts.owner import NAME
+
+class Mine(clmodels.Method):
+    name = "{name}"
+
+    def before_task(self, lesson):
+        import late
+        from parts import later
+        assert {{utils.NAME, NAME, late.NAME, late.utils.NAME, later.NAME}} == {{self.name}}
+"""
+NETWORK = """\
+import json
+from pathlib import Path
+import torch
+from torch import nn
+HERE = Path(__file__).parent
+{top}
+def core():
+    layer = nn.Linear(64, 4)
+    {body}
+    return nn.Sequential(nn.Flatten(), layer)
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def write_method(folder, name, file="method.py"):
+    helpers = dict.fromkeys(["utils.py", "parts/owner.py", "parts/later.py"], f"NAME = {name!r}\n")
+    late = f"import utils\nNAME = {name!r}\n"
+    write(folder, {file: METHOD.format(name=name), "late.py": late, **helpers})
+    return f"{folder / file}:Mine"
+
+
+def write_network(folder, body="pass", top=""):
+    write(folder, {"net.py": NETWORK.format(top=top, body=body), "size.json": "4"})
+    torch.save(torch.nn.Linear(64, 4).state_dict(), folder / "start.pt")
+    return f"{folder / 'net.py'}:core"
+
+
+def train_elsewhere(folder, *keys):
+    """Plan a sweep, and train it from the job's JSON after the user's folder is gone."""
+    job = Job.model_validate_json(plan(*TINY, *keys).model_dump_json())
+    shutil.rmtree(folder)
+    runs = drive(job, Worker).results.runs.values()
+    assert [run.error for run in runs if run.verdict != "complete"] == []
+    return {run.spec.method for run in runs} - {None}
+
+
+def test_each_folder_has_its_own_helpers_in_one_process(here):
+    methods = [load_object(write_method(here / name, name)) for name in ("first", "second")]
+    for method in methods * 2:
+        assert method.name == method.before_task.__globals__["utils"].NAME
+        method().before_task(None)
+
+
+def test_each_folder_has_its_own_helpers_on_a_worker(here):
+    first, second = (write_method(here / "code" / name, name) for name in ("first", "second"))
+    methods = {first, second, f"{first}+{second}"}
+    assert train_elsewhere(here / "code", f"methods={','.join(methods)}") == methods
+
+
+def test_modules_from_two_folders_have_their_own_helpers(here):
+    for name in ("left", "right"):
+        write_method(here / "code" / name, name, f"{name}_method.py")
+        sys.path.append(str(here / "code" / name))
+    methods = {"left_method:Mine", "right_method:Mine"}
+    assert train_elsewhere(here / "code", f"methods={','.join(methods)}") == methods
+
+
+def test_the_calling_program_keeps_its_own_module_of_that_name(here):
+    write(here, {"program/tools.py": "OWNER = 'program'", "own/tools.py": "OWNER = 'own'"})
+    write(here, {"own/code.py": "from tools import OWNER"})
+    sys.path.insert(0, str(here / "program"))
+    assert load_object("own/code.py:OWNER") == "own"
+    assert __import__("tools").OWNER == "program"
+    del sys.modules["tools"]
+
+
+def test_a_method_and_a_network_from_one_folder_share_their_helpers(here):
+    method = (
+        "import clmodels, blocks\nclass Mine(clmodels.Method):\n"
+        "    def before_task(self, lesson):\n"
+        "        assert isinstance(lesson.network.core[1], blocks.Block)\n"
+    )
+    blocks = "from torch import nn\nclass Block(nn.Linear): pass\n"
+    write(here / "code", {"mine.py": method, "blocks.py": blocks})
+    network = write_network(here / "code", "layer = blocks.Block(64, 4)", "import blocks")
+    keys = "methods=code/mine.py:Mine", f"protocol.network={network}"
+    assert train_elsewhere(here / "code", *keys) == {"code/mine.py:Mine"}
+
+
+def test_a_data_folder_does_not_hide_the_library_of_its_name(here):
+    write(here, {"torch/notes.txt": "", "json/a.json": "1"})
+    network = write_network(here)
+    assert list(collect(network, QUICK.replace(network=network)).files) == ["net.py"]
+
+
+@pytest.mark.parametrize("through_config", [False, True])
+def test_a_plus_in_a_methods_path(here, through_config):
+    write_method(here / "code/c++ and l2+ewc", "mine", "a+b.py")
+    method = "l2+code/c++ and l2+ewc/a+b.py:Mine+lwf"
+    write(here, {"code/sweep.yaml": f"methods: {method.replace('code/', '')}"})
+    key = "config=code/sweep.yaml" if through_config else f"methods={method}"
+    (trained,) = train_elsewhere(here / "code", key)
+    assert trained.replace(f"{here}/", "") == method
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "needed"),
+    [
+        ("", "layer.load_state_dict(torch.load(HERE / 'start.pt'))", "start.pt"),
+        ("", "layer.load_state_dict(torch.load('code/net/start.pt'))", "start.pt"),
+        ("SIZE = json.loads((HERE / 'size.json').read_text())", "pass", "size.json"),
+        ("", "assert (HERE / '../above.txt').read_text()", "../above.txt"),
+        ("", "assert (HERE.parent / 'above.txt').read_text()", "../above.txt"),
+        ("", "import pyarrow.parquet as q; q.read_metadata(HERE / 'a.parquet')", "a.parquet"),
+        ("import importlib; importlib.import_module('by' + 'name')", "pass", "byname.py"),
+    ],
+)
+def test_files_that_a_network_reads_reach_the_worker(here, top, body, needed):
+    folder = here / "code/net"
+    network = write_network(folder, body, top)
+    write(folder, {"../above.txt": "text", "byname.py": ""})
+    pd.DataFrame({"a": [1]}).to_parquet(folder / "a.parquet")
+    assert list(collect(network, QUICK.replace(network=network)).beside) == [needed]
+    keys = "methods=vanilla", f"protocol.network={network}"
+    assert train_elsewhere(here / "code", *keys) == {"vanilla"}
+
+
+def test_files_that_a_method_reads_at_its_start_or_declares_reach_the_worker(here):
+    method = (
+        "import clmodels, pathlib\nHERE = pathlib.Path(__file__).parent\n"
+        "NEEDED_FILES = ['tasks']\nclass Mine(clmodels.Method):\n"
+        "    def start(self, network, protocol): (HERE / 'start.txt').read_text()\n"
+        "    def before_task(self, lesson): (HERE / f'tasks/{lesson.task}.txt').read_text()\n"
+    )
+    texts = dict.fromkeys(["start.txt", "tasks/0.txt", "tasks/1.txt"], "")
+    write(here / "code", {"mine.py": method, "unused.txt": "", **texts})
+    assert collect("code/mine.py:Mine").beside.keys() == texts.keys()
+    assert train_elsewhere(here / "code", "methods=code/mine.py:Mine") == {"code/mine.py:Mine"}
+
+
+def test_a_file_that_stayed_behind_is_named_with_the_fix(here):
+    method = (
+        "import clmodels, pathlib\nclass Mine(clmodels.Method):\n"
+        "    def before_task(self, lesson): open(pathlib.Path(__file__).parent / 'late.txt')\n"
+    )
+    write(here, {"mine.py": method, "late.txt": ""})
+    runs = drive(plan(*TINY, "methods=mine.py:Mine"), Worker).results.runs.values()
+    (error,) = (run.error for run in runs if run.error)
+    assert "late.txt was not sent" in error
+    assert "NEEDED_FILES" in error.splitlines()[-1]
+
+
+def test_changed_weights_are_another_network(here):
+    network = write_network(here, "layer.load_state_dict(torch.load(HERE / 'start.pt'))")
+    keys = [*TINY, "methods=vanilla", f"protocol.network={network}"]
+    drive(plan(*keys))
+    assert drive(plan(*keys)).trained == []
+    torch.save(torch.nn.Linear(64, 4).state_dict(), here / "start.pt")
+    with pytest.raises(InputError, match="network"):
+        plan(*keys)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "pass",
+        "torch.save(layer.state_dict(), HERE / 'start.pt')",
+        "print(1, file=(HERE / 'size.json').open('a+'))",
+        "torch.load('{here}/start.pt')",
+        "(HERE / '.cache/weights').read_text()",
+    ],
+)
+def test_code_that_reads_no_file_beside_it_keeps_the_identity_of_its_sources(here, body):
+    network = write_network(here, body.format(here=here), "import helper")
+    write(here, {"helper.py": "SIZE = 4\n", ".cache/weights": ""})
+    sources = sorted((here / name).read_text() for name in ("net.py", "helper.py"))
+    assert collect(network, QUICK.replace(network=network)).identity == digest(sources)
+
+
+def test_nothing_is_installed_outside_the_workers_folder(here):
+    write(here, {"far.txt": "", "a/b/c/mine.py": "NEEDED_FILES = ['../../../far.txt']\nMine = 1"})
+    CodeBundle(references={"mine": collect("a/b/c/mine.py:Mine")}).install(here / "node/worker")
+    assert [path.name for path in (here / "node").iterdir()] == ["worker"]
+    assert len(list((here / "node/worker").rglob("far.txt"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        ("NEEDED_FILES = ['start.pt', 'size.json']", r"at most .* The largest is \S+start\.pt"),
+        ("NEEDED_FILES = ['gone.pt']", r"gone\.pt, which does not exist"),
+        ("NEEDED_FILES = 'start.pt'", "must be a list"),
+    ],
+)
+def test_files_that_cannot_be_sent_are_refused_before_the_launch(here, monkeypatch, top, message):
+    monkeypatch.setattr(own_files, "MOST_BYTES", 1000)
+    with pytest.raises(InputError, match=message):
+        plan(*TINY, "methods=vanilla", f"protocol.network={write_network(here, top=top)}")
