@@ -32,7 +32,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Drift:
-    """How far the core moved (thesis section 4.2)."""
+    """How far the backbone moved (thesis section 4.2)."""
 
     #: KL divergence at a fixed random head, from after task `i` to after task `i + 1`.
     one_step: list[float]
@@ -41,7 +41,7 @@ class Drift:
     first_to_last: float
     #: Eq. 4.5 at each task's own head and images, from just after learning it to the end.
     per_task: list[float]
-    #: Distance and angle (degrees) between the core's parameters after task `i` and `i + 1`.
+    #: Distance and angle (degrees) between the backbone's parameters after task `i` and `i + 1`.
     distance: list[float]
     angle: list[float]
 
@@ -52,7 +52,7 @@ class Units:
 
     task: int
     layer: str
-    #: Mean activation: a row a class of the task, a column a unit.
+    #: Mean activation: one row per class of the task, one column per unit.
     class_means: list[list[float]]
     #: Importance of each unit by each estimate: "activations-average" and "class-separation".
     importance: dict[str, list[float]]

@@ -2,7 +2,7 @@
 #
 #   python -m sweep.train seq=examples/own_sequence.yaml method=ewc
 #
-# `source` could as well be a folder of images, a CSV, Parquet files or an .npz: see docs/data.md.
+# `source` can also be a folder of images, a CSV, Parquet files or an .npz: see docs/data.md.
 source: digits
 image_size: 16
 channels: 1
@@ -12,4 +12,4 @@ tasks:
   - {name: round, classes: [0, 6, 8]}
   - {name: straight, classes: [1, 7]}
   - {name: mixed, classes: [2, 3, 4, 5], classes_per_task: 2, class_order: seed}
-  - {name: again, classes: [8, 9]} # the 8 recurs, and keeps its label
+  - {name: again, classes: [8, 9]} # the 8 appears again, and keeps its label

@@ -16,11 +16,11 @@ space:
   ewc:
     strength: {low: 1e0, high: 1e4, scale: log}  # beyond this, EWC hardly learns under quick
 methods:
-  # The goal is measured from vanilla as the protocol trains it.
+  # The baseline: vanilla at the learning rate of the protocol.
   vanilla: {learning_rate: 3e-4}
 
-  # The thesis's own, with shared statistics. Its tables find aux-s and pre-training no better
-  # than vanilla.
+  # The thesis's methods, with shared statistics. In its tables, aux-s and pre-training are no
+  # better than vanilla, so they are left out.
   l2:
   ewc:
   rwalk:

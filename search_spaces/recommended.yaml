@@ -1,6 +1,6 @@
-# The setting that beyond-thesis.yaml chose on validation. docs/results.md has its figures.
+# The setting that beyond-thesis.yaml chose on validation. docs/results.md has its results.
 #   python -m sweep.train config=search_spaces/recommended.yaml
-# It stores no images, and needs the task's identity. Its strength suits quick alone.
+# It stores no images, and needs the task's identity. Its strength was tuned for protocol=quick.
 seq: c10-k-2
 protocol: quick
 method: ewc

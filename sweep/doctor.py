@@ -1,7 +1,7 @@
 """Check that a sweep can run: versions, disk, MLflow, data, and a training step on each device.
 
 python -m sweep.doctor
-python -m sweep.doctor seq=c10-k-2 methods=ewc,lwf    (it takes the keys of sweep.launch)
+python -m sweep.doctor seq=c10-k-2 methods=ewc,lwf    (accepts the same keys as sweep.launch)
 """
 
 from collections.abc import Sequence

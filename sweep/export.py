@@ -1,8 +1,8 @@
-"""Write a sweep's report again, also while it runs, and bring MLflow up to date.
+"""Write a sweep's report again and update MLflow. This also works while the sweep is running.
 
 python -m sweep.export name=c10-k-2-quick
 python -m sweep.export name=c10-k-2-quick max_forgetting=2
-python -m sweep.export name=c10-2-quick,c10-k-2-quick    (one table and one figure of panels)
+python -m sweep.export name=c10-2-quick,c10-k-2-quick    (compares sweeps in one table and figure)
 """
 
 import logging
@@ -26,11 +26,14 @@ log = logging.getLogger("sweep.export")
 @dataclass(frozen=True)
 class ExportSettings(Location):
     name: str | None = option(
-        None, "A sweep, or several to compare; auto is the only one in out", none_means="auto"
+        None,
+        "The sweep, or several to compare, separated by commas; auto works if there is only one",
+        none_means="auto",
     )
     max_forgetting: float | None = option(
         None,
-        "Recommend only trials that forget at most this many points on validation",
+        "Recommend only trials whose forgetting on the validation split is at most this many "
+        "percentage points",
         at_least=-100,
         at_most=100,
     )
@@ -59,7 +62,9 @@ def _find_stores(out: Path, name: str | None) -> list["Store"]:
         return [find_store(out, name)]
     stores = [find_store(out, each.strip()) for each in name.split(",") if each.strip()]
     if not stores:
-        raise InputError(f"name={name} names no sweep. Choose from: {', '.join(sweep_names(out))}.")
+        raise InputError(
+            f"name={name} is not the name of a sweep. Choose from: {', '.join(sweep_names(out))}."
+        )
     return list({store.name: store for store in stores}.values())
 
 
@@ -77,7 +82,7 @@ def _export(store: "Store", max_forgetting: float | None) -> None:
     try:
         sync(store)
     except SweepError as error:
-        log.warning("%s The report is whole.", error)
+        log.warning("%s The report itself is complete.", error)
 
 
 def _compare(stores: Sequence["Store"], max_forgetting: float | None) -> None:

@@ -1,4 +1,7 @@
-"""Run or resume a sweep, confirm its fronts on fresh seeds, and write the report.
+"""Run or resume a sweep, and write its report.
+
+A sweep first searches each method's options on the validation split. It then confirms the best
+settings: it trains them again with new seeds, and scores them on the test split.
 
 python -m sweep.launch seq=c10-k-2
 python -m sweep.launch seq=digits-2 methods=ewc,lwf+replay trials=20 lwf.temperature=2

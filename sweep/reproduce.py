@@ -1,4 +1,6 @@
-"""Run one of the thesis's experiments as a resumable sweep, and print it beside the published one.
+"""Run an experiment of the thesis, and print its results next to the published ones.
+
+If it is interrupted, the same command resumes it.
 
 python -m sweep.reproduce table=4.1
 python -m sweep.reproduce table=5.2,5.3 seq=c10-k methods=ewc,lwf protocol=thesis seeds=3

@@ -1,4 +1,6 @@
-"""Show a sweep's progress and its current fronts; with several sweeps and no name, list them.
+"""Show a sweep's progress and its best results so far.
+
+If there are several sweeps and you give no name, this lists them.
 
 python -m sweep.status name=c10-k-2-quick
 """

@@ -24,13 +24,16 @@ def main(argv: Sequence[str]) -> int:
     if cluster:
         cluster.pull(out)
     elif settings.down:
-        raise InputError("down=true needs a cluster that is up. Name its file as cluster=.")
+        raise InputError(
+            "down=true needs a running cluster, and none was found. "
+            "Give its YAML file with cluster=."
+        )
     names = [find_store(out, settings.name).name] if settings.name else sweep_names(out)
     here = [name for name in names if driver_pid(Store(out / name))]
     there = [name for name in names if cluster and cluster.is_running(name)]
     if len({*here, *there}) > 1:
         raise InputError(
-            f"Several sweeps are running. Give one as name=: {', '.join(here + there)}."
+            f"Several sweeps are running. Choose one with name=: {', '.join(here + there)}."
         )
     for name in here:
         stop_driver(Store(out / name))
@@ -39,7 +42,9 @@ def main(argv: Sequence[str]) -> int:
         cluster.pull(out, there[0])
     stopped = [*here, *there]
     print(
-        f"Stopped {stopped[0]}. The same launch resumes it." if stopped else "Nothing is running."
+        f"Stopped {stopped[0]}. To resume it, run the same launch command again."
+        if stopped
+        else "Nothing is running."
     )
     if cluster and settings.down:
         cluster.down(out)

@@ -1,4 +1,6 @@
-"""Train one run in this process, without Ray. Options left out take the protocol's defaults.
+"""Train one method once, without a search and without Ray.
+
+Options that you do not give have their default values for the protocol.
 
 python -m sweep.train seq=c10-2 method=ewc ewc.strength=1e3
 """

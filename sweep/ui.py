@@ -30,11 +30,11 @@ log = logging.getLogger("sweep.ui")
 @dataclass(frozen=True)
 class UiSettings(Location):
     name: str | None = option(
-        None, "The sweep that the address opens; auto is the latest", none_means="auto"
+        None, "The sweep to open first; auto is the most recent one", none_means="auto"
     )
     port: int | None = option(
         None,
-        "The port on 127.0.0.1; auto is 5000, or any free one",
+        "The port on 127.0.0.1; auto is 5000, or another port if 5000 is in use",
         at_least=1,
         at_most=65535,
         none_means="auto",
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
     shown = find_store(out, settings.name or latest)
     backend, port = Backend(out), free_port(settings.port)
 
-    print(f"Bringing MLflow at {backend} up to date...", flush=True)
+    print(f"Updating MLflow at {backend}...", flush=True)
     followers = {name: Follower(Store(out / name)) for name in names}
     if backend.is_server:
         for follower in followers.values():
@@ -87,7 +87,7 @@ def _follow(
     followers: dict[str, "Follower"],
     check: Callable[[], None],
 ) -> None:
-    """Take in new results and new sweeps for good. `run_command` shows each warning once."""
+    """Keep adding new results and new sweeps. `run_command` shows each warning once."""
     from sweep.mirror.follower import Follower
     from sweep.store.folder import Store, sweep_names
 

@@ -79,7 +79,7 @@ def _copies_in_test(classes: dict[Source, list[int]]) -> list[str]:
 def _decoded_copies_in_test(
     pixels: Pixels, positions: dict[tuple[Source, str], Indices]
 ) -> list[str]:
-    """The same for copies that were saved anew, which show only once both are decoded."""
+    """The same for copies that were saved again, which show only once both are decoded."""
 
     def digests(*splits: str) -> list[int]:
         places = {at for (_, split), part in positions.items() if split in splits for at in part}

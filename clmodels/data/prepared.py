@@ -94,7 +94,7 @@ class Prepared:
         return self._unlabelled_index(source).fingerprint
 
     def summary(self) -> list[TaskSummary]:
-        """A row a task, as the first seed gets them."""
+        """One row per task, as the first seed gets them."""
         return [index.summary for index in next(iter(self._tasks.values()))]
 
     def labels(self) -> list[tuple[int, ...]]:

@@ -9,7 +9,7 @@ Indices = NDArray[np.int64]
 
 
 class Stream(IntEnum):
-    """Separate streams, so that one choice never moves another. The numbers are for ever."""
+    """Separate streams, so that one choice never moves another. Never change the numbers."""
 
     HOLD_OUT = 1
     VALIDATION = 2

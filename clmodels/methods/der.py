@@ -24,7 +24,11 @@ class DER(Memory):
     strength: float = option(
         0.5, "α, the weight of the memory's loss", at_least=0, by_protocol={"quick": 5.0}
     )
-    label_weight: float = option(1.0, "β/α: the ++ term, on the labels; 0 is plain DER", at_least=0)
+    label_weight: float = option(
+        1.0,
+        "β/α, the weight of the loss on the stored labels (DER++); 0 gives plain DER",
+        at_least=0,
+    )
 
     #: A row for each remembered image, as long as its head.
     logits: list[Tensor] = kept(list)

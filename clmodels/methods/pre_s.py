@@ -28,7 +28,7 @@ class PreSV1(Pretraining):
 
 @dataclass
 class PreSV2(Pretraining):
-    """Like pre-s-v1, but learns one clustering at a time, drawn anew every two epochs."""
+    """Like pre-s-v1, but learns one clustering at a time, drawn again every two epochs."""
 
     name = "pre-s-v2"
     later_options = ()

@@ -1,4 +1,4 @@
-"""Cores: the part of the network that all tasks share, from images to features."""
+"""Backbones: the part of the network that all tasks share, from images to features."""
 
 import inspect
 from collections import OrderedDict
@@ -44,7 +44,7 @@ BACKBONES: dict[str, Callable[[Protocol], nn.Module]] = {
 
 
 def build_core(protocol: Protocol) -> nn.Module:
-    """A new core on the CPU, with weights from PyTorch's global generator."""
+    """A new backbone on the CPU, with weights from PyTorch's global generator."""
     if not is_own(protocol.network):
         return BACKBONES[match_name(protocol.network, BACKBONES, "network")](protocol)
     build, core = load_object(protocol.network), None

@@ -1,4 +1,4 @@
-"""The thesis's convolutional core."""
+"""The thesis's convolutional backbone."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -96,7 +96,7 @@ class Cnn(nn.Sequential):
         super().__init__(layers)
 
     def folded(self) -> Callable[[Tensor], Tensor]:
-        """A faster equal of this core in evaluation mode, good until the weights next change."""
+        """A faster equivalent of this backbone in evaluation mode, until the weights change."""
         stages = [stage.folded() if isinstance(stage, Block) else stage for stage in self]
 
         def forward(images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Finding the layers of units in any core, and watching their outputs."""
+"""Finding the layers of units in any backbone, and watching their outputs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -47,7 +47,7 @@ def watching(modules: Iterable[nn.Module], watcher: Watcher) -> Iterator[None]:
 
 
 def find_layers(core: nn.Module, images: Tensor) -> list[Layer]:
-    """The core's layers, in the order in which `images` pass through them."""
+    """The backbone's layers, in the order in which `images` pass through them."""
     names = {module: name.removesuffix(".conv") for name, module in core.named_modules()}
     layers: dict[nn.Module, Layer] = {}
     outputs: dict[nn.Module, Tensor] = {}

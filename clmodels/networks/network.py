@@ -1,4 +1,4 @@
-"""The network: one shared core, and a head a task."""
+"""The network: one shared backbone, and one head per task."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,7 +67,7 @@ class Network(nn.Module):
         return torch.cat([head(features) for head in heads], dim=1)
 
     def features(self, images: Tensor) -> Tensor:
-        """The core's output: images × `width`."""
+        """The backbone's output: images × `width`."""
         if self._needs_two_images and len(images) == 1:
             return self.features(torch.cat([images, images]))[:1]
         output: Tensor = self.core(images.contiguous(memory_format=self._format))
@@ -170,7 +170,7 @@ class Network(nn.Module):
 
 
 def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:
-    """Try the core on two blank images, for the width of its output and its layers."""
+    """Try the backbone on two blank images, for the width of its output and its layers."""
     images = torch.zeros(2, protocol.channels, protocol.image_size, protocol.image_size)
     problem = f"protocol.network={protocol.network}"
     try:

@@ -1,7 +1,7 @@
 """Adam and SGD on gradients that are handed over, by PyTorch's own functional kernels.
 
 The classes of `torch.optim` would import the compiler, which takes seconds, and can't update the
-core alone for one step, as replay does.
+backbone alone for one step, as replay does.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The core's parameters as one vector, so that a penalty is one line and one kernel."""
+"""The backbone's parameters as one vector, so that a penalty is one line and one kernel."""
 
 from collections.abc import Iterable
 

@@ -9,7 +9,7 @@ from clmodels.errors import InputError
 class Probes:
     #: Score all tasks so far after every this many steps, on the test split if there are two.
     every: int | None = None
-    #: How far the core moves from task to task.
+    #: How far the backbone moves from task to task.
     drift: bool = False
     #: The dense units' activations and importances, and the free capacity.
     units: bool = False

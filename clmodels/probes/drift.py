@@ -1,4 +1,4 @@
-"""The drift probe: how far the core moves from task to task (thesis section 4.2)."""
+"""The drift probe: how far the backbone moves from task to task (thesis section 4.2)."""
 
 import math
 from collections.abc import Sequence

@@ -12,7 +12,9 @@ Precision = Literal["float32", "tf32", "bf16"]
 class Acceleration:
     """How a CUDA device trains. Any other device ignores it."""
 
-    precision: Precision = option("float32", "Precision on a GPU; tf32 and bf16 change results")
+    precision: Precision = option(
+        "float32", "Floating-point precision on a GPU; tf32 and bf16 change the results"
+    )
     cuda_graph: bool = option(False, "On a GPU, replay the training step as a CUDA graph")
     deterministic: bool = option(False, "On a GPU, use only deterministic algorithms")
 

@@ -38,7 +38,7 @@ def seeded(device: torch.device, *name: object) -> Iterator[None]:
 def draw_batches(
     images: int, size: int, steps: int, generator: torch.Generator | None = None
 ) -> Tensor:
-    """Image numbers, a row a step: shuffled epochs laid end to end."""
+    """Image numbers, one row per step: shuffled epochs laid end to end."""
     size = min(size, max(images, 2))  # batch norm needs two
     if size * steps > MOST_DRAWS:
         raise InputError(

@@ -138,7 +138,7 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
 
 @contextmanager
 def _hastening(lesson: Lesson, places: Tensor) -> Iterator[None]:
-    """Stretch an update of the head, and of the core's weights at `places`, by `OWN_RATE`."""
+    """Stretch an update of the head, and of the backbone's weights at `places`, by `OWN_RATE`."""
     head = [parameter.detach() for parameter in lesson.head.parameters()]
     affine_before, head_before = lesson.weights[places], [tensor.clone() for tensor in head]
     yield

@@ -146,7 +146,7 @@ class Run(Training):
             if self._every and step % self._every == 0 and step < protocol.steps:
                 self._score_during(lesson.task, step)
         if protocol.keep_optimizer:
-            self._optimizer_state = lesson.optimizer.state[:1]  # the core's: each head is new
+            self._optimizer_state = lesson.optimizer.state[:1]  # the backbone's: each head is new
 
     def _share_steps(self, lesson: Lesson, cache: FirstTasks) -> None:
         if state := cache._recall(self._first_steps_key):

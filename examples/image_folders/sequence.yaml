@@ -1,4 +1,4 @@
-# The same classes in two domains, each a folder with a folder for every class.
+# The same classes in two domains, each in a folder with one subfolder per class.
 #
 #   python examples/image_folders/make_images.py
 #   python -m sweep.train seq=examples/image_folders/sequence.yaml method=lwf
@@ -11,5 +11,5 @@ train_images: 50
 classes: [0, 1, 2, 3]
 classes_per_task: 2
 tasks:
-  - source: images/paper # paths count from this file
+  - source: images/paper # paths are relative to this file
   - source: images/blackboard

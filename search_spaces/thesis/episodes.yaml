@@ -9,6 +9,6 @@ tables:
   5.4:
     sequences: [c100-50, c100-20, c100-10, c100-5, c100-2, c100-100]
     final_accuracy:
-      vanilla: [34.8, 43.0, 45.8, 53.0, 61.4, 32.5]  # with one task the two accuracies are one
+      vanilla: [34.8, 43.0, 45.8, 53.0, 61.4, 32.5]  # with one task the two accuracies are equal
     single_head_accuracy:
       vanilla: [20.9, 18.1, 12.9, 8.6, 3.5, 32.5]

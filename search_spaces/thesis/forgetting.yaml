@@ -84,5 +84,5 @@ tables:
       lwf+statistics 1%:
 
 figures:
-  # The thesis gives these curves no numbers, so its points are those of the two tables.
+  # The thesis gives no numbers for these curves, so its points are taken from the two tables.
   4.9: {seq: c10-k-2, methods: [vanilla, l2, ewc, aux-us], tables: [4.1, 4.2]}

@@ -26,7 +26,10 @@ def check_training(device: str, acceleration: Acceleration) -> str:
     except RuntimeError as error:
         fix = "Reinstall PyTorch for this machine, or use device=cpu."
         if is_out_of_memory(error):
-            fix = "Other programs fill the GPU. Choose a free one with CUDA_VISIBLE_DEVICES."
+            fix = (
+                "Other programs are using the GPU's memory. "
+                "Choose a free GPU with CUDA_VISIBLE_DEVICES."
+            )
         cause = str(error).partition("\n")[0].rstrip(".")
         raise SweepError(f"A training step failed on {device}: {cause}. {fix}") from None
     name = torch.cuda.get_device_name() if device == "cuda" else device

@@ -25,4 +25,4 @@ def check_disk(folder: Path, key: str = "out=") -> str:
             f"The disk of {nearest} has only {free / 1e6:.0f} MB free. "
             f"Free some space, or choose another folder with {key}."
         )
-    return f"{folder} can be written, with {free / 1e9:.1f} GB free"
+    return f"{folder} is writable, with {free / 1e9:.1f} GB free"

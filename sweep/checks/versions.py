@@ -21,7 +21,9 @@ def check_versions() -> str:
         command = shlex.join(
             ["pip", "install", *(f"{each.name}{each.specifier}" for each in unmet)]
         )
-        raise SweepError(f"Some libraries are not supported: {found}. Run `{command}`.")
+        raise SweepError(
+            f"Some libraries are missing or have unsupported versions: {found}. Run `{command}`."
+        )
     libraries = (f"{name} {_installed(name)}" for name in _SHOWN)
     return ", ".join([f"Python {platform.python_version()}", *libraries])
 

@@ -45,7 +45,7 @@ def saying_how_to_resume(resume: str, place: Place, console: Console) -> Iterato
     try:
         yield
     except KeyboardInterrupt:
-        action = "attach or resume" if place.cluster else "resume"
+        action = "follow or resume the sweep" if place.cluster else "resume"
         console.print(f"Finished trials are kept. To {action}:\n  {resume}", soft_wrap=True)
         raise
 
@@ -62,7 +62,7 @@ class ProgressView:
 
     def update(self) -> None:
         if pipe_closed.is_set():
-            log.warning("The output was closed, and the sweep goes on. Ctrl-C stops it.")
+            log.warning("The output was closed, but the sweep continues. Press Ctrl-C to stop it.")
         if self.results is None:
             if not self._store.exists():
                 return
@@ -78,6 +78,10 @@ class ProgressView:
         try:
             first, *_ = write_report(results)
         except Exception as error:  # whatever it is, the training must go on
-            log.warning("The first report was not written, and the sweep goes on: %s", error)
+            log.warning(
+                "The preliminary report could not be written, but the sweep continues: %s", error
+            )
         else:
-            self._console.print(f"The search is done. A first report: {first}", soft_wrap=True)
+            self._console.print(
+                f"The search is done. A preliminary report is in {first}", soft_wrap=True
+            )

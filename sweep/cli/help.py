@@ -24,7 +24,7 @@ def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
     options = {key: declared[key] for key in _FIRST if key in declared} | {
         key: declared[key] for cls in settings.__mro__ for key in inspect.get_annotations(cls)
     }
-    _print_options("Keys (key=value, or config=FILE for the same keys in YAML)", options)
+    _print_options("Keys (give them as key=value, or in a YAML file with config=FILE)", options)
     if "protocol" not in options:
         return
     quick = PROTOCOLS["quick"]
@@ -34,7 +34,10 @@ def print_help(doc: str, settings: type, topics: Sequence[str]) -> None:
     }
     _print_options("Protocol fields", fields)
     if "norm_stats" in options:
-        print("\nA method's options are <method>.<option>. `--help ewc` lists those of ewc.")
+        print(
+            "\nSet a method's options with <method>.<option>=VALUE. To list them, use `--help "
+            "<method>`,\nfor example `--help ewc`."
+        )
 
 
 def _print_methods(names: Sequence[str]) -> None:
@@ -51,7 +54,7 @@ def _print_options(title: str, options: Mapping[str, Option]) -> None:
     width = min(shutil.get_terminal_size().columns, 100)
     for key, spec in options.items():
         others = [
-            f"{_value(spec, value)} under {protocol}"
+            f"{_value(spec, value)} with protocol={protocol}"
             for protocol, value in spec.by_protocol.items()
             if value != spec.default
         ]
@@ -60,7 +63,7 @@ def _print_options(title: str, options: Mapping[str, Option]) -> None:
         if spec.choices or spec.kind in (int, float):
             text += f" ({spec.allowed})"
         if others:
-            text += f". Default {', '.join(others)}"
+            text += f". The default is {', '.join(others)}"
         indent = " " * 32
         lead = head.ljust(32) if len(head) < 31 else indent
         if len(head) >= 31:

@@ -33,7 +33,11 @@ def launch(request: Request) -> int:
     job = plan.job
     if place.is_local and settings.cluster == "auto":
         for name in unfinished_elsewhere(job.folder.parent, job.header.sequence):
-            log.warning("%s is unfinished on a cluster that is not up. This sweep is local.", name)
+            log.warning(
+                "%s is unfinished on a cluster that is not running. "
+                "This sweep runs on this machine instead.",
+                name,
+            )
     if not place.cluster and not settings.dry_run and driver_pid(job.store):
         raise already_running(job.store)
     _print_plan(plan, place, console)

@@ -23,7 +23,8 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
         for method in progress.methods:
             table.add_row(method.label, f"{method.confirmations_done}/{method.confirmations}")
         return table
-    caption = f"Each method's best final accuracy so far, on validation. {time_left}".strip()
+    explanation = "Each method's trial with the best final accuracy on validation so far."
+    caption = f"{explanation} {time_left}".strip()
     table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
     confirming = any(method.confirmations for method in progress.methods)
     measures = [*dict.fromkeys([*results.header.objectives, "final_accuracy"])]

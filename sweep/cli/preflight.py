@@ -67,7 +67,7 @@ def _check_data(settings: LaunchSettings, request: Request | None, place: Place)
         return f"the images of {names} were read, and the methods and options are valid"
     folder = Sources(settings.data).data
     found = f"{folder} exists" if folder.is_dir() else check_disk(folder, "data=")
-    return f"{found}. Give seq= to check a sequence's images"
+    return f"{found}. Add seq= to also check the images of a sequence"
 
 
 def _check_cluster(settings: LaunchSettings, place: Place) -> list[Finding]:

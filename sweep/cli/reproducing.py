@@ -55,7 +55,7 @@ class Reproduction:
                 if stop != FAILED:  # a failed run need not hold up the other tables
                     break
         if stops:
-            self._say(f"It is unfinished. To resume:\n  {self._resume}")
+            self._say(f"The experiment is unfinished. To resume:\n  {self._resume}")
         return max(stops, default=DONE)
 
     def _cost(self) -> list[str]:
@@ -77,11 +77,11 @@ class Reproduction:
                     paces[launch.folder] = pace(plan, self._place)
                 total += count_steps(plan.job, new) * paces[launch.folder][0]
         if not paces:
-            return ["All its runs are done."]
+            return ["All runs are already done."]
         runs = sum(each.total() for each in counted.values())
         most_guarded = max((basis for _, basis in paces.values()), key=len)
         return [
-            f"{runs:,} runs are left, references and any tuning included.",
+            f"{runs:,} runs are left, including the references and any tuning.",
             *describe_time(plan.job, total, most_guarded),
         ]
 
@@ -91,7 +91,7 @@ class Reproduction:
         if not runs_left(plan.job, plan.stored):
             return None
         if (job := self._within_budget(plan.job)) is None:
-            log.warning("time_budget is spent.")
+            log.warning("time_budget is used up, so the experiment stops here.")
             return DONE
         if not self._place.cluster and driver_pid(job.store):
             raise already_running(job.store)
@@ -117,7 +117,7 @@ class Reproduction:
         try:
             return make_plan(launch.request(), self._place)
         except Unlike as error:
-            raise InputError(f"{error.cause} Give another out=.") from None
+            raise InputError(f"{error.cause} Choose another folder with out=.") from None
 
     def _compare(self, exhibit: Exhibit, launches: Launches) -> None:
         from sweep.thesis.comparison import compare  # matplotlib would delay the first run

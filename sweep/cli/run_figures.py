@@ -1,4 +1,4 @@
-"""One run's figures, for a person to read."""
+"""One run's results, for a person to read."""
 
 from collections.abc import Mapping
 from typing import Any

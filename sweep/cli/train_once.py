@@ -30,7 +30,10 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     protocol_name = keys.protocol_name(has_gpu=device == "cuda")
     variant, *others = read_variants(settings.method, keys.pins)
     if others:
-        raise InputError(f"method={settings.method} names several. Give one, or join them with +.")
+        raise InputError(
+            f"method={settings.method} names several methods, but sweep.train trains only one. "
+            "Give one, or combine them with +."
+        )
     protocol = keys.protocol(protocol_name, sequence_name(keys.seq), {})
     setting = variant.defaults(protocol)
     source = checked_method(variant, setting, protocol).unlabelled_source
@@ -39,7 +42,9 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     protocol = keys.protocol(protocol_name, sequence.name, sequence.protocol_fields)
     count = settings.tasks or len(sequence)
     if count > len(sequence):
-        raise InputError(f"tasks={count} is not allowed: {sequence.name} has {len(sequence)}.")
+        raise InputError(
+            f"tasks={count} is not allowed: {sequence.name} has {len(sequence)} tasks."
+        )
     images = sequence.prepare(
         protocol, [settings.seed], [settings.split], [source] if source else []
     )

@@ -38,8 +38,8 @@ def find_ray(cluster: str) -> Ray | None:
         nodes = live_nodes(address)
     except (OSError, OverflowError, SweepError) as error:
         raise SweepError(
-            f"Can't join the Ray at {address} ({error}). Run the command on one of its nodes, "
-            "or give cluster=local."
+            f"Can't connect to the Ray cluster at {address} ({error}). "
+            "Run the command on one of its nodes, or give cluster=local."
         ) from None
     kinds = config.node_types(nodes) if config and _own_address() else ()
     return Ray(address, kinds, has_gpus([*kinds, *nodes]))

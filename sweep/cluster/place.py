@@ -15,7 +15,9 @@ def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
         return Place(f"the cluster {cluster.name}", has_gpu, cluster.node_types, cluster=cluster)
     if joined := find_ray(settings.cluster):
         has_gpu = on_gpu and joined.has_gpus
-        return Place(f"the Ray at {joined.address}", has_gpu, joined.node_types, joined.address)
+        return Place(
+            f"the Ray cluster at {joined.address}", has_gpu, joined.node_types, joined.address
+        )
     available = joblib.cpu_count()  # within the limits of a container or a Slurm job
     cores, gpus = min(available, settings.cpus or available), _count_gpus() if on_gpu else 0
     if not gpus and (on_gpu or settings.device == "mps"):

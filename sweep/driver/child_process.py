@@ -44,8 +44,8 @@ def run_here(job: Job, images: SweepImages, watch: Callable[[], None]) -> int:
             watch()
     if driver.returncode < 0:
         raise SweepError(
-            f"The driver was killed ({signal.Signals(-driver.returncode).name}). "
-            "Finished trials are whole, and the same command resumes."
+            f"The sweep's main process was killed ({signal.Signals(-driver.returncode).name}). "
+            "Finished trials are kept. Run the same command to resume."
         )
     return driver.returncode
 

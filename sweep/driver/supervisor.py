@@ -59,7 +59,7 @@ class Supervisor:
         if isinstance(error, InputError | SweepError):
             self.end(BAD_INPUT if isinstance(error, InputError) else FAILED, f"Error: {error}")
         if isinstance(error, OSError) and error.strerror:
-            self.end(FAILED, f"Error: {error}. Finished trials are whole.")
+            self.end(FAILED, f"Error: {error}. Finished trials are kept.")
         if isinstance(error, Exception):
             self.end(FAILED, "".join(traceback.format_exception(error)))
         self.end(INTERRUPTED if error else DONE)
@@ -94,7 +94,7 @@ class Supervisor:
         started = time.monotonic()
         while not self._signalled.wait(0.25) and not is_asked_to_stop(self._store):
             if time_budget is not None and time.monotonic() - started > time_budget:
-                self.end(self.status(), "Warning: time_budget is spent, so the sweep stops here.")
+                self.end(self.status(), "Warning: time_budget is used up, so the sweep stops here.")
         self.end(INTERRUPTED)
 
     def _wait_for_parent(self, pipe: int) -> None:

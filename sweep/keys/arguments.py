@@ -91,8 +91,8 @@ def _pairs(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
             pairs[-1][1] += word
         else:
             raise InputError(
-                f"{word!r} is not of the form key=value. Write no spaces around =, "
-                "and quote a value that holds spaces."
+                f"{word!r} is not of the form key=value. Do not put spaces around =, and put "
+                "quotes around a value that contains spaces."
             )
     return ((normal_key(key), value) for key, value in pairs)
 
@@ -100,7 +100,9 @@ def _pairs(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
 def _read_config(path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     if not isinstance(content, Mapping):
-        raise InputError(f"{path} must hold lines of `key: value`, such as `seq: c10-k-2`.")
+        raise InputError(
+            f"{path} must contain lines of the form `key: value`, such as `seq: c10-k-2`."
+        )
     flat = flatten(content, str(path))
     return {key: _locate(key, value, path.parent) for key, value in flat.items()}
 

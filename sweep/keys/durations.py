@@ -10,7 +10,9 @@ def seconds(duration: str, key: str) -> float:
     text = duration.casefold().replace(" ", "")
     part = r"(\d+(?:\.\d+)?)(d|h|min|m|s|$)"
     if len(text) > 40 or not re.fullmatch(f"(?:{part})+", text):
-        raise InputError(f"{key}={duration} is not allowed: it must be like 90s, 45m or 1h30m.")
+        raise InputError(
+            f"{key}={duration} is not allowed: it must be a time such as 90s, 45m or 1h30m."
+        )
     units = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "": 1}
     return sum(float(number) * units[unit] for number, unit in re.findall(part, text))
 

@@ -15,22 +15,28 @@ Sampler = Literal["tpe", "gp", "nsga-ii", "random"]
 class TrialOptions:
     """Options of every method's trials, to pin or to search. The reference ignores them."""
 
-    norm_stats: NormStats = option("shared", "Batch-norm running statistics")
+    norm_stats: NormStats = option("shared", "How batch-norm statistics are kept across tasks")
     learning_rate: float | None = option(
-        None, "The trials' learning rate; auto is the protocol's", above=0, none_means="auto"
+        None,
+        "Learning rate of the method, but not of the reference; auto uses protocol.learning_rate",
+        above=0,
+        none_means="auto",
     )
 
 
 @dataclass(frozen=True)
 class Machine(Acceleration):
-    """Where the images are, and what trains on them."""
+    """Where the data sets are, and which device trains."""
 
     data: str | None = option(
         None,
-        "Where data sets are, or are downloaded to; auto is $CLMODELS_DATA, else a cache folder",
+        "The folder that data sets are read from and downloaded to; auto is $CLMODELS_DATA if "
+        "that is set, and otherwise a cache folder",
         none_means="auto",
     )
-    device: Device = option("auto", "Where to train; auto is cuda where there is a GPU, else cpu")
+    device: Device = option(
+        "auto", "Where to train; auto is cuda if there is a GPU, and otherwise cpu"
+    )
 
     @property
     def acceleration(self) -> Acceleration:
@@ -42,36 +48,69 @@ class TrainingSettings(Machine, TrialOptions):
     """The keys that `sweep.launch` and `sweep.train` share."""
 
     seq: str | None = option(
-        None, "A named sequence (c10-k-2, digits-2, ...) or a YAML file", none_means="required"
+        None,
+        "The sequence of tasks: a built-in name (c10-k-2, digits-2, ...) or a YAML file",
+        none_means="required",
     )
     protocol: str = option(
-        "auto", "quick, thesis, thesis-relu or thesis-single-head; auto is thesis with a GPU"
+        "auto",
+        "The network and training settings: quick, thesis, thesis-relu or thesis-single-head; "
+        "auto is thesis if there is a GPU, and otherwise quick",
     )
 
 
 @dataclass(frozen=True)
 class TrainSettings(TrainingSettings):
-    method: str = option("vanilla", "A name, names joined by +, or FILE.py:CLASS")
-    seed: int = option(0, "Fixes images, weights and batches", at_least=0, at_most=2**31)
-    split: Literal["validation", "test"] = option("validation", "The images that score the run")
-    tasks: int | None = option(None, "Train only the first tasks", at_least=1, none_means="all")
-    reference: bool = option(True, "Train the reference too, which intransigence needs")
-    probes: bool = option(False, "Also measure drift, free capacity and accuracy during tasks")
-    threads: int = option(
-        1, "CPU threads; with 1 a sweep's runs repeat exactly", at_least=1, at_most=1024
+    method: str = option(
+        "vanilla",
+        "The method: a name such as ewc, a combination such as ewc+replay, or your own as "
+        "FILE.py:CLASS",
     )
-    format: Literal["text", "json"] = option("text", "json prints the figures and nothing else")
+    seed: int = option(
+        0,
+        "Random seed for the choice of training images, the initial weights and the batches",
+        at_least=0,
+        at_most=2**31,
+    )
+    split: Literal["validation", "test"] = option(
+        "validation", "The split on which accuracy is measured"
+    )
+    tasks: int | None = option(
+        None,
+        "Train only this many tasks, from the start of the sequence",
+        at_least=1,
+        none_means="all",
+    )
+    reference: bool = option(
+        True,
+        "Also train the reference (the same network on all tasks at once), which is needed to "
+        "measure intransigence",
+    )
+    probes: bool = option(
+        False,
+        "Also measure how far the backbone drifts, its free capacity, and accuracy during each "
+        "task",
+    )
+    threads: int = option(
+        1,
+        "Number of CPU threads; use 1 to repeat a run of a sweep exactly",
+        at_least=1,
+        at_most=1024,
+    )
+    format: Literal["text", "json"] = option(
+        "text", "Output format; json prints only the results, for use in scripts"
+    )
 
 
 @dataclass(frozen=True)
 class OutAndCluster:
     """Where sweeps are kept, and where they run."""
 
-    out: str = option("runs", "The folder that holds the sweeps and MLflow's database")
+    out: str = option("runs", "The folder for the sweeps' results and MLflow's database")
     cluster: str = option(
         "auto",
-        "local, a cluster YAML, or the address of a Ray that this machine is part of; "
-        "auto is the cluster that is up, else local",
+        "Where to run: local, a cluster's YAML file, or the address of a Ray cluster that this "
+        "machine belongs to; auto uses your cluster if it is running, and otherwise this machine",
     )
 
 
@@ -79,32 +118,42 @@ class OutAndCluster:
 class Location(OutAndCluster):
     """Which sweep a command is about."""
 
-    name: str | None = option(None, "The sweep's name, and its folder in out", none_means="auto")
+    name: str | None = option(
+        None, "The name of the sweep; its results are in <out>/<name>/", none_means="auto"
+    )
 
 
 @dataclass(frozen=True)
 class Scheduling:
-    """What a sweep may take. None of it changes what a run measures."""
+    """The resources that a sweep may use. None of these keys changes a run's results."""
 
     cpus: int | None = option(
-        None, "Most CPU cores to use", at_least=1, at_most=1_000_000, none_means="all"
+        None, "Maximum number of CPU cores to use", at_least=1, at_most=1_000_000, none_means="all"
     )
     gpus: int | None = option(
-        None, "Most GPUs to use", at_least=0, at_most=1_000_000, none_means="all"
+        None, "Maximum number of GPUs to use", at_least=0, at_most=1_000_000, none_means="all"
     )
     gpus_per_trial: float | None = option(
         None,
-        "Share of a GPU for each run; auto is 0.25 where there are GPUs",
+        "Fraction of a GPU for each run; auto is 0.25 if there are GPUs",
         at_least=0,
         at_most=1,
         none_means="auto",
     )
     max_concurrent: int | None = option(
-        None, "Most runs at once", at_least=1, at_most=1_000_000, none_means="auto"
+        None,
+        "Maximum number of runs at the same time",
+        at_least=1,
+        at_most=1_000_000,
+        none_means="auto",
     )
-    time_budget: str | None = option(None, "Stop after this long, such as 90s, 45m or 2h")
-    worker_timeout: str = option("15m", "Give up when no worker has arrived for this long")
-    checkpoint_every: str = option("3m", "Unsaved work after which a run saves, at a task's end")
+    time_budget: str | None = option(None, "Stop after this much time, such as 90s, 45m or 2h")
+    worker_timeout: str = option("15m", "Stop if no worker has been available for this much time")
+    checkpoint_every: str = option(
+        "3m",
+        "A run saves a checkpoint at the end of a task if it has trained this long since the last "
+        "one",
+    )
     keep_models: bool = option(False, "Keep each run's final weights in <out>/<name>/models/")
 
     @property
@@ -121,65 +170,94 @@ class Scheduling:
 class LaunchSettings(Scheduling, Location, TrainingSettings):
     methods: tuple[str, ...] = option(
         ("vanilla", "l2", "ewc", "lwf", "aux-us"),
-        "Names, with + to combine; all; FILE.py:CLASS; in a config file, labelled variants",
+        "The methods to compare, separated by commas. Use + to combine methods, FILE.py:CLASS for "
+        "your own, or all. A config file can also list several variants of one method",
     )
     trials: int = option(
-        40, "Trials a method", at_least=1, at_most=100_000, by_protocol={"quick": 12}
+        40,
+        "Trials per method; each trial tries one setting",
+        at_least=1,
+        at_most=100_000,
+        by_protocol={"quick": 12},
     )
     ladder: int = option(
         9,
-        "How many of them step through the strength's whole range",
+        "How many of a method's trials vary only its strength, in even steps over the whole range",
         at_least=0,
         at_most=100,
         by_protocol={"quick": 5},
     )
     seeds: int = option(
         3,
-        "Runs a trial; 0 skips the search, and confirms each method at its pins and defaults",
+        "Seeds per trial; 0 skips the search, and confirms each method with the options that you "
+        "give and the defaults of the others",
         at_least=0,
         at_most=1000,
         by_protocol={"quick": 1},
     )
     objectives: tuple[str, ...] = option(
-        ("forgetting", "intransigence"), "The two measures that the search trades"
+        ("forgetting", "intransigence"), "The two measures that the search optimises"
     )
-    space: str | None = option(None, "A file or folder of search spaces, over the shipped ones")
-    sampler: Sampler = option("tpe", "Optuna's sampler")
+    space: str | None = option(
+        None, "A file or folder of search spaces; its entries replace the built-in ones"
+    )
+    sampler: Sampler = option("tpe", "The Optuna sampler that suggests new settings")
     tune_tasks: int | None = option(
-        None, "Search on the first tasks only; confirm on all", at_least=2, none_means="all"
+        None,
+        "Search on only this many tasks, from the start of the sequence; the confirmation still "
+        "uses all tasks",
+        at_least=2,
+        none_means="all",
     )
     confirm: int = option(
         10,
-        "Fresh seeds for each confirmed point; 0 skips the confirmation",
+        "The confirmation trains the best settings again with this many new seeds, and scores "
+        "them on the test split; 0 skips it",
         at_least=0,
         at_most=1000,
         by_protocol={"quick": 5},
     )
     confirm_points: int = option(
-        5, "Points of each front to confirm", at_least=1, at_most=100, by_protocol={"quick": 2}
+        5,
+        "Settings to confirm per method, chosen from its Pareto front",
+        at_least=1,
+        at_most=100,
+        by_protocol={"quick": 2},
     )
-    confirm_trials: tuple[str, ...] = option((), "Trials to confirm besides, such as ewc/7")
-    confirm_on: tuple[str, ...] = option((), "Sequences to confirm on, in place of seq")
-    score_halfway: bool = option(True, "The confirmation also scores in the middle of each task")
-    redo: tuple[str, ...] = option((), "Methods to start afresh; their old records are kept")
-    dry_run: bool = option(False, "Print the plan and its cost, and stop")
+    confirm_trials: tuple[str, ...] = option((), "Additional trials to confirm, such as ewc/7")
+    confirm_on: tuple[str, ...] = option((), "Sequences to confirm on, instead of seq")
+    score_halfway: bool = option(
+        True, "In the confirmation, also measure accuracy in the middle of each task"
+    )
+    redo: tuple[str, ...] = option(
+        (), "Methods to search again from the beginning; their old records are not deleted"
+    )
+    dry_run: bool = option(
+        False, "Print the plan and an estimate of its time, without running the sweep"
+    )
 
 
 @dataclass(frozen=True)
 class ReproduceSettings(Scheduling, OutAndCluster, Machine):
     table: tuple[str, ...] = option(
-        (), "Tables of the thesis: 3.1 to 3.3, 4.1, 4.2, 5.1 to 5.5, all"
+        (), "The thesis's tables to reproduce: 3.1 to 3.3, 4.1, 4.2, 5.1 to 5.5, or all"
     )
-    figure: tuple[str, ...] = option((), "Its figure 4.9")
-    seq: tuple[str, ...] = option((), "Only these of their sequences")
-    methods: tuple[str, ...] = option((), "Only these of their rows")
+    figure: tuple[str, ...] = option((), "The thesis's figure to reproduce: 4.9")
+    seq: tuple[str, ...] = option((), "Run only these sequences (columns of the tables)")
+    methods: tuple[str, ...] = option((), "Run only these methods (rows of the tables)")
     protocol: Literal["auto", "quick", "thesis"] = option(
-        "auto", "thesis is the experiment's own; auto is that with a GPU"
+        "auto",
+        "thesis uses the published settings, and quick a smaller network; auto is thesis if there "
+        "is a GPU, and otherwise quick",
     )
-    seeds: int = option(10, "Runs a figure", at_least=1, at_most=1000, by_protocol={"quick": 3})
-    dry_run: bool = option(False, "Say how long it will take, and stop")
+    seeds: int = option(10, "Seeds per result", at_least=1, at_most=1000, by_protocol={"quick": 3})
+    dry_run: bool = option(False, "Print an estimate of the time, without running the experiment")
 
 
 @dataclass(frozen=True)
 class StopSettings(Location):
-    down: bool = option(False, "Then copy the cluster's results, verify them, and tear it down")
+    down: bool = option(
+        False,
+        "After stopping, copy the cluster's results to this machine, verify them, and shut the "
+        "cluster down",
+    )

@@ -44,7 +44,7 @@ class MlflowExperiment:
             client.restore_experiment(found.experiment_id)
             found = client.get_experiment(found.experiment_id)
         self.id = found.experiment_id
-        #: Changes when the experiment is restored or made anew.
+        #: Changes when the experiment is restored or created again.
         self.identity = (self.id, found.creation_time, found.last_update_time)
         self._tags: dict[str, str] = found.tags
 
@@ -54,7 +54,7 @@ class MlflowExperiment:
                 self._client.set_experiment_tag(self.id, key, value)
 
     def read(self, is_ours: Callable[[str], bool]) -> dict[str, Mirrored]:
-        """The runs by key, after removing doubles. `is_ours` judges a run's launch."""
+        """The runs by key, after removing duplicates. `is_ours` judges a run's launch."""
         runs: dict[str, Mirrored] = {}
         for run in sorted(self._search(), key=lambda run: (not run.whole, run.id)):
             if is_ours(run.tags.get(LAUNCH, "")):

@@ -93,7 +93,7 @@ class Follower:
         """Take in the store's news, and say whether there was any."""
         header = self._store.folder / HEADER
         born = header.stat().st_mtime_ns if header.is_file() else None
-        if born != self._born:  # it has appeared, or was deleted and launched anew
+        if born != self._born:  # it has appeared, or was deleted and launched again
             self._results = None if born is None else Results.load(self._store)
             self._born, self._seen, self._due, self._name = born, None, -math.inf, None
         report, self._report = self._report, published(self._store.folder / "report")

@@ -50,8 +50,9 @@ class Plan:
         runs = self.stored.runs.values() if self.stored else ()
         before = {run.environment.get("device", now) for run in runs if run.outcome} - {now}
         return [
-            f"This sweep has results from device={device}, and now trains on device={now}. "
-            "The two give slightly different numbers. To keep them apart, give another name=."
+            f"This sweep has results from device={device}, and now trains on device={now}. The two "
+            "devices give slightly different numbers. To keep their results separate, start a new "
+            "sweep with another name=."
             for device in sorted(before)
         ]
 
@@ -159,8 +160,8 @@ def _check_objectives(objectives: tuple[str, str], sequence: Sequence) -> None:
     between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
     if len(sequence) == 1 and (names := between_tasks & set(objectives)):
         raise InputError(
-            f"{sequence.name} has one task, so it has no {min(names)}. "
-            "Give other objectives, such as objectives=final_accuracy,seconds."
+            f"{sequence.name} has one task, so {min(names)} cannot be measured. Choose other "
+            "objectives, such as objectives=final_accuracy,seconds."
         )
 
 

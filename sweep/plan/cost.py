@@ -61,15 +61,18 @@ def pace(plan: Plan, place: Place) -> tuple[float, str]:
     """The seconds that a step takes, and how that is known."""
     done = (run for _, run in _done(plan.job, plan.stored))
     if (seconds := _work(plan.job).seconds_per_step(done)) is not None:
-        return seconds, "at the pace of the runs that are done"
+        return seconds, "based on the speed of the finished runs"
     on_gpu = place.has_gpu and torch.cuda.device_count() > 0
     device = "cuda" if on_gpu else "mps" if place.is_local and plan.job.device == "mps" else "cpu"
     basis = (
-        f"at the pace of plain steps timed just now on this machine's {device}; "
-        "scoring and the methods' own work come on top"
+        f"based on a short timing of plain training steps on this machine's {device}. "
+        "Evaluation and the methods' own computations take extra time"
     )
     if place.has_gpu and not place.is_local:
-        basis += ". The cluster's GPUs are not timed yet: try time_budget=10m, then ask again"
+        basis += (
+            ". The cluster's GPUs have not been timed yet: for a better estimate, "
+            "run with time_budget=10m, then repeat the dry run"
+        )
     tasks = plan.images[plan.job.header.sequence, "search"].first(1).tasks(0)
     arguments = tasks, plan.job.header.protocol, device
     timed = in_child_process(_seconds_a_step, *arguments) if on_gpu else _seconds_a_step(*arguments)
@@ -82,9 +85,9 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
     searching = sum(count for kind, count in planned.items() if kind.phase == "search")
     steps, (seconds, basis) = count_steps(job, left), pace(plan, place)
     return [
-        f"{searching} runs to search and at most {planned.total() - searching} to confirm, "
-        f"references included; {planned.total() - left.total()} are done. "
-        f"That leaves {steps:,} training steps.",
+        f"The sweep has {searching} runs to search and at most {planned.total() - searching} to "
+        f"confirm, including the references; {planned.total() - left.total()} are done. That "
+        f"leaves {steps:,} training steps.",
         *describe_time(job, steps * seconds, basis),
     ]
 
@@ -95,11 +98,11 @@ def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
         slots = plan_slots(job.node_types, job.scheduling, job.device)
         at_once = slots.count
         share = f" and {slots.gpu_share:g} of a GPU" if slots.gpu_share else ""
-        lines.append(f"Up to {at_once} go at once, each on one core{share}.")
+        lines.append(f"Up to {at_once} runs train at the same time, each on one CPU core{share}.")
     return [
         *lines,
-        f"That is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
-        f"{at_once} at once, {basis}.",
+        f"The estimate is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
+        f"{at_once} at a time, {basis}.",
     ]
 
 

@@ -54,7 +54,10 @@ def _read_images(job: Job) -> SweepImages:
     loaded = {name: load_sequence(source.seq, source.data) for name, source in job.sources.items()}
     for record in job.sequences:
         if loaded[record.name].fingerprint() != record.fingerprint:
-            raise InputError(f"The data of {record.name} changed while the sweep was starting.")
+            raise InputError(
+                f"The data of {record.name} changed while the sweep was starting. Run the command "
+                "again when the files are no longer being changed."
+            )
     protocols, launch = {record.name: record.protocol for record in job.sequences}, job.launch
     return prepare_images(
         loaded, protocols, job.header, launch.confirm_on, launch.confirm, job.unlabelled

@@ -25,7 +25,10 @@ class Keys(Generic[S]):
     @property
     def seq(self) -> str:
         if not self.given.get("seq"):
-            raise InputError("seq is required, as in seq=digits-2 or seq=c10-k-2. See --help.")
+            raise InputError(
+                "seq is required. Name a sequence of tasks, such as seq=digits-2 or seq=c10-k-2. "
+                "See --help."
+            )
         return str(self.given["seq"])
 
     def settings(self, protocol: str = "thesis") -> S:
@@ -72,7 +75,7 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
             name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
             raise InputError(
                 f"{key} sets an option of {name}, which is not among the methods to train "
-                f"({', '.join(dict.fromkeys(used))}). Add it, or leave that key out."
+                f"({', '.join(dict.fromkeys(used))}). Add that method, or remove the key."
             )
 
 

@@ -69,7 +69,8 @@ def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
     for label, count in Counter(variant.label.casefold() for variant in variants).items():
         if count > 1:
             raise InputError(
-                f"methods names {label} twice. Keep one, or label each in a config file."
+                f"methods names {label} twice. "
+                "Keep one, or give each its own label in a config file."
             )
     return variants
 
@@ -90,7 +91,7 @@ def _entries(methods: Any) -> Iterator[tuple[str | None, dict[str, Any]]]:
             body = {"method": given or label} if isinstance(given, str) else given
             if not isinstance(body, Mapping):
                 raise InputError(
-                    f"methods: {label} must hold a method and its options, not a list."
+                    f"methods: {label} must contain a method and its options, not a list."
                 )
             body = {"method": label} | flatten(body, f"methods: {label}")
             yield (label if body["method"] != label else None), body
@@ -99,7 +100,10 @@ def _entries(methods: Any) -> Iterator[tuple[str | None, dict[str, Any]]]:
 def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any]) -> Variant:
     name, space = body.pop("method"), body.pop("space", {})
     if not isinstance(name, str) or not isinstance(space, Mapping):
-        raise InputError(f"methods: {label} needs a name as its method, and ranges as its space.")
+        raise InputError(
+            f"methods: in {label}, `method` must be the name of a method, "
+            "and `space` must give a range for each option."
+        )
     parts = find_parts(name)
     references = tuple(
         given if is_own(given) else part.name

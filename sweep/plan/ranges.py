@@ -31,30 +31,30 @@ def _range(
     if not isinstance(given, Mapping):
         raise InputError(
             f"{key} must be {{low: ..., high: ...}}, {{choices: [...]}} or fixed. "
-            f"To pin it, give {key}=VALUE to the command."
+            f"To set one value, add {key}=VALUE to the command."
         )
     fields = {match_name(name, _FIELDS, f"field of {key}"): value for name, value in given.items()}
     if len(fields) < len(given):
         raise InputError(f"{key} has one of its fields twice. Keep one.")
     conditions = fields.pop("when", {})
     if not isinstance(conditions, Mapping):
-        raise InputError(f"The `when` of {key} must be like {{other_option: value}}.")
+        raise InputError(f"The `when` of {key} must have the form {{other_option: value}}.")
     when = {
         key_of(name): _values(options[key_of(name)], key_of(name), values)
         for name, values in conditions.items()
     }
     if option.many:
-        raise InputError(f"{key} is a list, which can be pinned but not searched.")
+        raise InputError(f"{key} is a list, so it cannot be searched. Give it one value instead.")
     if fields.keys() == {"choices"}:
         return Range(choices=_values(option, key, fields["choices"]), when=when)
     if fields.keys() - {"scale"} != {"low", "high"}:
-        raise InputError(f"{key} needs either low and high, or choices alone.")
+        raise InputError(f"{key} needs either low and high, or only choices.")
     return _interval(key, option, fields).model_copy(update={"when": when})
 
 
 def _interval(key: str, option: Option, fields: Mapping[str, Any]) -> Range:
     if option.kind not in (int, float):
-        raise InputError(f"{key} is {option.allowed}, so it needs choices and not low and high.")
+        raise InputError(f"{key} is {option.allowed}, so it needs choices instead of low and high.")
     low, high = option.parse(fields["low"], key), option.parse(fields["high"], key)
     log = match_name(str(fields.get("scale", "linear")), ("linear", "log"), "scale") == "log"
     if low is None or high is None:
@@ -62,7 +62,10 @@ def _interval(key: str, option: Option, fields: Mapping[str, Any]) -> Range:
     if low > high:
         raise InputError(f"{key} has low ({low:g}) above high ({high:g}). Swap them.")
     if log and low <= 0:
-        raise InputError(f"{key} has a logarithmic range from {low:g}. Its low must be above 0.")
+        raise InputError(
+            f"{key} has a logarithmic range that starts at {low:g}. "
+            "With scale: log, low must be above 0."
+        )
     return Range(low=low, high=high, log=log, integer=option.kind is int)
 
 
@@ -70,7 +73,7 @@ def _values(option: Option, key: str, given: Any) -> tuple[Value, ...]:
     items = given.split(",") if isinstance(given, str) else given
     items = items if isinstance(items, list | tuple) else [items]
     if not items:
-        raise InputError(f"{key} has an empty list of values.")
+        raise InputError(f"{key} has an empty list of values. Give at least one.")
     return tuple(dict.fromkeys(option.parse(item, key) for item in items))
 
 

@@ -45,11 +45,14 @@ class Request:
         folder = Path(settings.out) / (settings.name or "-".join(words))
         blocker = next(path for path in [folder, *folder.absolute().parents] if path.exists())
         if not blocker.is_dir():
-            raise InputError(f"The sweep can't go in {folder}: {blocker} is a file.")
+            raise InputError(
+                f"The sweep can't be saved in {folder}: {blocker} is a file. "
+                "Give another name= or out=."
+            )
         foreign = blocker == folder and any(p.name[0] != "." for p in folder.iterdir())
         if foreign and not (folder / HEADER).exists():
             raise InputError(
-                f"{folder} holds other files and no sweep. Give another name= or out=."
+                f"{folder} contains other files and is not a sweep. Give another name= or out=."
             )
         return folder
 
@@ -74,41 +77,49 @@ def request_of(arguments: dict[str, Any], typed: dict[str, str]) -> Request:
         raise InputError("gpus_per_trial must be 0, or from 0.01 to 1.")
     if settings.confirm == 0 and (settings.confirm_trials or settings.confirm_on):
         raise InputError(
-            "confirm=0 skips the confirmation that confirm_trials or confirm_on asks for."
+            "confirm=0 skips the confirmation, but confirm_trials and confirm_on need it. "
+            "Remove them, or set confirm to 1 or more."
         )
     if settings.seeds == 0:
         _check_unsearched(settings, space)
     if "redo" in keys.given and "redo" not in typed:
         raise InputError(
-            "redo in a config file would start afresh at every resume. Give it on the command line."
+            "redo is not allowed in a config file, because the methods would start again at every "
+            "resume. Give it on the command line."
         )
     return Request(keys, methods, space, _objectives(settings.objectives), typed)
 
 
 def _check_unsearched(settings: LaunchSettings, space: Any) -> None:
     if settings.confirm == 0:
-        raise InputError("seeds=0 skips the search and confirm=0 the confirmation. Raise one.")
+        raise InputError(
+            "seeds=0 skips the search and confirm=0 skips the confirmation, so there is nothing "
+            "to train. Set one of them to 1 or more."
+        )
     if space or settings.tune_tasks or settings.confirm_trials:
         raise InputError(
-            "seeds=0 skips the search, which space, tune_tasks and confirm_trials are about. "
-            "Leave them out, or raise seeds."
+            "seeds=0 skips the search, but space, tune_tasks and confirm_trials need it. "
+            "Remove them, or set seeds to 1 or more."
         )
 
 
 def _objectives(given: Sequence[str]) -> tuple[str, str]:
     names = [*dict.fromkeys(match_name(name, MEASURES, "objective") for name in given)]
     if len(names) != 2 or len(given) != 2:
-        raise InputError(f"objectives must be two different ones of {', '.join(MEASURES)}.")
+        raise InputError(f"objectives must be two different measures from: {', '.join(MEASURES)}.")
     return names[0], names[1]
 
 
 def _check_name(name: str) -> None:
     if re.fullmatch(_TAKEN, name.casefold()):
-        raise InputError(f"name={name} is not allowed: out keeps other things under that name.")
+        raise InputError(
+            f"name={name} is not allowed: that name is reserved for other files in the output "
+            "folder. Choose another name."
+        )
     if re.search(_UNSAFE, name) or name[0] == "." or name[-1] == ".":
         raise InputError(
-            f"name={name} is not allowed: it becomes a folder in out, so it may not start or end "
-            'with a dot, or hold any of <>:"/\\|?*.'
+            f"name={name} is not allowed: it becomes a folder name, so it may not start or end "
+            'with a dot, or contain any of <>:"/\\|?*.'
         )
     if len(name.encode()) > 120:
         raise InputError(f"name={name[:20]}... is too long: it may have at most 120 bytes.")

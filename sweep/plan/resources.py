@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from clmodels.errors import InputError
 from sweep.keys.settings import Device, Scheduling
 
-#: These networks leave most of a card idle, and the usual cloud node has four cores a GPU.
+#: These networks leave most of a GPU idle, and the usual cloud node has four CPU cores per GPU.
 DEFAULT_GPU_SHARE = 0.25
 
 #: Ray's resources of one kind of node, with "count" for how many there can be.
@@ -16,7 +16,7 @@ NodeType = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Slots:
-    """Each run takes one core and `gpu_share` of a GPU, and `count` runs go at once."""
+    """Each run takes one core and `gpu_share` of a GPU, and `count` runs train at once."""
 
     count: int
     gpu_share: float
@@ -38,7 +38,7 @@ def plan_slots(
     share = scheduling.gpus_per_trial
     if device == "cuda" and 0 in (share, scheduling.gpus):
         key = "gpus_per_trial" if share == 0 else "gpus"
-        raise InputError(f"device=cuda asks for a GPU, and {key}=0 forbids it. Leave one out.")
+        raise InputError(f"device=cuda asks for a GPU, but {key}=0 forbids it. Remove one of them.")
     if share is None:
         usable = device in ("auto", "cuda") and scheduling.gpus != 0
         wanted = device == "cuda" or any(node.get("GPU") for node in nodes)
@@ -67,11 +67,11 @@ def fit(node: NodeType, share: float) -> int:
 
 def _refusal(nodes: list[NodeType], share: float, may_grow: bool) -> str:
     kinds = {f"{node.get('CPU', 0):g} cores and {node.get('GPU', 0):g} GPUs" for node in nodes}
-    need = f"one core and {share:g} of a GPU" if share else "one core"
-    mend = "Set gpus_per_trial=0 and device=cpu to train on the CPU" if share else "Add a worker"
+    need = f"one CPU core and {share:g} of a GPU" if share else "one CPU core"
+    fix = "Set gpus_per_trial=0 and device=cpu to train on the CPU" if share else "Add a worker"
     if may_grow:
-        mend += ", or give max_concurrent if the cluster adds such nodes on demand"
+        fix += ", or set max_concurrent if the cluster adds such nodes on demand"
     return (
-        f"No node can take a run, which needs {need}: "
-        f"within cpus and gpus, the nodes offer {'; '.join(sorted(kinds)) or 'nothing'}. {mend}."
+        f"No node can train a run, which needs {need}. Within the limits cpus= and "
+        f"gpus=, the nodes have {'; '.join(sorted(kinds)) or 'nothing'}. {fix}."
     )

@@ -43,7 +43,7 @@ def read_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
     if isinstance(space, Mapping):
         return list(_sections(space, "space", subjects))
     if not isinstance(space, str):
-        raise InputError("space must be a file, a folder, or ranges by method.")
+        raise InputError("space must be a file, a folder, or a section of ranges for each method.")
     path = Path(space)
     if not path.exists():
         raise InputError(f"space={space}: there is no such file or folder.")
@@ -56,7 +56,7 @@ def read_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
     files = [file for file in sorted(path.iterdir()) if file.suffix.casefold() in _YAML]
     found = [Section(s, _read(f), str(f)) for f in files if (s := _subject_of(f, subjects))]
     if not found:
-        raise InputError(f"space={space} holds no file named after a method, such as ewc.yaml.")
+        raise InputError(f"space={space} contains no file named after a method, such as ewc.yaml.")
     return found
 
 
@@ -105,7 +105,9 @@ def _conditions_first(space: Mapping[str, Range]) -> list[str]:
         return list(order.static_order())
     except CycleError as error:
         circle = " and ".join(dict.fromkeys(error.args[1]))
-        raise InputError(f"The `when` of {circle} go in a circle. Remove one.") from None
+        raise InputError(
+            f"The `when` conditions of {circle} form a circle. Remove one of them."
+        ) from None
 
 
 def _sections(content: Mapping[str, Any], where: str, subjects: list[str]) -> Iterator[Section]:
@@ -113,9 +115,11 @@ def _sections(content: Mapping[str, Any], where: str, subjects: list[str]) -> It
         try:
             subject = match_name(name, subjects, "method")
         except InputError as error:
-            raise InputError(f"{where} must list ranges under methods' names. {error}") from None
+            raise InputError(
+                f"{where} must list the ranges under the names of methods. {error}"
+            ) from None
         if not isinstance(ranges, Mapping):
-            raise InputError(f"{where}: {name} must hold options, each with its range.")
+            raise InputError(f"{where}: {name} must contain options, each with its range.")
         yield Section(subject, ranges, where)
 
 
@@ -129,5 +133,5 @@ def _subject_of(file: Path, subjects: list[str]) -> str | None:
 def _read(path: Path) -> Mapping[str, Any]:
     content = read_yaml(path)
     if not content or not isinstance(content, Mapping):
-        raise InputError(f"{path} must hold lines such as `strength: {{low: 1, high: 10}}`.")
+        raise InputError(f"{path} must contain lines such as `strength: {{low: 1, high: 10}}`.")
     return content

@@ -88,7 +88,10 @@ def check_confirm_trials(
     found = tuple(match_name(name, states, "trial of these methods") for name in names)
     for name in found:
         if states[name] != "complete":
-            raise InputError(f"{name} is {states[name]}, and only a complete trial is confirmed.")
+            raise InputError(
+                f"Only a complete trial can be confirmed, and the state of {name} is "
+                f"{states[name]}. Remove it from confirm_trials."
+            )
     return found
 
 

@@ -5,8 +5,8 @@ from sweep.results.trials import Results
 from sweep.store.folder import Store
 
 WAY_OUT = (
-    "Copy the folder again, or run the sweep's launch command again, "
-    "which writes or trains only what is missing."
+    "Copy the folder again, or run the sweep's launch command again. It writes or "
+    "trains only what is missing."
 )
 
 
@@ -42,7 +42,7 @@ def missing_records(results: Results) -> list[str]:
         for name in sorted(sequences - results.sequences.keys())
     ]
     causes += [
-        f"studies/{study}.json, the record of a method, is missing or cut short"
+        f"studies/{study}.json, the record of a method, is missing or incomplete"
         for study in sorted(asked - results.all_studies.keys())
     ]
     if unasked:

@@ -194,7 +194,10 @@ class RunQueue:
 
     def _give_up(self, study: StudyRecord) -> None:
         log.warning(
-            "%s failed at each of its first %d settings, so it stops.", study.label, PATIENCE
+            "%s failed at each of its first %d settings, so its search stops. Fix the error "
+            "above, and run the command again.",
+            study.label,
+            PATIENCE,
         )
         self._given_up.add(study.id)
         self._searching.pop(study.id, None)

@@ -43,8 +43,8 @@ class Checkpoints:
         if _checksum(owner, content) == checksum:
             return Checkpoint(int.from_bytes(content[:4]), content[4:])
         log.warning(
-            "%s is cut short, or was saved by another sweep, device or version. "
-            "Its run starts again.",
+            "The checkpoint %s is incomplete, or was saved by another sweep, device or version. "
+            "Its run starts again from the beginning.",
             self._path(key),
         )
         self.delete(key)

@@ -16,6 +16,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())  # a result must survive a power cut
     except OSError as error:
         raise SweepError(
-            f"Can't write {path}: {error.strerror}. Finished trials are whole; "
-            "mend the disk and run the same command again."
+            f"Can't write {path}: {error.strerror}. Finished trials are kept. Fix the problem with "
+            "the disk, and run the same command again."
         ) from error

@@ -1,4 +1,4 @@
-"""A sweep's folder: a header, and one JSON file a record."""
+"""A sweep's folder: a header, and one JSON file per record."""
 
 import json
 import logging
@@ -45,11 +45,11 @@ class Store:
             if content["format"] <= FORMAT:
                 return Header.model_validate(content)
         except FileNotFoundError:
-            raise InputError(f"{self.folder} holds no sweep: it has no {HEADER}.") from None
+            raise InputError(f"{self.folder} is not a sweep: it has no {HEADER}.") from None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{path} is cut short or damaged ({error}). Copy it again, "
-                "or start a new sweep with another name=."
+                f"{path} is incomplete or damaged ({error}). "
+                "Copy it again, or start a new sweep with another name=."
             ) from None
         raise InputError(
             f"{self.folder} has store format {content['format']}, and this version reads up to "
@@ -85,20 +85,26 @@ class Store:
                     yield record
                 elif set_aside and not _is_json(path):
                     kept = path.replace(path.with_suffix(".damaged"))
-                    log.warning("A damaged record is kept as %s, and its work is done again.", kept)
+                    log.warning(
+                        "A damaged record was renamed to %s. Its work will be done again.", kept
+                    )
                 else:
                     self.damaged.append(path)  # it is tried again, since a launch may repair it
                     if path not in known:
-                        log.warning("%s is cut short or damaged, so it is left out.", path)
+                        log.warning("%s is incomplete or damaged, so it is ignored.", path)
 
 
 def find_store(out: Path, name: str | None) -> Store:
     """The sweep of this name under `out`. Without a name, the only one there."""
     names = sweep_names(out)
     if not names:
-        raise InputError(f"There is no sweep in {out}. Give the folder that holds it as out=.")
+        raise InputError(
+            f"There is no sweep in {out}. Use out= to give the folder that contains your sweeps."
+        )
     if name is None and len(names) > 1:
-        raise InputError(f"{out} holds several sweeps. Give one as name=: {', '.join(names)}.")
+        raise InputError(
+            f"{out} contains several sweeps. Choose one with name=: {', '.join(names)}."
+        )
     name = name or names[0]
     return Store(out / (name if name in names else match_name(name, names, "sweep")))
 

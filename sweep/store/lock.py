@@ -1,4 +1,4 @@
-"""One driver a sweep. The operating system frees the lock when its holder dies."""
+"""One driver per sweep. The operating system frees the lock when its holder dies."""
 
 import os
 import time
@@ -45,8 +45,8 @@ def driver_pid(store: Store) -> int | None:
 
 def already_running(store: Store) -> InputError:
     return InputError(
-        f"The sweep {store.name!r} is running already. "
-        "Watch it with sweep.status, end it with sweep.stop, or give another name=."
+        f"The sweep {store.name!r} is already running. Watch it with `python -m sweep.status`, "
+        "stop it with `python -m sweep.stop`, or give another name=."
     )
 
 
@@ -60,7 +60,10 @@ def stop_driver(store: Store, patience: float = 30) -> None:
     deadline = time.monotonic() + patience
     while pid := driver_pid(store):
         if time.monotonic() > deadline:
-            raise SweepError(f"The driver of {store.name} (process {pid}) does not answer.")
+            raise SweepError(
+                f"The sweep {store.name} did not stop: its process {pid} does not respond. Try "
+                f"again, or end it with `kill {pid}`."
+            )
         time.sleep(0.2)
 
 

@@ -12,8 +12,8 @@ from sweep.store.revisions import changed_revisions, current_revisions
 
 
 class Unlike(InputError):
-    def __init__(self, cause: str, mend: str) -> None:
-        super().__init__(f"{cause} {mend}")
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
         self.cause = cause
 
 
@@ -69,9 +69,11 @@ def refuse_unlike(
                 by_method[record.label] = _study_differences(study, record)
     if whole or by_method:
         causes = whole + [f"{label}: {', '.join(found)}" for label, found in by_method.items()]
-        redo = "" if whole else f", or redo={','.join(by_method)} to start that method afresh"
+        labels = ",".join(by_method)
+        redo = "" if whole else f", or redo={labels} to start that method again from the beginning"
         raise Unlike(
-            f"The sweep {name!r} holds results of another kind: {'; '.join(causes)}.",
+            f"The sweep {name!r} already has results that cannot be mixed with the new ones: "
+            f"{'; '.join(causes)}.",
             f"Give another name={redo}.",
         )
 
@@ -105,8 +107,7 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     if "protocol" in keys:  # its fields would bury the cause
         keys = [key for key in keys if not key.startswith("protocol.")]
     return [
-        f"{key} was {old.get(key, 'not pinned')} and is now {new.get(key, 'not pinned')}"
-        for key in keys
+        f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}" for key in keys
     ]
 
 

@@ -54,7 +54,7 @@ class Header(Model):
     sequence: str
     protocol: Protocol
     objectives: tuple[str, str]
-    #: Runs a search trial, on the seeds 0 to `seeds - 1`.
+    #: Runs per search trial, on the seeds 0 to `seeds - 1`.
     seeds: int
     #: The search trains only this many first tasks. The confirmation always trains all.
     tune_tasks: int | None = None

@@ -52,7 +52,7 @@ def compare(
     part = f"-part-{digest(exhibit.sequences, exhibit.methods)[:6]}" if exhibit.narrowed else ""
     folder = results.store.folder.parent / "reproduced" / f"{name}-{launches.protocol}{part}"
     publish(folder, files.items())
-    console.print(f"\nThese are in {folder}", soft_wrap=True)
+    console.print(f"\nThe results are saved in {folder}", soft_wrap=True)
 
 
 def _pieces(table: Table) -> Iterator[Table]:

@@ -38,8 +38,8 @@ def curves_table(name: str, exhibit: Exhibit, launches: Launches, results: Resul
     columns += [Column(measure, TITLES[measure]) for measure in _MEASURES]
     title = f"{exhibit.title}: {sequence}"
     caption = (
-        f"{describe_ours(launches, 'validation')} The thesis gives its curves no numbers, so its "
-        "points are those of its Tables 4.1 and 4.2."
+        f"{describe_ours(launches, 'validation')} The thesis gives no numbers for its "
+        "curves, so its points are taken from its Tables 4.1 and 4.2."
     )
     return Table(name, title, caption, columns, rows, groups=("method",))
 

@@ -91,7 +91,10 @@ class Launches:
                 continue
             best = recommended(rungs)
             if best is None or study.strength_key is None:
-                raise SweepError(f"No strength of {study.label} trained in {tuning.store.folder}.")
+                raise SweepError(
+                    f"{study.label} could not be trained at any strength. "
+                    f"See the results in {tuning.store.folder}."
+                )
             found[study.label] = {study.strength_key: best.record.setting[study.strength_key]}
         return found
 

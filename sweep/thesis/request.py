@@ -71,9 +71,12 @@ def read_request(argv: Sequence[str]) -> ReproduceRequest:
     methods = choose(settings.methods, rows, "method") or rows
     narrowed = [_narrow(exhibit, sequences, methods) for exhibit in exhibits]
     if not any(narrowed):
-        raise InputError("None of these tables has those methods on those sequences.")
+        raise InputError(
+            "None of these tables has those methods on those sequences. "
+            "Change or remove methods= and seq=."
+        )
     fields = parse_options(Protocol, fields, "protocol.")
-    if ".py:" in fields.get("network", ""):  # as for the paths in `Request.passed`
+    if ".py:" in fields.get("network", ""):  # as for the paths in `ReproduceRequest.passed`
         fields["network"] = str(Path(fields["network"]).absolute())
     return ReproduceRequest(list(filter(None, narrowed)), given, fields, split_arguments(argv))
 

@@ -1,4 +1,4 @@
-"""Our figures beside the published ones."""
+"""Our results next to the published ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ def entries_of(
 
 
 def numbers(entries: Sequence[TableEntry], seeds: int) -> list[dict[str, object]]:
-    """A row an entry, for scripts."""
+    """One row per entry, for scripts."""
     return [
         {
             "measure": entry.measure,
@@ -107,7 +107,7 @@ def laid_out(
     entries: list[TableEntry],
     tuning: Results | None,
 ) -> list[Table]:
-    """As the thesis prints them: a column a sequence or, with only one, a column a measure."""
+    """As in the thesis: one column per sequence or, with one sequence, one per measure."""
 
     def table(
         ending: str, title: str, own: list[TableEntry], column: Callable[[TableEntry], str]
@@ -139,15 +139,16 @@ def describe_ours(launches: Launches, split: str) -> str:
     interval = " ± its 95% t interval" if launches.seeds > 1 else ""
     seeds = counted(launches.seeds, "seed")
     return (
-        f"Ours is the mean{interval} over {seeds}, on the {split} split under {launches.protocol}."
+        f"Our value is the mean{interval} over {seeds}, on the {split} split with the "
+        f"protocol {launches.protocol}."
     )
 
 
 def _caption(launches: Launches) -> str:
     if launches.as_published:
-        ending = "† marks one outside our interval"
+        ending = "† marks a value outside our interval"
     else:
-        ending = f"they come from {launches.experiment.protocol}, so only the pattern compares"
+        ending = f"they use the protocol {launches.experiment.protocol}, so compare only the trends"
     return f"{describe_ours(launches, 'test')} The thesis's values are in brackets; {ending}."
 
 
@@ -159,9 +160,15 @@ def _describe_tuning(exhibit: Exhibit, launches: Launches, tuning: Results) -> s
         tuned.append(f"{study.label} {spell(strength)}")
         if strength == strength_of(ladder_of(tuning.trials(study, "search"))[0]):
             weakest.append(study.label)
-    said = f" Strengths, tuned on {launches.experiment.seq} (hindsight there): {', '.join(tuned)}."
+    said = (
+        f" The strengths were tuned on {launches.experiment.seq}, so results on that sequence "
+        f"are optimistic: {', '.join(tuned)}."
+    )
     if weakest:
-        said += f" For {listed(weakest)} that is the weakest one tried, at which it may hardly act."
+        said += (
+            f" For {listed(weakest)} this is the lowest strength tried, "
+            "so the method may have almost no effect."
+        )
     return said if tuned else ""
 
 

@@ -101,7 +101,7 @@ def test_records_go_only_into_their_own_sweep(tmp_path):
     other = launch(*keys, "seeds=2", "name=other").results.store
     with pytest.raises(InputError, match="seeds was 2 and is now 1"):
         carry.carry_in(tmp_path / "list", other.folder)
-    with pytest.raises(InputError, match="holds no sweep"):
+    with pytest.raises(InputError, match="is not a sweep"):
         carry.carry_in(tmp_path / "list", tmp_path / "runs/mistyped")
     with pytest.raises(InputError, match="is not empty"):
         carry.carry_out(tmp_path / "list", keys)

@@ -128,8 +128,8 @@ def _read_parts(paths: dict[str, Path]) -> Found:
         found = _read(path)
         if len(found.image_sets) != 1:
             raise InputError(
-                f"{path} has splits of its own ({some(found.image_sets)}), so it can't be the {split} "
-                "split. Write `source: PATH` with only this path."
+                f"{path} has splits of its own ({some(found.image_sets)}), "
+                f"so it can't be the {split} split. Write `source: PATH` with only this path."
             )
         (image_sets[split],) = found.image_sets.values()
         notes += found.notes

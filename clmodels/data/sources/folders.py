@@ -1,4 +1,4 @@
-"""Image folders: a folder a class, with or without folders for train and test above them."""
+"""Image folders: one folder per class, with or without folders for train and test above them."""
 
 import os
 from pathlib import Path

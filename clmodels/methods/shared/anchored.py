@@ -26,7 +26,7 @@ def normalised(values: Tensor) -> Tensor:
 
 @dataclass
 class AnchoredPenalty(Method, ABC):
-    """Eq. 3.7: λ Σ Ω (θ − θ*)² over the core, with θ* the weights at the end of the last task."""
+    """Eq. 3.7: λ Σ Ω (θ − θ*)² over the backbone, with θ* the weights after the last task."""
 
     strength: float = strength_option(1.0)
 

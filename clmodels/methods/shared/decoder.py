@@ -24,7 +24,7 @@ def check_decoder_size(network: Network, protocol: Protocol) -> None:
 
 
 class Decoder(nn.Module):
-    """The core in reverse: its dense layers, then, if it has convolutions, the cnn's."""
+    """The backbone in reverse: its dense layers, then, if it has convolutions, the cnn's."""
 
     def __init__(self, network: Network, protocol: Protocol) -> None:
         super().__init__()

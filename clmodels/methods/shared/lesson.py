@@ -73,7 +73,7 @@ class Lesson:
 
     @property
     def weights(self) -> Tensor:
-        """θ: the core's parameters as one live vector, outside autograd. Clone it to keep it."""
+        """θ: the backbone's parameters as one live vector, outside autograd. Clone to keep it."""
         return self.network.weights.vector
 
     def images(self, index: Tensor | slice = slice(None)) -> Tensor:
@@ -83,7 +83,7 @@ class Lesson:
         return to_images(self.pixels.index_select(0, index))  # much faster than pixels[index]
 
     def features(self, pixels: Tensor | None = None) -> Tensor:
-        """The core's output in evaluation mode, for `pixels` or else all the task's images."""
+        """The backbone's output in evaluation mode, for `pixels` or else all the task's images."""
         with self.network.evaluating():
             chosen = self.pixels if pixels is None else pixels
             return self.network.map_images(self.network.fast_features(), chosen)
@@ -105,13 +105,13 @@ class Lesson:
         return torch.cat(weights).detach(), torch.cat(biases).detach()
 
     def gradients(self, loss: Tensor, others: Iterable[Tensor] = ()) -> list[Tensor]:
-        """The gradient of `loss` for the core, as one vector, and then for each of `others`."""
+        """The gradient of `loss` for the backbone, as one vector, and then for each of `others`."""
         core = self.network.weights.parameters
         found = torch.autograd.grad(loss, [*core, *others], materialize_grads=True)
         return [self.network.weights.join(found[: len(core)]), *found[len(core) :]]
 
     def update_core(self, loss: Tensor) -> None:
-        """One more step of the loop's optimiser, on the core and on `loss` alone.
+        """One more step of the loop's optimiser, on the backbone and on `loss` alone.
 
         No penalty joins it, as in the thesis's Algorithm 2. `after_extra_update` sees it.
         """
@@ -126,7 +126,7 @@ class Lesson:
     def pretrain(
         self, loss: Callable[[int, Tensor], Tensor], parameters: Iterable[Tensor], epochs: int
     ) -> None:
-        """Train the core and `parameters` on `loss(epoch, index)`, with a new optimiser."""
+        """Train the backbone and `parameters` on `loss(epoch, index)`, with a new optimiser."""
         others = list(parameters)
         optimizer = Optimizer(self.protocol, [self.weights, *others])
         count, size = len(self.pixels), self.protocol.batch_size

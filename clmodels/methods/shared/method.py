@@ -82,7 +82,7 @@ class Method:
         return ()
 
     def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
-        """Images to pass through the core with the batch. See `Batch.extra_features`."""
+        """Images to pass through the backbone with the batch. See `Batch.extra_features`."""
         return None
 
     def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:

@@ -13,7 +13,7 @@ from clmodels.networks.cnn import Conv
 from clmodels.networks.layers import NORMS, watching
 from clmodels.tensors.images import chunks, mixed_batches
 
-#: From logits and targets to a row an image. Each column is a term with a gradient of its own.
+#: From logits and targets to one row per image. Each column is a term with its own gradient.
 Objective = Callable[[Tensor, Tensor], Tensor]
 #: torch.square or torch.abs. The dense layers' shortcut needs size(a·b) = size(a)·size(b).
 Size = Callable[[Tensor], Tensor]

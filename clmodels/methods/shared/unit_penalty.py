@@ -24,8 +24,12 @@ class UnitPenalty(AnchoredPenalty):
 
     role = "give each unit its importance"
 
-    alpha: float = option(1.0, "α of Eq. 3.14; below 1, old tasks count less", above=0, at_most=1)
-    reduction: Literal["norm", "mean"] = option("norm", "Reduces a feature map to one number")
+    alpha: float = option(
+        1.0, "α of the thesis's Eq. 3.14; below 1, old tasks count less", above=0, at_most=1
+    )
+    reduction: Literal["norm", "mean"] = option(
+        "norm", "How a feature map is reduced to one number"
+    )
 
     #: For each layer: Ω̂ of Eq. 3.14, and which units have ever been active.
     running: list[Tensor] = kept(list)

@@ -45,7 +45,8 @@ def check_nodes(check: NodeCheck, slots: Slots, *, start_every_kind: bool) -> li
             passed, text = ray.get(call) if call in answered else (False, _absent(timeout))
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2].rstrip(".")
-            passed, text = False, f"{cause}. Install the same libraries there as on the head."
+            passed = False
+            text = f"{cause}. Install the same libraries on that node as on the head node."
         findings.append(Finding(subject, passed, text))
     return findings
 
@@ -71,9 +72,9 @@ def _kind(node: NodeType) -> str:
 
 def _absent(timeout: float) -> str:
     return (
-        f"No worker arrived in {timeout:g} seconds. On a cloud, check the quota for its instance "
-        "type (`ray monitor` shows why). In a lab, check that the machine is up. "
-        "worker_timeout= waits longer."
+        f"No worker arrived in {timeout:g} seconds. On a cloud, check your quota for "
+        "the workers' instance type (`ray monitor` shows the reason). On your own machines, check "
+        "that the workers are running. To wait longer, set worker_timeout=."
     )
 
 

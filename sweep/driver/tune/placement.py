@@ -80,7 +80,7 @@ class KeepingScheduler(SparingScheduler):
 
 
 class WorkerWatch(tune.Callback):
-    """Tune would wait for ever for a worker that never comes."""
+    """Tune would wait forever for a worker that never comes."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout

@@ -49,7 +49,7 @@ def join(address: str) -> None:
             logging_level=logging.WARNING,
         )
     except ConnectionError as error:
-        raise SweepError(f"Can't join the Ray at {address}: {error}") from error
+        raise SweepError(f"Can't connect to the Ray cluster at {address}: {error}") from error
 
 
 def live_nodes() -> list[NodeType]:

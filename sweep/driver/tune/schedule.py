@@ -13,8 +13,8 @@ from sweep.errors import SweepError
 from sweep.search.run_queue import RunQueue
 from sweep.worker.inputs import WorkerInputs
 
-#: Tune keeps every trial in memory and walks them all at each step, so it is started afresh after
-#: this many runs (or fifty a slot, if more). That costs one start of the workers.
+#: Tune keeps every trial in memory and walks them all at each step, so it is restarted after
+#: this many runs (or fifty per slot, if more). That costs one start of the workers.
 RUNS_A_ROUND = 1000
 
 

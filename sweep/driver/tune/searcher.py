@@ -103,7 +103,7 @@ class QueueSearcher(Searcher):
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """An error here ends the sweep. Tune would take it for the trial's, and wait for ever."""
+        """An error here ends the sweep. Tune would take it for the trial's, and wait forever."""
         try:
             with self.busy:
                 yield
@@ -158,7 +158,7 @@ class QueueSearcher(Searcher):
         if larger > self._gpu_shares.get(spec.study, 0):
             self._gpu_shares[spec.study] = larger
             what = spec.method or "the reference"
-            log.warning("%s ran out of GPU memory, and goes on with %g of a GPU.", what, larger)
+            log.warning("%s ran out of GPU memory, and continues with %g of a GPU.", what, larger)
 
     # The store is the searcher's state, so Tune's snapshots hold none.
     def save(self, checkpoint_path: str) -> None:

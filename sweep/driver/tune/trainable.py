@@ -54,7 +54,7 @@ class RunTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         with stalls.reporting_stalls(self._report_stall):
             message = next(self._messages)
-        # In a list, so that the searcher can take it out before Tune keeps the result for ever.
+        # In a list, so that the searcher can take it out before Tune keeps the result forever.
         return {"messages": [message], "done": not isinstance(message, Checkpoint)}
 
     def _report_stall(self, stack: str) -> None:

@@ -15,7 +15,7 @@ _MOST_MARKERS = 10
 def draw_lines(
     axes: Axes, numbers: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style], size: float = 3
 ) -> None:
-    """A line a method, with a marker at whole values of `x` and a band for its interval."""
+    """One line per method, with a marker at whole values of `x` and a band for its interval."""
     for label, points in numbers.groupby("method", sort=False):
         style, places = styles[label], points[x].to_numpy()
         if points[f"{y}_low"].notna().any():

@@ -142,9 +142,10 @@ def units(recommended: RecommendedRuns) -> Chart | None:
 
     caption = (
         f"The figure shows the units of layer {found.layer} after task {found.task} "
-        f"({recommended.tasks[found.task]}), measured on that task's training images. Units are sorted "
-        "from the highest average activation to the lowest. Each of the two importance estimates "
-        f"is divided by its largest value. This is one run: {trial.name}, seed {trial.seeds[0]}."
+        f"({recommended.tasks[found.task]}), measured on that task's training images. "
+        "Units are sorted from the highest average activation to the lowest. "
+        "Each of the two importance estimates is divided by its largest value. "
+        f"This is one run: {trial.name}, seed {trial.seeds[0]}."
     )
     return Chart(
         f"units{recommended.suffix}", "Activations and importances", caption, numbers, draw

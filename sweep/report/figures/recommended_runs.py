@@ -20,7 +20,7 @@ Readings = Mapping[tuple[object, ...], float]
 
 @dataclass(frozen=True)
 class RecommendedRuns:
-    """A trial a method, all scored on the same split of the same tasks."""
+    """One trial per method, all scored on the same split of the same tasks."""
 
     trials: list[Trial]
     styles: dict[str, Style]
@@ -38,7 +38,7 @@ class RecommendedRuns:
     def averaged(
         self, read: Callable[[Outcome], Readings], keys: Sequence[str], value: str
     ) -> pd.DataFrame:
-        """A row a method and key: the mean over seeds and, if confirmed, its 95% t interval."""
+        """One row per method and key: the mean over seeds and, if confirmed, its 95% t interval."""
         rows = []
         for trial in self.trials:
             by_seed = [read(outcome) for outcome in outcomes_of(trial)]

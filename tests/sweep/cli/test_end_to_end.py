@@ -67,7 +67,7 @@ def test_it_prints_fronts_and_paths_and_none_of_rays_noise(swept):
     for name in ("pareto.png", "pareto.pdf", "pareto.svg", "index.html", "trials.csv"):
         assert f"runs/tiny/report/{name}" in swept.launch.stdout
         assert (swept.folder / "report" / name).stat().st_size > 500
-    assert "A first report" in swept.launch.stdout
+    assert "A preliminary report" in swept.launch.stdout
     assert swept.launch.stderr == ""
     assert swept.left == []
 

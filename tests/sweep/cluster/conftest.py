@@ -25,7 +25,7 @@ class Laptop:
         return (self.heads / "calls").read_text().split()
 
     def note_ray_up(self, content):
-        """Leave the file that `ray up` leaves, as tests/sweep/cluster/test_ray_up.py shows it does."""
+        """Leave the file that `ray up` leaves, as test_ray_up.py shows it does."""
         text = json.dumps({"_version": 1, "config": content})
         path = self.tmp / f"ray-config-{hashlib.sha256(text.encode()).hexdigest()}"
         path.write_text(text)

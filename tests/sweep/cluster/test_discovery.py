@@ -162,7 +162,7 @@ def test_an_address_where_no_ray_listens_is_an_error(laptop, monkeypatch, named_
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         if named_by == "variable":
             monkeypatch.setenv("RAY_ADDRESS", address)
-        with pytest.raises(SweepError, match=f"Can't join the Ray at {address}"):
+        with pytest.raises(SweepError, match=f"Can't connect to the Ray cluster at {address}"):
             find_ray(address if named_by == "key" else "auto")
 
 

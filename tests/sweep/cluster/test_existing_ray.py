@@ -34,7 +34,7 @@ def test_the_slurm_recipe_runs_a_sweep_on_the_other_node(nodes):
     worker.start(script % 1, **variables)
     ended = head.run(f"cd project && {script % 0}", **variables)
 
-    assert f"on the Ray at {ADDRESS}" in ended.stdout
+    assert f"on the Ray cluster at {ADDRESS}" in ended.stdout
     assert len(figures(head.home / "project/runs/joined")) == 11
     assert begun(worker)
     assert not begun(head)
@@ -51,7 +51,7 @@ def test_the_kuberay_recipe_finds_its_ray_and_waits_for_the_first_worker(nodes):
     worker.run(f"ray start --address={ADDRESS} --num-cpus=1", **TOKEN)
     launch.wait()
 
-    assert "on the Ray at 127.0.0.1:6379" in launch.stdout
+    assert "on the Ray cluster at 127.0.0.1:6379" in launch.stdout
     assert len(figures(folder)) == 11
     assert head.has_process("gcs_server")  # it is not ours to end
 

@@ -45,7 +45,7 @@ def test_the_same_command_resumes_after_sigkill_at_random_moments(scene):
         launch.process.wait(60)
         wait_for(lambda launch=launch: not launch.descendants(), "every process to end", 60)
         if not whole_launch:
-            assert "the same command resumes" in launch.finish(status=1).stderr
+            assert "Run the same command to resume" in launch.finish(status=1).stderr
             assert not job_folder.exists()
     scene.start().finish()
     assert len(scene.journal()) <= 9 * 5 + 3  # each kill cost one task at most
@@ -102,7 +102,7 @@ def test_two_sweeps_share_a_new_out_and_a_second_launch_of_one_is_refused(scene)
     other.env = {}
     with other.start() as beside:
         launch = scene.start_and_hold()
-        assert "'s' is running already" in scene.start().finish(status=2).stderr
+        assert "'s' is already running" in scene.start().finish(status=2).stderr
         scene.release()
         assert launch.finish().stderr == beside.finish().stderr == ""
     scene.assert_whole()
@@ -113,14 +113,14 @@ def test_a_closed_pipe_does_not_end_the_sweep(scene):
     scene.keys["trials"] = 1
     piped = ("bash", "-c", 'set -o pipefail; "$@" | head -n 1', "bash")
     launch = Command("sweep.launch", *scene.arguments(), prefix=piped).finish()
-    assert launch.stderr.count("The output was closed, and the sweep goes on") == 1
+    assert launch.stderr.count("The output was closed, but the sweep continues") == 1
     assert (scene.store.folder / "report/index.html").exists()
 
 
 def test_time_budget_ends_it_with_what_is_finished(scene):
     scene.keys["time_budget"] = "1s"
     launch = scene.start().finish()
-    assert "time_budget is spent" in launch.stderr
+    assert "time_budget is used up" in launch.stderr
     assert "The sweep is unfinished. To resume:" in launch.stdout
 
 

@@ -48,7 +48,7 @@ def test_a_run_out_of_memory_is_issued_again_with_more_until_a_whole_card_fails(
     for method in ("lwf", "aux-us"):
         assert [item.share for item in placements if item.method == method] == [0.25, 0.5, 1, 1]
     assert [trial.state for trial in results.trials()] == ["complete"] * 2 + ["failed"] * 2
-    assert "lwf ran out of GPU memory, and goes on with 0.5 of a GPU" in stderr
+    assert "lwf ran out of GPU memory, and continues with 0.5 of a GPU" in stderr
 
 
 def test_larger_shares_stay_within_the_gpus_allowed(tmp_path):

@@ -33,7 +33,7 @@ def test_a_full_disk_ends_in_a_message_and_the_same_command_resumes(scene):
                 filler.write(bytes(4096))
         scene.release()
         stderr = launch.finish(status=1).stderr
-        assert "No space left on device. Finished trials are whole" in stderr
+        assert "No space left on device. Finished trials are kept" in stderr
         assert "Traceback" not in stderr
         assert len(finished(scene)) >= 2
         (scene.out / "filler").unlink()
@@ -56,7 +56,8 @@ def test_files_cut_short_cost_only_their_runs_even_in_a_moved_folder(scene):
     cut_short(record)
 
     stderr = scene.start().finish().stderr
-    assert stderr.count(f"{checkpoint} is cut short") == stderr.count(f"{record} is cut") == 1
+    assert stderr.count(f"{checkpoint} is incomplete") == 1
+    assert stderr.count(f"{record} is incomplete") == 1
     assert [len(scene.tasks_of(strength)) for strength in (0.01, 0.1, 1)] == [5, 10, 9]
     scene.assert_whole()
 

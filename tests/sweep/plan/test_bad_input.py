@@ -20,7 +20,7 @@ SEQ = "seq=digits-2"
         ([SEQ, "ecw.strength=1"], "Did you mean 'ewc'"),
         ([SEQ, "protocol=quik"], "Did you mean 'quick'"),
         ([SEQ, "objectives=forgeting,confusion"], "Did you mean 'forgetting'"),
-        ([SEQ, "objectives=forgetting"], "two different ones"),
+        ([SEQ, "objectives=forgetting"], "two different measures"),
         ([SEQ, "trials=0"], "trials=0.*at least 1, at most 100000"),
         ([SEQ, "trials=2.5"], "whole number"),
         ([SEQ, "ewc.strength=-1"], "ewc.strength=-1.*0"),
@@ -37,12 +37,15 @@ SEQ = "seq=digits-2"
         ([SEQ, "redo=si"], "method to redo"),
         ([SEQ, "space=gone.yaml"], "no such file"),
         ([SEQ, "config=gone.yaml"], r"gone\.yaml"),
-        ([SEQ, "gpus_per_trial=0.5"], "No node can take a run"),
+        ([SEQ, "gpus_per_trial=0.5"], "No node can train a run"),
         ([SEQ, "confirm=0", "confirm_on=k-2"], "confirm=0 skips"),
-        ([SEQ, "seeds=0", "confirm=0"], "Raise one"),
+        ([SEQ, "seeds=0", "confirm=0"], "Set one of them to 1 or more"),
         ([SEQ, "seeds=0", "tune_tasks=2"], "seeds=0 skips the search"),
         *(([SEQ, f"name={name}"], "name=") for name in ("..", "../x", "/x", "a\\b", "mlflow.db")),
-        *(([SEQ, f"name={name}"], "other things") for name in ("Reproduced", "comparisons")),
+        *(
+            ([SEQ, f"name={name}"], "reserved for other files")
+            for name in ("Reproduced", "comparisons")
+        ),
         ([SEQ, "name="], "name= has no value"),
         ([SEQ, "out="], "out= has no value"),
     ],
@@ -55,14 +58,14 @@ def test_the_cause_is_named_and_nothing_is_written(here, arguments, message):
 
 def test_redo_in_a_config_file_is_refused_since_every_resume_would_obey_it(here):
     (here / "c.yaml").write_text("seq: digits-2\nredo: ewc\n")
-    with pytest.raises(InputError, match="redo in a config file"):
+    with pytest.raises(InputError, match="redo is not allowed in a config file"):
         plan("config=c.yaml")
 
 
 def test_a_folder_with_other_files_is_not_taken_for_a_sweep(here):
     (here / "runs/notes").mkdir(parents=True)
     (here / "runs/notes/todo.txt").touch()
-    with pytest.raises(InputError, match="holds other files"):
+    with pytest.raises(InputError, match="contains other files"):
         plan(SEQ, "name=notes")
     with pytest.raises(InputError, match="is a file"):
         plan(SEQ, "out=runs/notes/todo.txt")
@@ -76,7 +79,7 @@ def test_a_folder_with_other_files_is_not_taken_for_a_sweep(here):
         ("launch", ["seq=k-2", "data=nothing", "cluster=local"], "kmnist"),
         ("train", ["seq=digit-2"], "Did you mean 'digits-2'"),
         ("status", ["cluster=local"], "There is no sweep in runs"),
-        ("stop", ["cluster=local", "down=true"], "needs a cluster"),
+        ("stop", ["cluster=local", "down=true"], "needs a running cluster"),
     ],
 )
 def test_a_command_ends_with_status_2_and_no_traceback(here, command, arguments, message):

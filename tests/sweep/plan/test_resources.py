@@ -46,5 +46,5 @@ def test_a_run_trains_on_a_gpu_only_if_it_has_a_share_of_one(keys, asked, device
 
 @pytest.mark.parametrize("key", ["gpus", "gpus_per_trial"])
 def test_cuda_without_a_gpu_is_refused(key):
-    with pytest.raises(InputError, match=f"device=cuda asks for a GPU, and {key}=0 forbids it"):
+    with pytest.raises(InputError, match=f"device=cuda asks for a GPU, but {key}=0 forbids it"):
         plan_slots(CLOUD, Scheduling(**{key: 0}), "cuda")

@@ -60,8 +60,8 @@ def test_a_wider_range_gets_rungs_in_its_new_part(here):
         ({"objectives": "forgetting,confusion"}, "objectives was forgetting,intransigence"),
         ({"precision": "bf16"}, "precision was float32 and is now bf16"),
         ({"tune_tasks": 2}, "tune_tasks was"),
-        ({"ewc__fisher": "exact"}, "ewc.fisher was not pinned and is now exact.*redo=ewc"),
-        ({"norm_stats": "frozen"}, "norm_stats was not pinned.*redo=vanilla,ewc"),
+        ({"ewc__fisher": "exact"}, "ewc.fisher was not set and is now exact.*redo=ewc"),
+        ({"norm_stats": "frozen"}, "norm_stats was not set.*redo=vanilla,ewc"),
     ],
 )
 def test_unlike_results_are_refused_by_name_and_nothing_is_written(here, change, named):

@@ -40,7 +40,7 @@ def test_an_unconfirmed_pick_is_called_so_and_can_be_confirmed(out, capsys, capl
     row = pd.read_csv(out / "s/report/tables/ranking.csv").set_index("method").loc["ewc"]
     assert list(row[["trial", "split", "status"]]) == [pick.number, "validation", "unconfirmed"]
     assert f"forget at most {limit} points" in (out / "s/report/index.html").read_text()
-    assert "Can't write to MLflow. The report is whole." in caplog.text
+    assert "Can't write to MLflow. The report itself is complete." in caplog.text
 
 
 def test_several_sweeps_keep_their_protocols_apart_and_labelled(out):
@@ -86,7 +86,7 @@ def test_a_cluster_is_pulled_first(out, tmp_path, monkeypatch):
     [
         ("name=firts", "Did you mean 'first'"),
         ("name=first,third-one", "Unknown sweep 'third-one'"),
-        ("name=,", "names no sweep"),
+        ("name=,", "is not the name of a sweep"),
         ("name=auto", "several sweeps"),
         ("max_forgetting=much", "must be a number"),
         ("max_forgeting=2", "Did you mean 'max_forgetting'"),

@@ -98,4 +98,4 @@ def test_an_error_in_the_first_report_does_not_end_the_sweep(here, caplog):
     (job.folder / "report").touch()
     drive(job, stop_after=3)
     follow()
-    assert "The first report was not written, and the sweep goes on" in caplog.text
+    assert "The preliminary report could not be written, but the sweep continues" in caplog.text

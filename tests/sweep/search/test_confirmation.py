@@ -80,7 +80,7 @@ def test_a_sequence_to_confirm_on_is_checked_like_the_searched_one(here):
     with pytest.raises(InputError, match=r"for own, protocol\.image_size was 32 and is now 16"):
         plan(*SWEEP, f"confirm_on={seq}")
     seq.write_text("source: images.npz\nclasses_per_task: 6\n")
-    with pytest.raises(InputError, match="own has one task, so it has no forgetting"):
+    with pytest.raises(InputError, match="own has one task, so forgetting cannot be measured"):
         plan(*SWEEP, f"confirm_on={seq}", "name=new")
 
 

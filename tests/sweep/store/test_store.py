@@ -34,7 +34,7 @@ def test_a_record_cut_short_is_named_and_the_same_command_mends_the_sweep(kind, 
     path = max((store.folder / kind).iterdir(), key=lambda path: path.stat().st_mtime_ns)
     path.write_bytes(path.read_bytes()[:40])
     Results.load(store).trials()
-    assert f"{path} is cut short" in caplog.text
+    assert f"{path} is incomplete" in caplog.text
     again = launch(*SWEEP)
     assert [trial.state for trial in again.trials("ewc")] == ["complete"] * 6
     assert len(again.trained) <= 1
@@ -51,7 +51,7 @@ def test_a_checkpoint_cut_short_is_dropped_with_a_warning(here, caplog):
     (path,) = checkpoints.folder.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
     assert checkpoints.load("key", "owner") is None
-    assert "cut short" in caplog.text
+    assert "incomplete or damaged" in caplog.text
     assert not path.exists()
 
 

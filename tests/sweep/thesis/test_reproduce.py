@@ -171,9 +171,9 @@ def test_it_says_its_cost_first_and_tables_share_their_runs(here, reproduce, cap
     trained = reproduce("table=4.1", *keys)
     steps = sum(100 * {"c10-2": 5, "c10-k": 2}[spec.sequence] for spec in trained)
     assert f"{len(trained)} runs are left" in said
-    assert f"That is {steps / 3600:.1f} h of training" in said
+    assert f"The estimate is {steps / 3600:.1f} h of training" in said
     assert not reproduce("table=4.2,5.1", *keys)
-    assert "All its runs are done" in capsys.readouterr().out
+    assert "All runs are already done" in capsys.readouterr().out
     assert len(reproduce("table=4.1", "seq=c10-k", "methods=lwf", "seeds=3")) == 2
 
 
@@ -215,7 +215,7 @@ def test_time_budget_covers_all_launches(reproduce, monkeypatch, capsys):
     trained = reproduce("table=5.1", "seq=c10-k", "time_budget=1m")
     assert {spec.phase for spec in trained} == {"search"}
     assert [job.scheduling.time_budget for job in reproduce.jobs] == ["20.0s"]
-    assert "It is unfinished" in capsys.readouterr().out
+    assert "The experiment is unfinished" in capsys.readouterr().out
 
 
 def test_a_part_leaves_the_whole_table_alone(here, reproduce):
@@ -228,7 +228,7 @@ def test_a_part_leaves_the_whole_table_alone(here, reproduce):
 def test_unlike_results_are_refused_with_a_key_that_it_has(reproduce):
     keys = ["table=5.1", "seq=c10-k", "protocol=thesis", "seeds=1"]
     reproduce(*keys)
-    with pytest.raises(InputError, match=r"precision.*Give another out=\.$"):
+    with pytest.raises(InputError, match=r"precision.*Choose another folder with out=\.$"):
         reproduce(*keys, "precision=tf32")
 
 
@@ -247,7 +247,7 @@ def test_runs_of_one_seed_and_sequence_go_together(reproduce):
 @pytest.mark.parametrize("runs", [0, 1, 5])
 def test_a_figure_can_be_stopped_at_any_time(runs, reproduce, capsys):
     reproduce("figure=4.9", "methods=ewc", "seeds=2", stop_after=runs)
-    assert "It is unfinished" in capsys.readouterr().out
+    assert "The experiment is unfinished" in capsys.readouterr().out
 
 
 def test_the_figure_has_each_ladder_and_the_thesiss_point(here, reproduce):
@@ -304,4 +304,4 @@ class LwfOnlyHurts(Formula):
 def test_the_caption_names_a_method_that_tuning_all_but_switched_off(here, reproduce):
     reproduce("table=4.1", "seq=c10-2", "methods=ewc,lwf", "seeds=1", trainer=LwfOnlyHurts)
     (table,) = here.glob("runs/reproduced/table-4.1-*/*.md")
-    assert "lwf 0.01. For lwf that is the weakest one tried" in table.read_text()
+    assert "lwf 0.01. For lwf this is the lowest strength tried" in table.read_text()
