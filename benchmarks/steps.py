@@ -85,7 +85,7 @@ def main(argv=None):
             times[label].append(seconds_a_step(loops[label], steps, device))
 
     print(f"A step under {protocol.name}, {arguments.rounds} rounds of {steps}. {hardware(device)}")
-    print(f"{'method':20}{'ms':>9}{'dearer':>9}   quartiles         goal")
+    print(f"{'method':20}{'ms':>9}{'slower':>9}   quartiles         goal")
     _warm_up, *vanilla = times["vanilla"]
     for label, (_warm_up, *own) in times.items():
         extra = [100 * (mine / base - 1) for mine, base in zip(own, vanilla, strict=True)]
