@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: install demo test test-faults test-browser test-wheel test-cluster lint
+.PHONY: install demo test test-faults test-browser test-tutorial test-wheel test-cluster lint
 
 install: .venv/installed
 
@@ -20,7 +20,7 @@ test: install
 test-faults: install
 	$(PYTEST) -m faults --numprocesses=2
 
-test-browser test-wheel test-cluster: test-%: install
+test-browser test-tutorial test-wheel test-cluster: test-%: install
 	$(PYTEST) -m $*
 
 lint: install
