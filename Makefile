@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: install demo test test-faults test-browser test-tutorial test-wheel test-cluster lint
+.PHONY: install install-avalanche demo test test-slow test-faults test-browser test-tutorial test-wheel test-cluster lint
 
 install: .venv/installed
 
@@ -11,11 +11,20 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+install-avalanche: .venv/avalanche
+
+.venv/avalanche: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[avalanche]'
+	touch $@
+
 demo: install
 	$(BIN)/python -m sweep.launch seq=digits-2 protocol=quick trials=7 cluster=local
 
 test: install
 	$(PYTEST) --numprocesses=2 --dist=loadfile
+
+test-slow: install-avalanche
+	$(PYTEST) -m slow --numprocesses=2 --dist=loadfile
 
 test-faults: install
 	$(PYTEST) -m faults --numprocesses=2

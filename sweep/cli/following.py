@@ -76,12 +76,12 @@ class ProgressView:
 
     def _write_first_report(self, results: Results) -> None:
         try:
-            first, *_ = write_report(results)
+            page = next(path for path in write_report(results) if path.name == "index.html")
         except Exception as error:  # whatever it is, the training must go on
             log.warning(
                 "The preliminary report could not be written, but the sweep continues: %s", error
             )
         else:
             self._console.print(
-                f"The search is done. A preliminary report is in {first}", soft_wrap=True
+                f"The search is done. A preliminary report is in {page}", soft_wrap=True
             )

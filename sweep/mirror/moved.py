@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import MlflowExperiment
+from mlflow.entities import Experiment
 
 from sweep.mirror.backend import Backend
 from sweep.mirror.experiment import LAUNCH, every_page
@@ -20,7 +20,7 @@ def folder_tags(backend: Backend, store: Store, launch: LaunchRecord) -> dict[st
 
 def left_behind(
     backend: Backend, client: MlflowClient, launch: LaunchRecord
-) -> Iterator[MlflowExperiment]:
+) -> Iterator[Experiment]:
     """Those with runs of this launch, whose folder no longer has it. A copy leaves none behind."""
     key = _folder_key(launch)
     tagged = None if backend.is_own else f"tags.`{key}` != ''"

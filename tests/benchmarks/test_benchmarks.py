@@ -2,7 +2,6 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -13,6 +12,8 @@ from clmodels import Acceleration, get_protocol
 from clmodels.methods import make_method
 from tests.benchmarks.bare import BARE
 from tests.commands import Command
+
+pytestmark = pytest.mark.slow
 
 FIELDS = {"filters": 4, "dense": "16,8", "image_size": 8, "steps": 4, "batch_size": 8}
 FIELDS |= {"train_images": 6, "validation_images": 20}
@@ -31,12 +32,10 @@ def test_the_plain_loop_is_the_same_ewc():
     torch.testing.assert_close(learned("plain", 3), learned("ours", 3), rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.skipif(not find_spec("avalanche"), reason="Avalanche is not installed.")
 def test_avalanche_learns_the_first_task_alike():
     torch.testing.assert_close(learned("avalanche", 1), learned("ours", 1), rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.skipif(not find_spec("avalanche"), reason="Avalanche is not installed.")
 @pytest.mark.parametrize("name", ["ewc", "lwf", "si"])
 def test_avalanche_with_our_conventions_ends_at_our_weights(name):
     from benchmarks import agreement

@@ -17,6 +17,8 @@ from tests.commands import TINY, Command
 from tests.sweep.in_process import launch
 from tests.sweep.own_files import write_method
 
+pytestmark = pytest.mark.slow
+
 KEYS = [*TINY, "protocol.steps=3", "protocol.filters=4", "device=cpu"]
 KEYS.remove("protocol.steps=8")
 

@@ -51,7 +51,8 @@ def test_the_wheel_carries_what_is_not_code(wheel):
 def test_an_installed_package_sweeps_from_any_folder(source, wheel, python, tmp_path):
     call(python, "-m", "pip", "uninstall", "--yes", "clsweep")
     requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    call(python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt", requirement)
+    options = "--no-compile", "--constraint", ROOT / "constraints.txt"
+    call(python, "-m", "pip", "install", *options, requirement)
     cwd = tmp_path / "my work"
     cwd.mkdir()
     shutil.copy(ROOT / "examples/own_method.py", cwd)

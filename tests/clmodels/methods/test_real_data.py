@@ -12,6 +12,8 @@ from clmodels.methods import make_method
 from clmodels.methods.rwalk import RWalk
 from clmodels.tensors.images import to_images
 
+pytestmark = pytest.mark.slow
+
 PROTOCOL = get_protocol("quick").replace(
     image_size=16, train_images=30, validation_images=40, learning_rate=1e-3, steps=60
 )

@@ -84,7 +84,7 @@ def test_a_network_that_squeezes_trains_as_one_that_flattens(most_in_a_pass, mon
     def chunks(pixels):
         return (slice(at, at + most_in_a_pass) for at in range(0, len(pixels), most_in_a_pass))
 
-    for module in ("network", "sensitivity"):
+    for module in ("networks.network", "methods.shared.sensitivity"):
         monkeypatch.setattr(f"clmodels.{module}.chunks", chunks)
     squeezed, flat = (
         trained("ewc+activations-average+lwf+der", own(name).replace(optimizer="sgd", steps=2))

@@ -90,6 +90,7 @@ def test_resnet18_works_with_every_method_or_it_says_why_not(name):
         (TOY.replace(network="mlp", warmup_steps=2), "activations-average+der+aux-us"),
     ],
 )
+@pytest.mark.slow
 def test_contract_holds_on_other_networks(protocol, name):
     check_method(method(name), protocol)
 
@@ -111,7 +112,7 @@ def test_frozen_and_unused_parameters_stay_and_unit_methods_say_why_not():
     [
         (own("wrong_size"), r"fails on images of shape \(3, 8, 8\)"),
         (own("no_parameters"), "no parameter to train"),
-        (own("broken"), r"KeyError: 'width' \(networks.py, line \d+\)"),
+        (own("broken"), r"KeyError: 'width' \(own_networks.py, line \d+\)"),
         (own("instance"), "must name a class or function"),
         (own("Plane"), "Did you mean 'Plain'"),
         (TOY.replace(network="absent.py:Net"), "There is no file"),

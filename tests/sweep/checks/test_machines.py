@@ -34,6 +34,7 @@ def after_mounting(script):
     return "unshare", "--mount", "sh", "-c", f'{script} && exec "$@"', "sh"
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_a_sound_machine_and_writes_nothing(here):
     lines = run("doctor", *TINY, "cluster=local", cwd=here).stdout.splitlines()
     subjects = ["versions", "disk", "MLflow", "machines", "data", "device"]
@@ -42,6 +43,7 @@ def test_the_doctor_passes_a_sound_machine_and_writes_nothing(here):
 
 
 @needs_root
+@pytest.mark.slow
 def test_the_doctor_lists_every_failure_with_its_fix_and_keeps_a_containers_cpu_limit(here):
     (here / "locked").mkdir()
     limit = "mount -t tmpfs limits /sys/fs/cgroup && echo 100000 100000 > /sys/fs/cgroup/cpu.max"
@@ -55,6 +57,7 @@ def test_the_doctor_lists_every_failure_with_its_fix_and_keeps_a_containers_cpu_
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_read_only_out_is_refused_by_launch_and_export_and_read_by_status(here):
     store = launch(*TINY, "methods=vanilla", "confirm=0").results.store
     store.scratch.mkdir(parents=True)

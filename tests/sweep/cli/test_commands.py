@@ -37,6 +37,7 @@ def test_help_lists_every_key_and_a_methods_options():
     assert "ewc.fisher=empirical" in run("launch", "--help", "ewc").stdout
 
 
+@pytest.mark.slow
 def test_train_prints_json_alone_and_can_skip_the_reference():
     done = run("train", *TINY, "method=LwF", "reference=false", "tasks=3", "format=json")
     printed = json.loads(done.stdout)
@@ -45,6 +46,7 @@ def test_train_prints_json_alone_and_can_skip_the_reference():
     assert printed["final_accuracy"] == pytest.approx(sum(printed["accuracy"][-1]) / 3)
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_the_runs_and_writes_nothing(here):
     printed = run("launch", *TINY, "dry_run=true", "cluster=local", cwd=here).stdout
     assert "50 runs to search and at most 50 to confirm" in printed
@@ -60,6 +62,7 @@ def test_a_dry_run_counts_the_runs_and_writes_nothing(here):
         (["seq=noted.yaml", "confirm_on=digits-2", "seeds=0"], 0),
     ],
 )
+@pytest.mark.slow
 def test_it_warns_of_the_sequences_that_it_trains(keys, warnings, here):
     images = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
     np.savez(here / "odd.npz", images=images - 500.0, labels=np.arange(80) % 4)

@@ -103,7 +103,7 @@ def test_a_shipped_job_has_the_code_and_the_images_and_no_path_of_the_laptop(job
     assert all(Path(path).is_relative_to(head.home) for path in (source.seq, source.data))
     assert load_sequence(source.seq, source.data).fingerprint() == job.sequences[0].fingerprint
     here = Path(clmodels.__file__).with_name("api.py")
-    assert (folder / "code/clmodels/training/run.py").read_bytes() == here.read_bytes()
+    assert (folder / "code/clmodels/api.py").read_bytes() == here.read_bytes()
     assert (folder / "code/sweep/driver/drive.py").is_file()
     assert not list(folder.rglob("__pycache__"))
 

@@ -29,6 +29,7 @@ def test_a_damaged_database_and_an_impossible_folder_name_their_fix(tmp_path):
         check(tmp_path / "mlflow.db/runs")
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypatch):
     with socket.socket() as closed:  # bound and not listening, so it refuses
         closed.bind(("127.0.0.1", 0))
@@ -39,6 +40,7 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypat
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_shared_database_gets_the_experiment_and_the_caller_loads_no_mlflow(out, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
     code = (

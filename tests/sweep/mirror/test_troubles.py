@@ -58,6 +58,7 @@ def test_a_run_that_was_cut_short_is_finished_and_not_doubled(out, monkeypatch, 
     assert len(client_of(store).get_metric_history(cut.info.run_id, "forgetting")) == 1
 
 
+@pytest.mark.slow
 def test_a_locked_database_is_named_and_caught_up_with(out):
     factory = small(out / "s")
     follower = Follower(factory.sweep(1, confirm=0).store)
@@ -71,6 +72,7 @@ def test_a_locked_database_is_named_and_caught_up_with(out):
     assert_mirrored(factory.store)
 
 
+@pytest.mark.slow
 def test_a_damaged_database_is_named_and_once_deleted_is_rebuilt(out):
     store = small(out / "s").sweep(2, confirm=0).store
     (out / "mlflow.db").write_bytes(b"no database" * 100)
@@ -95,6 +97,7 @@ def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path, monkey
     assert not (tmp_path / "mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_two_sweeps_at_once_on_a_new_folder_are_mirrored_as_they_run(tmp_path, caplog):
     first, second = small(tmp_path / "runs/first"), small(tmp_path / "runs/second")
     with following(first.store), following(second.store):
@@ -108,6 +111,7 @@ def test_two_sweeps_at_once_on_a_new_folder_are_mirrored_as_they_run(tmp_path, c
     assert_mirrored(second.store)
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_no_process_and_no_run_running(out):
     store = small(out / "s").sweep(200, confirm=0).store
     others = set(psutil.Process().children())

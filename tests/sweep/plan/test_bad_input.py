@@ -82,6 +82,7 @@ def test_a_folder_with_other_files_is_not_taken_for_a_sweep(here):
         ("stop", ["cluster=local", "down=true"], "needs a running cluster"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_ends_with_status_2_and_no_traceback(here, command, arguments, message):
     stderr = run(command, *arguments, cwd=here, status=2).stderr
     assert message in stderr

@@ -41,6 +41,7 @@ def test_the_recommended_setting_is_carried_untouched(config):
     assert (study.method, study.pins) == ("ewc", recommended_pins())
 
 
+@pytest.mark.slow
 def test_the_recommended_setting_trains_on_another_sequence():
     printed = run("train", RECOMMENDED, *TINY, "reference=false", "format=json").stdout
     assert json.loads(printed)["setting"] == recommended_pins()

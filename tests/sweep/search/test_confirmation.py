@@ -190,4 +190,4 @@ def test_the_work_left_counts_a_long_sequence_for_more(here):
     begun = launch(*keys, stop_after=4)  # seed by seed, the reference and the method
     assert {spec.sequence for spec in begun.trained} == {"short"}
     (ewc,) = measure_progress(begun.results).methods
-    assert (ewc.steps_left, ewc.seconds_per_step) == (2 + 3 * 5, 1 / 2)
+    assert (ewc.steps_left, ewc.seconds_per_step) == (100 * (2 + 3 * 5), 1 / 200)

@@ -61,6 +61,7 @@ def test_a_trial_is_the_mean_of_its_seeds():
     assert trial.means["validation"]["intransigence"] == pytest.approx(values[1])
 
 
+@pytest.mark.slow
 def test_the_gp_sampler_takes_conditions_and_runs_in_flight(here):
     (here / "lwf.yaml").write_text("temperature: {low: 3, high: 9, when: {softmax: joint}}")
     keys = ["seq=digits-2", "methods=lwf", "space=lwf.yaml", "confirm=0", "trials=10", "sampler=gp"]
@@ -153,6 +154,7 @@ class Diverging(Formula):
 
 
 @pytest.mark.parametrize(("sampler", "count"), [("tpe", 50), ("gp", 12)])
+@pytest.mark.slow
 def test_diverged_trials_are_flagged_kept_off_the_front_and_steer_the_search_away(
     sampler, count, here
 ):

@@ -51,7 +51,7 @@ def test_a_checkpoint_cut_short_is_dropped_with_a_warning(here, caplog):
     (path,) = checkpoints.folder.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
     assert checkpoints.load("key", "owner") is None
-    assert "incomplete or damaged" in caplog.text
+    assert "is incomplete" in caplog.text
     assert not path.exists()
 
 

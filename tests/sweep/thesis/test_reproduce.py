@@ -18,7 +18,7 @@ from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.thesis.experiments import find_exhibits
 from sweep.thesis.request import read_request
-from sweep.thesis.tables import Entry, Estimate
+from sweep.thesis.tables import Estimate, TableEntry
 from tests.clmodels.data.samples import write_stand_ins
 from tests.commands import run
 from tests.sweep.formula import Formula
@@ -160,7 +160,7 @@ def test_intransigence_is_also_given_above_vanillas(here, reproduce):
     ],
 )
 def test_a_miss_is_marked(ours, text):
-    assert Entry("forgetting", "ewc", "c10-k-2", ours, 8.0).text(mark_misses=True) == text
+    assert TableEntry("forgetting", "ewc", "c10-k-2", ours, 8.0).text(mark_misses=True) == text
 
 
 def test_it_says_its_cost_first_and_tables_share_their_runs(here, reproduce, capsys):
