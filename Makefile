@@ -18,7 +18,7 @@ install-avalanche: .venv/avalanche
 	touch $@
 
 demo: install
-	$(BIN)/python -m sweep.launch seq=digits-2 protocol=quick trials=7 cluster=local
+	$(BIN)/python -m sweep.launch config=examples/demo.yaml cluster=local
 
 test: install
 	$(PYTEST) --numprocesses=2 --dist=loadfile

@@ -51,6 +51,7 @@ def measure(trials: int, keys: list[str], out: Path) -> str:
     from sweep.results.trials import Results
 
     keys = ["seq=digits-2", f"methods={','.join(METHODS)}", "confirm=0", f"out={out}", *keys]
+    keys.append("seeds=1")  # one run per trial
     request = read_request([*keys, f"trials={trials // len(METHODS)}"])
     job = make_plan(request, Place("here", False, ({"CPU": WORKERS},))).job
     (out / "job.json").write_text(job.model_dump_json())

@@ -5,6 +5,7 @@ protocol: quick
 name: grid
 sampler: random
 trials: 1000  # more than the grid holds, so that all of it is trained
+seeds: 1
 confirm: 0
 methods:
   ewc:

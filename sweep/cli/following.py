@@ -68,6 +68,7 @@ class ProgressView:
                 return
             self.results = Results.load(self._store)
         elif not self.results.refresh() and self._shown:
+            self._display.keep_alive()
             return
         progress, self._shown = self._display.show(self.results), True
         if self._searching and progress.search_done and not progress.done:

@@ -51,7 +51,9 @@ def launch(request: Request) -> int:
     with saying_how_to_resume(resume, place, console), mirror.following(job.store):
         status, results = train_and_follow(plan, place, console)  # see sweep/driver/drive.py
         if results:
-            _print_ending(results, write_final_report(results), resume, console)
+            _print_ending(results, write_final_report(results), console, verbose=settings.verbose)
+            if not measure_progress(results).done:
+                console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
     return status
 
 
@@ -61,13 +63,16 @@ def _print_plan(plan: Plan, place: Place, console: Console) -> None:
     preview.warn_of([*plan.notes, *plan.device_changes(place)])
 
 
-def _print_ending(results: Results, paths: list[Path], resume: str, console: Console) -> None:
-    from sweep.report.summary import print_paths, print_summary
+def _print_ending(results: Results, paths: list[Path], console: Console, *, verbose: bool) -> None:
+    from sweep.report.summary import print_answer, print_paths, print_summary
 
-    if paths:
+    if not paths:
+        return
+    if verbose:
         print_summary(results, console)
         print_paths(paths, console)
-        ui = command("ui", [f"out={results.store.folder.parent}"])
-        console.print(f"\nTo open MLflow:\n  {ui}", soft_wrap=True)
-    if not measure_progress(results).done:
-        console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
+    else:
+        print_answer(results, console)
+    page = next(path for path in paths if path.name == "index.html")
+    ui = command("ui", [f"out={results.store.folder.parent}"])
+    console.print(f"\nReport: {page}\nMLflow: {ui}", soft_wrap=True)

@@ -10,9 +10,13 @@ from rich.live import Live
 from rich.table import Table
 
 from sweep.keys.durations import duration
+from sweep.report.text import name_of
+from sweep.results.choice import judge_of
 from sweep.results.describe import searched
 from sweep.results.progress import MethodProgress, Progress, measure_progress
 from sweep.results.trials import Results, Trial
+
+MOST_SILENT_SECONDS = 45
 
 
 def progress_table(results: Results, progress: Progress, *, running: bool = True) -> Table:
@@ -23,13 +27,15 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
         for method in progress.methods:
             table.add_row(method.label, f"{method.confirmations_done}/{method.confirmations}")
         return table
-    explanation = "Each method's trial with the best final accuracy on validation so far."
+    best_by = f"{'estimated ' * results.header.spread}{name_of(results.rank_by)}"
+    explanation = f"Each method's trial with the best {best_by} on validation so far."
     caption = f"{explanation} {time_left}".strip()
     table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
     confirming = any(method.confirmations for method in progress.methods)
-    measures = [*dict.fromkeys([*results.header.objectives, "final_accuracy"])]
+    measures = [*dict.fromkeys([*results.header.objectives, results.rank_by])]
     table.add_column("method", overflow="fold")
-    for title in ["trials", *["confirmed"] * confirming, *measures]:
+    repeating = any(method.repeats for method in progress.methods)
+    for title in ["trials", *["repeats"] * repeating, *["confirmed"] * confirming, *measures]:
         table.add_column(title.replace("_", "\n"), justify="right", no_wrap=True)
     table.add_column("setting", overflow="fold")
     for method in progress.methods:
@@ -37,8 +43,12 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
         table.add_row(
             method.label,
             _trials(method),
+            *[f"{method.repeats_done}/{method.repeats}"] * repeating,
             *[f"{method.confirmations_done}/{method.confirmations}"] * confirming,
-            *(_figure(best, name) if best else "" for name in measures),
+            *(
+                _figure(judge_of(results, best.study)(best, name), name) if best else ""
+                for name in measures
+            ),
             searched(results, best) if best else "",
         )
     return table
@@ -50,7 +60,9 @@ class Display:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._live = Live("Starting the workers...", console=console, refresh_per_second=1)
-        self._started = time.monotonic()
+        self._started = self._printed = time.monotonic()
+        #: The latest, where the output is piped.
+        self._progress: Progress | None = None
         self._reported: set[tuple[str, int]] | None = None
 
     def __enter__(self) -> Self:
@@ -72,21 +84,30 @@ class Display:
             self._print_news(results, progress)
         return progress
 
+    def keep_alive(self) -> None:
+        """A piped log that has long been silent gets a line, so that it does not look stuck."""
+        if self._progress and time.monotonic() - self._printed >= MOST_SILENT_SECONDS:
+            self._print("Training", self._progress)
+
     def _print_news(self, results: Results, progress: Progress) -> None:
         finished = {
             (trial.record.id, len(trial.seeds)): trial
             for trial in results.trials()
             if trial.state != "pending"
         }
-        status = progress.tally
-        if progress.seconds_left is not None:
-            status += f", about {duration(progress.seconds_left)} left"
-        elapsed = int(time.monotonic() - self._started)
         for mark, trial in finished.items():
             if self._reported is not None and mark not in self._reported:
-                line = f"[{elapsed // 60:02}:{elapsed % 60:02}] {_news(results, trial)} ({status})"
-                self._console.print(line, soft_wrap=True)
-        self._reported = set(finished)
+                self._print(_news(results, trial), progress)
+        self._reported, self._progress = set(finished), progress
+        self.keep_alive()
+
+    def _print(self, news: str, progress: Progress) -> None:
+        status = progress.stage
+        if progress.seconds_left is not None:
+            status += f", about {duration(progress.seconds_left)} left"
+        self._printed = time.monotonic()
+        minutes, seconds = divmod(int(self._printed - self._started), 60)
+        self._console.print(f"[{minutes:02}:{seconds:02}] {news} ({status})", soft_wrap=True)
 
 
 def _news(results: Results, trial: Trial) -> str:
@@ -95,8 +116,10 @@ def _news(results: Results, trial: Trial) -> str:
         return f"{name}: {trial.state}"
     if trial.record.phase == "confirm":
         return f"{name}: confirmed on {trial.record.sequence} with {len(trial.seeds)} seeds"
-    figures = (f"{measure} {_figure(trial, measure)}" for measure in results.header.objectives)
-    return f"{name}: {', '.join(figures)}"
+    means = trial.means["validation"]
+    figures = [f"{name} {_figure(means[name], name)}" for name in results.header.objectives]
+    repeated = f" over {len(trial.seeds)} seeds" * (results.header.spread and len(trial.seeds) > 1)
+    return f"{name}: {', '.join(figures)}{repeated}"
 
 
 def _trials(method: MethodProgress) -> str:
@@ -105,8 +128,7 @@ def _trials(method: MethodProgress) -> str:
     return f"{method.trials_done}/{method.trials}{notes}"
 
 
-def _figure(trial: Trial, measure: str) -> str:
-    value = trial.means["validation"][measure]
+def _figure(value: float | None, measure: str) -> str:
     if value is None:
         return ""
     return format(value, {"stored_bytes": ",.0f", "kl_drift": ".3g"}.get(measure, "z.1f"))

@@ -55,7 +55,7 @@ def print_spaces(job: Job, console: Console) -> None:
         budget = job.launch.budgets[study.id]
         table.add_row(
             study.label,
-            str(budget.trials),
+            f"{budget.trials}" + f" and {budget.repeats} repeats" * (budget.repeats > 0),
             "\n".join(f"{key} {_range(bounds)}" for key, bounds in budget.space.items()),
             "\n".join(f"{key}={spell(value)}" for key, value in study.pins.items()),
         )

@@ -62,8 +62,8 @@ def open_results(job: Job) -> Results:
         refuse_unlike(store.name, results.header, results.records(), job.header, records)
     else:
         Checkpoints(store).clear()  # of a deleted sweep that had this name
-        store.create(job.header)
         results = Results(store, job.header)
+    store.create(job.header)
     for record in records:
         results.save(record)
     return results

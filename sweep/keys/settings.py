@@ -70,7 +70,7 @@ class TrainSettings(TrainingSettings):
         0,
         "Random seed for the choice of training images, the initial weights and the batches",
         at_least=0,
-        at_most=2**31,
+        at_most=10**12,
     )
     split: Literal["validation", "test"] = option(
         "validation", "The split on which accuracy is measured"
@@ -187,16 +187,37 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         at_most=100,
         by_protocol={"quick": 5},
     )
-    seeds: int = option(
-        3,
-        "Seeds per trial; 0 skips the search, and confirms each method with the options that you "
-        "give and the defaults of the others",
+    seeds: int | None = option(
+        None,
+        "Seeds per trial. auto gives each trial one seed, chooses by an estimate from all runs, "
+        "and repeats close contenders. 0 skips the search, and confirms each method with the "
+        "options that you give and the defaults of the others",
         at_least=0,
         at_most=1000,
-        by_protocol={"quick": 1},
+        none_means="auto",
+    )
+    repeats: int | None = option(
+        None,
+        "With seeds=auto, further runs per method that repeat trials on other seeds; auto is two "
+        "thirds of trials with protocol=quick, and otherwise twice trials",
+        at_least=0,
+        at_most=1_000_000,
+        none_means="auto",
+    )
+    seed: int = option(
+        0,
+        "Another value repeats the whole sweep on other seeds, under its own name",
+        at_least=0,
+        at_most=999_999,
     )
     objectives: tuple[str, ...] = option(
-        ("forgetting", "intransigence"), "The two measures that the search optimises"
+        ("forgetting", "intransigence"), "The one or two measures that the search optimises"
+    )
+    rank_by: str | None = option(
+        None,
+        "The measure that chooses each method's setting and ranks the methods; auto follows the "
+        "objectives, and is final_accuracy for the default ones",
+        none_means="auto",
     )
     space: str | None = option(
         None, "A file or folder of search spaces; its entries replace the built-in ones"
@@ -209,20 +230,21 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         at_least=2,
         none_means="all",
     )
-    confirm: int = option(
-        10,
+    confirm: int | None = option(
+        None,
         "The confirmation trains the best settings again with this many new seeds, and scores "
-        "them on the test split; 0 skips it",
+        "them on the test split; auto follows the noise in the search, and 0 skips it",
         at_least=0,
         at_most=1000,
-        by_protocol={"quick": 5},
+        none_means="auto",
     )
-    confirm_points: int = option(
-        5,
-        "Settings to confirm per method, chosen from its Pareto front",
+    confirm_points: int | None = option(
+        None,
+        "Settings to confirm per method, chosen from its Pareto front; with seeds=auto, auto is "
+        "the recommended setting alone",
         at_least=1,
         at_most=100,
-        by_protocol={"quick": 2},
+        none_means="auto",
     )
     confirm_trials: tuple[str, ...] = option((), "Additional trials to confirm, such as ewc/7")
     confirm_on: tuple[str, ...] = option((), "Sequences to confirm on, instead of seq")
@@ -234,6 +256,9 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     )
     dry_run: bool = option(
         False, "Print the plan and an estimate of its time, without running the sweep"
+    )
+    verbose: bool = option(
+        False, "At the end, also print the fronts, all confirmed settings and all commands"
     )
 
 

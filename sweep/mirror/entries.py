@@ -6,24 +6,21 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from sweep.keys.spelling import spell
+from sweep.mirror.series import Point, is_searched
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import (
     Findings,
     MethodFindings,
     estimate_of,
-    ladder_of,
     mishap,
     outcomes_of,
     split_of,
-    strength_of,
 )
 from sweep.report.text import counted
 from sweep.results.describe import searched, train_command
+from sweep.results.progress import repeats_of
 from sweep.results.trials import Results, Trial
 from sweep.store.records import digest
-
-#: A metric's name, value and step.
-Point = tuple[str, float, int]
 
 
 @dataclass(frozen=True)
@@ -66,35 +63,21 @@ def trial_entry(results: Results, trial: Trial) -> Entry:
     return Entry(name, status, record.created, _ended(trial), params, tags, points)
 
 
-def ladder_version(findings: Findings, method: MethodFindings) -> str | None:
-    """Names the curve's rungs, once all are asked for. A wider range renumbers them."""
-    asked = findings.results.trials(method.study, "search")
-    rungs = ladder_of(asked)
-    known = len(asked) >= min(method.budget.ladder, method.budget.trials)
-    return digest([rung.record.id for rung in rungs]) if rungs and known else None
-
-
-def method_entry(findings: Findings, method: MethodFindings) -> Entry:
-    """Its figures are those of its recommended trial, at a step that counts finished trials."""
+def method_entry(findings: Findings, method: MethodFindings, curve: list[Point]) -> Entry:
+    """Its figures are those of its recommended trial, at a step that counts trials and repeats."""
     results, done = findings.results, len(method.search)
     progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
     tags = {"method": method.label, "progress": progress, "split": "validation"}
     tags["mlflow.runColor"] = styles_of(results.studies)[method.label].colour  # as in the figures
-    points: list[Point] = []
+    points = list(curve)
     if pick := method.pick:
-        points += _figures(pick.means["validation"], step=done)
+        figures = {name: findings.figure(pick, name) for name in pick.means["validation"]}
+        means = {name: figure.mean for name, figure in figures.items() if figure}
+        points += _figures(means, step=done + repeats_of(results, method.study)[0])
         tags["recommended"] = pick.name
-        tags["mlflow.note.content"] = (
-            f"The figures are those of the best trial so far. {_note(results, pick)}"
-        )
-    if ladder_version(findings, method):
-        for step, rung in enumerate(ladder_of(results.trials(method.study, "search"))):
-            if means := rung.means.get("validation"):
-                names = dict.fromkeys(["forgetting", "intransigence", *findings.objectives])
-                values = {"strength": strength_of(rung), **{name: means[name] for name in names}}
-                points += _figures(values, "curve/", step)
+        tags["mlflow.note.content"] = _method_note(results, pick)
     # Never RUNNING, which would stay behind if the sweep were killed.
-    status = "FINISHED" if done >= method.budget.trials else "SCHEDULED"
+    status = "FINISHED" if is_searched(findings, method) else "SCHEDULED"
     ended = max(map(_ended, method.search), default=method.study.created)
     params = _params(results, {"method": method.study.method, **method.study.pins})
     return Entry(method.label, status, method.study.created, ended, params, tags, points)
@@ -123,6 +106,16 @@ def _figures(figures: Mapping[str, float | None], prefix: str = "", step: int = 
 def _params(results: Results, values: Mapping[str, object]) -> dict[str, str]:
     values = {"protocol": results.header.protocol.name, **values}
     return {re.sub(r"[^\w.\- ]", "_", key)[:250]: spell(values[key])[:6000] for key in values}
+
+
+def _method_note(results: Results, pick: Trial) -> str:
+    kind = "estimates" if results.header.spread else "means"
+    said = (
+        f"The metrics without a prefix are {kind} for the recommended setting, on the validation "
+        "split. Those under `curve/` and `front/` are series along the strength. MLflow lists only "
+        "their last point, so look at them in a chart. This command trains the recommended setting:"
+    )
+    return f"{said}\n\n{_code(train_command(results, pick))}"[:8000]
 
 
 def _note(results: Results, trial: Trial) -> str:

@@ -13,6 +13,7 @@ from sweep.errors import SweepError
 from sweep.mirror import entries, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.gate import Gate
+from sweep.mirror.series import curve_series
 from sweep.report import notes
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.folder import published
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from sweep.mirror.experiment import Mirrored, MlflowExperiment
 
 _PARENT = "mlflow.parentRunId"
-_VERSION, _LADDER, _FIGURE, _REPORT = (
+_VERSION, _CURVE, _FIGURE, _REPORT = (
     f"sweep.{n}" for n in ("version", "ladder", "figure", "report")
 )
 #: While a sweep runs, a method's figure is drawn at most this often.
@@ -159,16 +160,17 @@ class Follower:
     def _write_method(
         self, experiment: "MlflowExperiment", findings: Findings, method: MethodFindings
     ) -> "Mirrored":
-        key, entry = method.study.id, entries.method_entry(findings, method)
-        run, ladder = self._runs.get(key), entries.ladder_version(findings, method)
-        if run and ladder and run.tags.get(_LADDER, ladder) != ladder:
+        key, curve = method.study.id, curve_series(findings, method)
+        run, entry = self._runs.get(key), entries.method_entry(findings, method, curve)
+        drawn = digest(curve) if curve else None
+        if run and drawn and run.tags.get(_CURVE, drawn) != drawn:
             experiment.delete(run)  # a metric series can't be rewritten
             run = None
         version = digest(entry.status, entry.tags, entry.points)
         if not (run and run.whole and run.tags.get(_VERSION) == version):
-            tags = _identity(findings, key, key) | ({_LADDER: ladder} if ladder else {})
-            if run and ladder:
-                experiment.tag(run, _LADDER, ladder)
+            if run and run.whole and run.tags.get(_CURVE) == drawn:
+                entry = entries.method_entry(findings, method, [])  # or its rows would be doubled
+            tags = _identity(findings, key, key) | ({_CURVE: drawn} if drawn else {})
             run = self._runs[key] = experiment.write(run, entry, tags)
             experiment.tag(run, _VERSION, version)
         return run
@@ -235,6 +237,6 @@ def _identity(findings: Findings, key: str, study: str) -> dict[str, str]:
 def _description(findings: Findings) -> str:
     return markdown(
         f"{findings.header.sequence} under the {notes.protocol(findings)} protocol. "
-        "A method's run shows its best trial on validation, holds its trials as children, and has "
-        "the report among its artifacts."
+        "A method's run shows its recommended setting on validation, holds its trials as "
+        "children, and has the report among its artifacts."
     )

@@ -8,27 +8,16 @@ TAG = f"mlflow.sharedViewState.{_KEY}"
 
 
 def address(server: str, experiment_id: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={_KEY}"
+    query = f"workflowType=machine_learning&viewStateShareKey={_KEY}&compareRunsMode=CHART"
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
 def view(objectives: Sequence[str], created: float) -> str:
-    """The objectives as columns, and the methods' trade-off curves as the first chart."""
+    """The objectives as columns. The charts are the fronts, then each objective by strength."""
     metrics = [f"metrics.`{name}`" for name in dict.fromkeys([*objectives, "final_accuracy"])]
-    x, y = (f"curve/{name}" for name in objectives)
-    chart = {
-        "uuid": "trade-off",
-        "type": "LINE",
-        "metricSectionId": "trade-off",
-        "displayName": f"{y} against {x}",
-        "metricKey": y,
-        "selectedMetricKeys": [y],
-        "xAxisKey": "metric",
-        "selectedXAxisMetricKey": x,
-        "useGlobalXaxisKey": False,
-        "displayPoints": True,
-        "lineSmoothness": 0,
-    }
+    x, y = objectives
+    charts = [_line_chart(f"front/{x}", f"front/{y}", "linear")]
+    charts += [_line_chart("curve/strength", f"curve/{name}", "log") for name in objectives]
     widths = {"attributes.`Run Name`": 460, **dict.fromkeys(metrics, 130), "tags.`split`": 100}
     section = {"uuid": "trade-off", "name": "Trade-off", "display": True, "columns": 1}
     state = {
@@ -36,10 +25,27 @@ def view(objectives: Sequence[str], created: float) -> str:
         "columnOrder": list(widths),
         "columnWidths": widths,
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunCharts": [chart],
+        "compareRunCharts": charts,
         "compareRunSections": [section],
         "isAccordionReordered": True,  # or the sections are sorted by name
     }
     return json.dumps(
         {"name": "Sweep", "createdAt": int(1000 * created), "state": json.dumps(state)}
     )
+
+
+def _line_chart(x: str, y: str, x_scale: str) -> dict[str, object]:
+    return {
+        "uuid": y,
+        "type": "LINE",
+        "metricSectionId": "trade-off",
+        "displayName": f"{y} against {x}",
+        "metricKey": y,
+        "selectedMetricKeys": [y],
+        "xAxisKey": "metric",
+        "selectedXAxisMetricKey": x,
+        "xAxisScaleType": x_scale,
+        "useGlobalXaxisKey": False,
+        "displayPoints": True,
+        "lineSmoothness": 0,
+    }

@@ -1,6 +1,8 @@
 """Putting a request together into a job."""
 
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import or_
 
 from clmodels.data import Sequence, load_sequence
 from clmodels.data.sequencefile import sequence_name
@@ -13,6 +15,7 @@ from sweep.plan.methods import Variant, read_variants
 from sweep.plan.place import Place
 from sweep.plan.request import Request
 from sweep.plan.resources import plan_slots
+from sweep.plan.sizes import Sizes, choose_sizes
 from sweep.plan.spaces import read_overrides
 from sweep.plan.studies import (
     check_confirm_trials,
@@ -22,11 +25,11 @@ from sweep.plan.studies import (
     unlabelled_sources,
     with_default_rate,
 )
+from sweep.results.measures import usual_rank_by
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
 from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
-from sweep.store.shared_labels import label_entries
 from sweep.worker.own_code import CodeBundle, collect
 
 
@@ -81,19 +84,22 @@ def make_plan(request: Request, place: Place) -> Plan:
         name: keys.protocol(protocol_name, name, sequence.protocol_fields)
         for name, sequence in loaded.items()
     }
-    for sequence in loaded.values():
-        _check_objectives(request.objectives, sequence)
     first = next(iter(loaded))
-    header = _header(request, settings, loaded[first], protocols[first])
-    budgets = [with_default_rate(budget, header.protocol) for budget in budgets]
-    store = Store(request.folder(header.sequence, header.protocol))
-    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
-    images = prepare_images(loaded, protocols, header, confirm_on, settings.confirm, unlabelled)
-    sequences = [_sequence_record(loaded[name], protocols[name], images) for name in loaded]
-
+    store = Store(request.folder(first, protocols[first]))
     if place.cluster:
         place.cluster.pull(store.folder.parent, store.name)
     stored = Results.load(store) if store.exists() else None
+
+    sizes = choose_sizes(settings, protocol_name, stored, ladder_given="ladder" in keys.given)
+    header = _header(request, settings, sizes, loaded[first], protocols[first])
+    rank_by = _rank_by(request, stored)
+    for sequence in loaded.values():
+        _check_measures([*header.objectives, rank_by], sequence)
+    budgets = [sizes.applied_to(with_default_rate(budget, header.protocol)) for budget in budgets]
+    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
+    images = prepare_images(loaded, protocols, header, confirm_on, sizes.confirm, unlabelled)
+    sequences = [_sequence_record(loaded[name], protocols[name], images) for name in loaded]
+
     searched = images[header.sequence, "search"]
     studies: list[StudyRecord] = []
     for variant, sources in zip(variants, needs, strict=True):
@@ -116,6 +122,7 @@ def make_plan(request: Request, place: Place) -> Plan:
             data=settings.data,
             confirm_on=confirm_on,
             sampler=settings.sampler,
+            rank_by=rank_by,
             budgets={study.id: budget for study, budget in zip(studies, budgets, strict=True)},
         ),
         confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
@@ -146,19 +153,33 @@ def _sequences_by_name(given: list[str]) -> dict[str, str]:
 
 def _sequence_record(sequence: Sequence, protocol: Protocol, images: SweepImages) -> SequenceRecord:
     prepared = images.get((sequence.name, "search")) or images[sequence.name, "confirm"]
+    labels = [set(own) for own in prepared.labels()]
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
         classes=tuple(len(row.classes) for row in prepared.summary()),
+        labels_so_far=tuple(len(seen) for seen in accumulate(labels, or_)),
         protocol=protocol,
-        file_fields=(*sequence.protocol_fields, *label_entries(prepared.labels())),
+        file_fields=tuple(sequence.protocol_fields),
         fingerprint=sequence.fingerprint(),
     )
 
 
-def _check_objectives(objectives: tuple[str, str], sequence: Sequence) -> None:
+def _rank_by(request: Request, stored: Results | None) -> str:
+    """A stored sweep keeps its measure until the user gives another."""
+    kept = stored.rank_by if stored and stored.launches else None
+    rank_by = request.rank_by or kept or usual_rank_by(request.objectives)
+    if rank_by == "kl_drift" and rank_by not in request.objectives:
+        raise InputError(
+            "rank_by=kl_drift needs kl_drift among the objectives, because the search measures "
+            "drift only then."
+        )
+    return rank_by
+
+
+def _check_measures(measures: list[str], sequence: Sequence) -> None:
     between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
-    if len(sequence) == 1 and (names := between_tasks & set(objectives)):
+    if len(sequence) == 1 and (names := between_tasks & set(measures)):
         raise InputError(
             f"{sequence.name} has one task, so {min(names)} cannot be measured. Choose other "
             "objectives, such as objectives=final_accuracy,seconds."
@@ -166,7 +187,7 @@ def _check_objectives(objectives: tuple[str, str], sequence: Sequence) -> None:
 
 
 def _header(
-    request: Request, settings: LaunchSettings, sequence: Sequence, protocol: Protocol
+    request: Request, settings: LaunchSettings, sizes: Sizes, sequence: Sequence, protocol: Protocol
 ) -> Header:
     count = len(sequence)
     if settings.tune_tasks and settings.tune_tasks > count:
@@ -178,7 +199,9 @@ def _header(
         sequence=sequence.name,
         protocol=protocol,
         objectives=request.objectives,
-        seeds=settings.seeds,
+        seeds=sizes.seeds,
+        spread=sizes.spread,
+        seed=settings.seed,
         tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
         network_code=collect(network, protocol).identity if is_own(network) else None,
         precision=settings.precision,

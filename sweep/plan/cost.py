@@ -18,8 +18,8 @@ from sweep.plan.job import Job
 from sweep.plan.place import Place
 from sweep.plan.resources import plan_slots
 from sweep.results.trials import Results, is_settled
-from sweep.results.work import Work, most_confirmed
-from sweep.store.records import Phase, RunRecord, seeds_of
+from sweep.results.work import Work, most_confirmed, runs_per_trial, seeds_searched
+from sweep.store.records import Phase, RunRecord, RunSpec
 
 
 class Kind(NamedTuple):
@@ -28,24 +28,27 @@ class Kind(NamedTuple):
     label: str | None
     phase: Phase
     sequence: str
-    seed: int
+    #: None for a method's search, which may not use all seeds equally.
+    seed: int | None
 
 
 def planned_runs(job: Job) -> Counter[Kind]:
     """At most: a front may have fewer points than were asked for."""
-    counts: dict[str | None, tuple[int, int]] = {None: (1, 1)}
+    header, launch = job.header, job.launch
+    searched = seeds_searched(header, launch.budgets.values())
+    planned = Counter(Kind(None, "search", header.sequence, seed) for seed in searched)
+    points: dict[str | None, int] = {None: 1}
     for study in job.studies:
-        budget = job.launch.budgets[study.id]
+        budget = launch.budgets[study.id]
+        runs = budget.trials * runs_per_trial(header) + budget.repeats
+        planned[Kind(study.label, "search", header.sequence, None)] = runs
         named = sum(name.rpartition("/")[0] == study.label for name in job.confirm_trials)
-        counts[study.label] = budget.trials, most_confirmed(budget, budget.trials) + named
-    planned: Counter[Kind] = Counter()
-    for label, (trials, points) in counts.items():
-        for seed in seeds_of("search", job.header.seeds):
-            planned[Kind(label, "search", job.header.sequence, seed)] = trials
-        for sequence in job.launch.confirm_on:
-            for seed in seeds_of("confirm", job.launch.confirm):
-                planned[Kind(label, "confirm", sequence, seed)] = points
-    return planned
+        points[study.label] = most_confirmed(budget, budget.trials) + named
+    for label, count in points.items():
+        for sequence in launch.confirm_on:
+            for seed in header.seeds_of("confirm", launch.confirm):
+                planned[Kind(label, "confirm", sequence, seed)] = count
+    return +planned
 
 
 def runs_left(job: Job, stored: Results | None) -> Counter[Kind]:
@@ -110,12 +113,17 @@ def _work(job: Job) -> Work:
     return Work(job.header, {sequence.name: sequence for sequence in job.sequences})
 
 
+def _kind(spec: RunSpec, label: str | None) -> Kind:
+    seed = None if label and spec.phase == "search" else spec.seed
+    return Kind(label, spec.phase, spec.sequence, seed)
+
+
 def _done(job: Job, stored: Results | None) -> list[tuple[Kind, RunRecord]]:
     labels: dict[str | None, str | None] = {study.id: study.label for study in job.studies}
     labels[None] = None
     names = {sequence.name for sequence in job.sequences}
     return [
-        (Kind(labels[run.spec.study], run.spec.phase, run.spec.sequence, run.spec.seed), run)
+        (_kind(run.spec, labels[run.spec.study]), run)
         for run in (stored.runs.values() if stored else ())
         if is_settled(run) and run.spec.study in labels and run.spec.sequence in names
     ]

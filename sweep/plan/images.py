@@ -7,11 +7,13 @@ from clmodels.errors import InputError
 from clmodels.protocol import Protocol
 from sweep.keys.durations import seconds
 from sweep.plan.job import Job
-from sweep.store.records import SPLITS, Header, Phase, seeds_of
+from sweep.store.records import SPLITS, Header, Phase
 from sweep.worker.inputs import WorkerInputs
 
 #: By sequence and phase.
 SweepImages = dict[tuple[str, Phase], Prepared]
+#: Scoring halfway through each task serves two figures and no verdict, so a few seeds are enough.
+_FEW_SEEDS = 5
 
 
 def prepare_images(
@@ -27,7 +29,7 @@ def prepare_images(
     needs += [(name, "confirm", confirm) for name in confirm_on if confirm]
     return {
         (name, phase): loaded[name].prepare(
-            protocols[name], seeds_of(phase, count), SPLITS[phase], unlabelled
+            protocols[name], header.seeds_of(phase, count), SPLITS[phase], unlabelled
         )
         for name, phase, count in needs
     }
@@ -46,8 +48,13 @@ def worker_inputs(job: Job, images: SweepImages | None = None) -> WorkerInputs:
         checkpoint_seconds=seconds(job.scheduling.checkpoint_every, "checkpoint_every"),
         keep_models=job.scheduling.keep_models,
         search_drift="kl_drift" in job.header.objectives,
-        score_halfway=job.score_halfway,
+        halfway_seeds=_halfway_seeds(job),
     )
+
+
+def _halfway_seeds(job: Job) -> range:
+    count = _FEW_SEEDS if job.header.spread else job.launch.confirm
+    return job.header.seeds_of("confirm", count if job.score_halfway else 0)
 
 
 def _read_images(job: Job) -> SweepImages:

@@ -28,13 +28,15 @@ class Request:
     keys: Keys[LaunchSettings]
     methods: Any
     space: Any
-    objectives: tuple[str, str]
+    objectives: tuple[str, ...]
+    #: None where the user gave none.
+    rank_by: str | None
     typed: dict[str, str]
 
     def arguments(self, protocol: str) -> tuple[str, ...]:
         """The arguments that resume this sweep."""
         pinned = self.typed | {"protocol": protocol}
-        once = ("redo", "dry_run")
+        once = ("redo", "dry_run", "verbose")
         return tuple(f"{key}={value}" for key, value in pinned.items() if key not in once)
 
     def folder(self, sequence: str, protocol: Protocol) -> Path:
@@ -42,6 +44,7 @@ class Request:
         changed = changed_fields(protocol, sequence)
         words = [re.sub(_UNSAFE, "-", sequence).lstrip(".")[:80], protocol.name]
         words += [digest(changed)[:6]] if changed else []
+        words += [f"seed{settings.seed}"] if settings.seed else []
         folder = Path(settings.out) / (settings.name or "-".join(words))
         blocker = next(path for path in [folder, *folder.absolute().parents] if path.exists())
         if not blocker.is_dir():
@@ -82,12 +85,18 @@ def request_of(arguments: dict[str, Any], typed: dict[str, str]) -> Request:
         )
     if settings.seeds == 0:
         _check_unsearched(settings, space)
+    if settings.seeds is not None and settings.repeats:
+        raise InputError(
+            f"repeats needs seeds=auto. With seeds={settings.seeds}, every trial already runs on "
+            "all of the search's seeds. Remove one of the two keys."
+        )
     if "redo" in keys.given and "redo" not in typed:
         raise InputError(
             "redo is not allowed in a config file, because the methods would start again at every "
             "resume. Give it on the command line."
         )
-    return Request(keys, methods, space, _objectives(settings.objectives), typed)
+    rank_by = match_name(settings.rank_by, MEASURES, "rank_by") if settings.rank_by else None
+    return Request(keys, methods, space, _objectives(settings.objectives), rank_by, typed)
 
 
 def _check_unsearched(settings: LaunchSettings, space: Any) -> None:
@@ -103,11 +112,13 @@ def _check_unsearched(settings: LaunchSettings, space: Any) -> None:
         )
 
 
-def _objectives(given: Sequence[str]) -> tuple[str, str]:
-    names = [*dict.fromkeys(match_name(name, MEASURES, "objective") for name in given)]
-    if len(names) != 2 or len(given) != 2:
-        raise InputError(f"objectives must be two different measures from: {', '.join(MEASURES)}.")
-    return names[0], names[1]
+def _objectives(given: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(match_name(name, MEASURES, "objective") for name in given))
+    if len(names) not in (1, 2) or len(given) != len(names):
+        raise InputError(
+            f"objectives must be one measure or two different measures from: {', '.join(MEASURES)}."
+        )
+    return names
 
 
 def _check_name(name: str) -> None:

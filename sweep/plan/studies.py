@@ -18,15 +18,16 @@ from sweep.store.records import Budget, Setting, StudyRecord
 def plan_budget(
     variant: Variant, overrides: Sequence[Section], settings: LaunchSettings, protocol: Protocol
 ) -> Budget:
-    defaults = variant.defaults(protocol)
-    space = search_space(variant, overrides, defaults) if settings.seeds else {}
+    """Without its seeds, which `Sizes` adds once the store has been read."""
+    defaults, searches = variant.defaults(protocol), settings.seeds != 0
+    space = search_space(variant, overrides, defaults) if searches else {}
     return Budget(
         defaults=defaults,
         space=space,
-        trials=count_settings(space, settings.trials) if settings.seeds else 0,
+        trials=count_settings(space, settings.trials) if searches else 0,
         ladder=settings.ladder,
-        confirm=settings.confirm,
-        confirm_points=settings.confirm_points,
+        confirm=0,
+        confirm_points=1,
     )
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from sweep.report import notes, tables
 from sweep.report.figures.canvas import Chart
 from sweep.report.figures.styles import styles_of
-from sweep.report.figures.tradeoff import chart_of, panels_of
+from sweep.report.figures.tradeoff import chart_of
 from sweep.report.findings import Findings
+from sweep.report.panels import panels_of
 from sweep.report.table import Column, Table
 from sweep.report.text import file_name
 from sweep.results.trials import Results
@@ -52,7 +53,7 @@ class Comparison:
             for panel in panels_of(sweep, sweep.methods)
         ]
         styles = styles_of(method.study for sweep in self.sweeps for method in sweep.methods)
-        return chart_of(panels, styles, f"Each panel has its own axes. {self._scoring()}")
+        return chart_of(panels, styles, f"Each sweep has its own axes. {self._scoring()}")
 
     def _scoring(self) -> str:
         said = [f"{sweep.name}: {notes.scoring(sweep)}" for sweep in self.sweeps]

@@ -7,6 +7,9 @@ from functools import cached_property
 from clmodels.errors import InputError
 from clmodels.outcome import Outcome, Scores
 from sweep.results import fronts
+from sweep.results.choice import judge_of
+from sweep.results.estimates import Curve, Estimates, estimates_of
+from sweep.results.measures import plane
 from sweep.results.stats import Estimate, estimate
 from sweep.results.trials import Results, Trial, is_settled
 from sweep.store.records import Budget, StudyRecord
@@ -23,6 +26,7 @@ class MethodFindings:
     front: list[Trial]
     #: The recommended trial, if any is complete and within the constraint.
     pick: Trial | None
+    estimates: Estimates
 
     @property
     def label(self) -> str:
@@ -33,7 +37,7 @@ class MethodFindings:
         return [trial for trial in self.search if trial.state == "complete"]
 
     @property
-    def curve(self) -> list[Trial]:
+    def rungs(self) -> list[Trial]:
         """The ladder's complete trials, in order of strength."""
         return ladder_of(self.complete)
 
@@ -41,7 +45,7 @@ class MethodFindings:
     def thesis_default(self) -> Trial | None:
         """The trial at the thesis's strength with all else at its default, if it was run."""
         wanted = self.study.thesis_strength
-        return next((trial for trial in self.curve if strength_of(trial) == wanted), None)
+        return next((trial for trial in self.rungs if strength_of(trial) == wanted), None)
 
     def confirmed_pick(self, sequence: str) -> Trial | None:
         """The pick's confirmation. Without a search, the one setting that the method has."""
@@ -61,14 +65,20 @@ class Findings:
         self.results = results
         self.name = results.store.name
         self.header = results.header
-        self.objectives = results.header.objectives
+        #: The two axes of the figures and fronts, also where the search had one objective.
+        self.objectives = plane(results.header.objectives)
+        self.rank_by = results.rank_by
         self.max_forgetting = max_forgetting
         self.methods = [self._method(study) for study in results.studies]
 
     @property
     def measures(self) -> list[str]:
         """What the tables give for each setting."""
-        return list(dict.fromkeys(["final_accuracy", *self.objectives]))
+        return list(dict.fromkeys([self.rank_by, "final_accuracy", *self.objectives]))
+
+    @property
+    def curve_measures(self) -> list[str]:
+        return list(dict.fromkeys([*self.objectives, self.rank_by, "forgetting", "intransigence"]))
 
     @cached_property
     def confirmed_on(self) -> list[str]:
@@ -83,6 +93,21 @@ class Findings:
             return False
         return first is None or first >= len(self.results.sequences[sequence].tasks)
 
+    def figure(self, trial: Trial, measure: str) -> Estimate | None:
+        """What the tables give for a trial: its mean or, on few seeds of many, its estimate."""
+        if self.header.spread and trial.record.phase == "search":
+            method = next(method for method in self.methods if method.study == trial.study)
+            value = method.estimates.value(trial, measure)
+            return None if value is None else Estimate(value)
+        return estimate_of(trial, measure)
+
+    def curve(self, method: MethodFindings) -> Curve | None:
+        """The estimate along the strength, with the other options of the recommended setting."""
+        through = method.pick or fronts.recommended(method.search)
+        if through is None:
+            return None
+        return method.estimates.curve(through.record.setting, self.curve_measures)
+
     def references(self, trial: Trial, split: str) -> dict[int, Scores]:
         """The reference's scores on each seed that the trial has figures for."""
         keys = {seed: trial.runs[seed].spec.reference.key for seed in trial.samples[split]}
@@ -91,19 +116,24 @@ class Findings:
 
     def _method(self, study: StudyRecord) -> MethodFindings:
         search = _finished(self.results.trials(study, "search"))
+        judge = judge_of(self.results, study)
+        complete = (trial for trial in search if trial.state == "complete")
+        allowed = [trial for trial in complete if self._allows(trial, judge)]
         return MethodFindings(
             study,
             self.results.budget(study),
             search,
             _finished(self.results.trials(study, "confirm")),
-            fronts.front(search, self.objectives),
-            fronts.recommended(filter(self._allowed, search)),
+            fronts.front(search, self.objectives, judge),
+            fronts.recommended(allowed, self.rank_by, judge),
+            estimates_of(self.results, study),
         )
 
-    def _allowed(self, trial: Trial) -> bool:
-        forgetting = trial.means.get("validation", {}).get("forgetting")
-        limit = self.max_forgetting
-        return limit is None or forgetting is None or forgetting <= limit
+    def _allows(self, trial: Trial, judge: fronts.Judge) -> bool:
+        if self.max_forgetting is None:
+            return True
+        forgetting = judge(trial, "forgetting")
+        return forgetting is None or forgetting <= self.max_forgetting
 
 
 def strength_of(trial: Trial) -> float | None:

@@ -18,7 +18,7 @@ _KEYS = {"method": "str", "trial": "int64", "phase": "str", "split": "str", "sta
 
 
 def trials_frame(findings: Findings) -> pd.DataFrame:
-    figures = dict.fromkeys([*_FIGURES, *findings.objectives], "float64")
+    figures = dict.fromkeys([*_FIGURES, *findings.objectives, findings.rank_by], "float64")
     trials, on_front = _trials(findings), _front_ids(findings)
     rows = [
         {
@@ -64,12 +64,13 @@ def _trials(findings: Findings) -> list[Trial]:
 
 
 def _front_ids(findings: Findings) -> set[str]:
+    """By the rows' own figures, as Optuna's best trials are, and not by estimates."""
     on_front = []
     for method in findings.methods:
-        on_front += method.front
+        on_front += fronts.front(method.search, findings.objectives)
         for sequence in findings.confirmed_on:
             alike = [trial for trial in method.confirmations if trial.record.sequence == sequence]
-            on_front += fronts.front(alike, findings.objectives, "test")
+            on_front += fronts.front(alike, findings.objectives, fronts.on_test)
     return {trial.record.id for trial in on_front}
 
 

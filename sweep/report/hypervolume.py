@@ -6,7 +6,6 @@ import moocore
 
 from sweep.report.findings import Findings, MethodFindings, values_of
 from sweep.results.measures import losses
-from sweep.store.shared_labels import count_labels
 
 #: One objective must be among these, or a model that learns nothing would dominate the plane.
 _LEARNING = {"intransigence", "final_accuracy", "single_head_accuracy"}
@@ -18,7 +17,8 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     A model that guesses lies on its edge, so it dominates nothing however little it forgets.
     """
     trials = [trial for method in findings.methods for trial in method.complete]
-    if not trials or not _LEARNING.intersection(findings.objectives):
+    objectives = findings.header.objectives
+    if not trials or len(objectives) < 2 or not _LEARNING.intersection(objectives):
         return None
     header = findings.header
     sequence = findings.results.sequences[header.sequence]
@@ -26,7 +26,7 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     if not classes:
         return None
     chance = fmean(100 / count for count in classes)
-    single_head_chance = 100 / count_labels(sequence, header.tune_tasks)
+    single_head_chance = 100 / sequence.count_labels(header.tune_tasks)
     references = findings.references(trials[0], "validation").values()
     best = fmean(fmean(scores.accuracy[-1]) for scores in references)
     point = {

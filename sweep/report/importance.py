@@ -27,7 +27,7 @@ def importances(findings: Findings, method: MethodFindings) -> dict[str, dict[st
     best = max(0.1, _FEWEST_BEST / len(method.complete))
     evaluator = PedAnovaImportanceEvaluator(target_quantile=best)
     found = {}
-    for index, name in enumerate(findings.objectives):
+    for index, name in enumerate(findings.header.objectives):
         with warnings.catch_warnings(action="ignore"):  # that a target is taken as a loss
             shares = get_param_importances(
                 study, evaluator=evaluator, target=partial(_loss, name, index)

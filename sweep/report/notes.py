@@ -1,19 +1,23 @@
 """What the report says in words, shared by the terminal, the page and the captions."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from sweep.keys.spelling import command, spell
+from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
 from sweep.report.ranking import Ranking, rankings
-from sweep.report.text import counted, listed, show
+from sweep.report.text import counted, listed, name_of, show
 from sweep.results import fronts
-from sweep.results.describe import changed_fields, train_command
+from sweep.results.describe import changed_fields
 from sweep.results.measures import MEASURES
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Trial
-from sweep.store.records import LaunchRecord, RunRecord
+from sweep.store.records import RunRecord
 
+CURVES = (
+    "Each curve shows how a method moves as its strength rises, with its other options as in the "
+    "chosen setting. The curve and its 95% band are estimated from all of the method's search "
+    "runs. The axes show the region around the chosen settings, so a curve may leave them."
+)
 IDENTITY = (
     "Every setting uses the task identity at test time to choose the output head. A setting marked "
     "as needing it also uses it to choose that task's batch-norm statistics."
@@ -36,6 +40,11 @@ def searched_on(findings: Findings) -> str:
 
 def caveats(findings: Findings) -> list[str]:
     """What a reader must know before quoting a figure."""
+    return warnings(findings) + _how_it_was_tuned(findings)
+
+
+def warnings(findings: Findings) -> list[str]:
+    """The caveats that can make the ranking misleading."""
     found = mixed_devices(findings) + unequal_seeds(findings)
     if findings.header.protocol.name == "quick":
         found.append(
@@ -50,19 +59,23 @@ def caveats(findings: Findings) -> list[str]:
     if not findings.header.seeds:
         pending = sum(trial.state == "pending" for trial in findings.results.trials())
         left = f"The sweep is unfinished, with {counted(pending, 'trial')} still to run."
-        return found + [left] * (pending > 0)
+        found += [left] * (pending > 0)
+    return found
+
+
+def _how_it_was_tuned(findings: Findings) -> list[str]:
+    if not findings.header.seeds:
+        return []
     launches = findings.results.launches
     planned = launches[-1].confirm_on if launches else ()
-    for sequence in findings.confirmed_on or planned or [findings.header.sequence]:
-        if findings.repeats_search(sequence):
-            found.append(
-                f"Settings were tuned on all tasks of {sequence}. This is optimistic, because a "
-                "real continual learner cannot see its future tasks. To avoid it, tune on the "
-                "first tasks only (tune_tasks=), or confirm on another sequence (confirm_on=)."
-            )
-        else:
-            found.append(f"Settings for {sequence} were tuned only on {searched_on(findings)}.")
-    return found
+    return [
+        f"Settings were tuned on all tasks of {sequence}. This is optimistic, because a real "
+        "continual learner cannot see its future tasks. To avoid it, tune on the first tasks only "
+        "(tune_tasks=), or confirm on another sequence (confirm_on=)."
+        if findings.repeats_search(sequence)
+        else f"Settings for {sequence} were tuned only on {searched_on(findings)}."
+        for sequence in findings.confirmed_on or planned or [findings.header.sequence]
+    ]
 
 
 def mixed_devices(findings: Findings) -> list[str]:
@@ -97,9 +110,8 @@ def choice(findings: Findings) -> str:
         return "Nothing was searched: each method uses the values that you set, and its defaults."
     limit = findings.max_forgetting
     among = "" if limit is None else f", among trials that forget at most {limit:g} points"
-    return (
-        f"Each method uses its setting with the best final accuracy on the validation split{among}."
-    )
+    best = f"best {'estimated ' * findings.header.spread}{name_of(findings.rank_by)}"
+    return f"Each method uses its setting with the {best} on the validation split{among}."
 
 
 def scoring(findings: Findings) -> str:
@@ -123,6 +135,8 @@ def fresh_seeds(trials: list[Trial]) -> str:
 def search_scoring(findings: Findings) -> str:
     found = any(method.front for method in findings.methods)
     bias = " They are optimistic, because they were selected as the best of many noisy trials."
+    if findings.header.spread:
+        bias = " A trial's figures are estimated from all runs of its method, not only its own."
     return search_runs(findings) + bias * found
 
 
@@ -130,10 +144,9 @@ def search_runs(findings: Findings) -> str:
     trial = next((trial for method in findings.methods for trial in method.front), None)
     if trial is None:
         return "No trial is complete." if findings.header.seeds else "Nothing was searched."
-    return (
-        f"Search results come from {counted(findings.header.seeds, 'seed')} and {_images(trial)}, "
-        f"on {searched_on(findings)}."
-    )
+    used = {seed for method in findings.methods for each in method.search for seed in each.seeds}
+    seeds = "runs spread over " * findings.header.spread + counted(len(used), "seed")
+    return f"Search results come from {seeds} and {_images(trial)}, on {searched_on(findings)}."
 
 
 def volume(point: dict[str, float]) -> str:
@@ -150,28 +163,28 @@ def headline(ranking: Ranking) -> str:
     if not ranking.ranked:
         return f"No recommended setting is confirmed on {ranking.sequence}, so none is ranked."
     first = ranking.ranked[0]
-    label, accuracy = first.method.label, show(first.figures["final_accuracy"])
-    figure = f"{accuracy}% final accuracy on the test split of {ranking.sequence}"
+    label, value = first.method.label, show(first.figures[ranking.measure], ranking.measure)
+    unit = {"%": "%", "bytes": ""}.get(unit := MEASURES[ranking.measure].unit, f" {unit} of")
+    figure = f"{value}{unit} {name_of(ranking.measure)} on the test split of {ranking.sequence}"
     if len(ranking.ranked) == 1:
         return f"{label} is the only confirmed method. It reaches {figure}."
     return f"{label} ranks first, with {figure}. It is {_against_rest(ranking, label)}."
 
 
-def verdicts(ranking: Ranking) -> list[str]:
-    """Each ranked method against those below it, on final accuracy."""
-    labels = [standing.method.label for standing in ranking.ranked]
-    return [f"{label} is {_against_rest(ranking, label)}." for label in labels[:-1]]
-
-
-def troubles(method: MethodFindings) -> list[str]:
-    """What diverged or failed, and where a method's best trial is at an edge."""
+def mishaps(method: MethodFindings) -> list[str]:
+    """What diverged or failed."""
     states = Counter(trial.state for trial in method.search)
     found = [
         f"{method.label}: {states[state]} of {counted(len(method.search), 'trial')} {state}."
         for state in ("diverged", "failed")
         if states[state]
     ]
-    found += lost_confirmations(method)
+    return found + lost_confirmations(method)
+
+
+def troubles(method: MethodFindings) -> list[str]:
+    """Its mishaps, and where its best trial is at an edge."""
+    found = mishaps(method)
     if best := method.pick:
         for key, end in fronts.edges(best, method.budget.space).items():
             bounds = method.budget.space[key]
@@ -189,53 +202,6 @@ def lost_confirmations(method: MethodFindings) -> list[str]:
         for trial in method.confirmations
         if trial.state != "complete"
     ]
-
-
-def commands(findings: Findings) -> list[tuple[str, str]]:
-    """Each recommended setting's name and the command that trains it, best method first."""
-    return [
-        (
-            f"{trial.name}{'' if standing.rank else f' ({standing.status})'}",
-            train_command(findings.results, trial),
-        )
-        for standing in rankings(findings)[0].standings
-        if (trial := standing.trial)
-    ]
-
-
-def launch_command(findings: Findings) -> str:
-    """The command that repeats or resumes the sweep: several, if methods were launched apart."""
-    return "\n".join(_launch(launch) for launch, _ in _by_launch(findings))
-
-
-def confirm_command(findings: Findings) -> str | None:
-    """The commands that confirm the recommended settings that are not confirmed yet."""
-    waiting = {
-        standing.method.label: standing.trial.name
-        for each in rankings(findings)
-        for standing in each.standings
-        if standing.trial and standing.status == "unconfirmed"
-    }
-    lines = []
-    for launch, methods in _by_launch(findings):
-        if names := [waiting[method.label] for method in methods if method.label in waiting]:
-            seeds = {} if launch.confirm else {"confirm": str(FEWEST_SEEDS)}
-            lines.append(_launch(launch, **seeds, confirm_trials=",".join(names)))
-    return "\n".join(lines) or None
-
-
-def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFindings]]]:
-    """Each launch that was the last to ask for some methods, with those methods."""
-    launches = findings.results.launches
-    last = {study: launch.id for launch in launches for study in launch.budgets}
-    for launch in launches:
-        if methods := [each for each in findings.methods if last[each.study.id] == launch.id]:
-            yield launch, methods
-
-
-def _launch(launch: LaunchRecord, **changes: str) -> str:
-    kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
-    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
 
 
 _UNITS = "Accuracies are in percent. Differences between them are in percentage points."
@@ -257,7 +223,7 @@ def _images(trial: Trial) -> str:
 def _against_rest(ranking: Ranking, label: str) -> str:
     groups: dict[str, list[str]] = {}
     for item in ranking.differences:
-        if (item.first, item.measure) != (label, "final_accuracy"):
+        if (item.first, item.measure) != (label, ranking.measure):
             continue
         if item.p_holm is None:
             phrase = f"not tested (a verdict needs at least {FEWEST_SEEDS} seeds) against"

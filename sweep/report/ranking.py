@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations
+from statistics import stdev
 
-from sweep.report.findings import Findings, MethodFindings, estimate_of, mishap, values_of
-from sweep.results.measures import MEASURES
+from sweep.report.findings import Findings, MethodFindings, mishap, values_of
+from sweep.results.choice import baseline_of, leader_of
+from sweep.results.measures import MEASURES, losses
 from sweep.results.stats import ALPHA, FEWEST_SEEDS, Estimate, estimate, holm, paired_p
 from sweep.results.trials import Trial
 
@@ -31,8 +33,12 @@ class Difference:
     measure: str
     seeds: int
     estimate: Estimate
+    #: The standard deviation of one seed's difference.
+    spread: float
     p: float | None
     p_holm: float | None = None
+    #: What `p` has to be below, given the tests that are decided already.
+    level: float = ALPHA
 
     @property
     def winner(self) -> str | None:
@@ -51,6 +57,7 @@ class Difference:
 @dataclass(frozen=True)
 class Ranking:
     sequence: str
+    measure: str
     standings: list[Standing]
     differences: list[Difference]
 
@@ -79,14 +86,31 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
         Standing(method, trial, "confirmed", _on_seeds(findings, trial, shared), len(shared))
         for method, trial in confirmed
     ]
-    standings.sort(key=_by_accuracy)
-    accuracies = [_by_accuracy(standing) for standing in standings]
-    ranked = [replace(s, rank=accuracies.index(_by_accuracy(s)) + 1) for s in standings]
+
+    def loss(standing: Standing) -> float:
+        found = standing.figures.get(measure := findings.rank_by)
+        return losses({measure: found.mean}, [measure])[0] if found else float("inf")
+
+    standings.sort(key=loss)
+    in_order = [loss(standing) for standing in standings]
+    ranked = [replace(each, rank=in_order.index(loss(each)) + 1) for each in standings]
+    main_pair = _main_pair(findings, [method for method, _ in confirmed])
     trials = [standing.trial for standing in ranked if standing.trial]
     differences = [
-        found for name in findings.measures for found in _differences(trials, name, shared)
+        found
+        for name in findings.measures
+        for found in _differences(trials, name, shared, main_pair * (name == findings.rank_by))
     ]
-    return Ranking(sequence, ranked + sorted(others, key=_by_accuracy), differences)
+    return Ranking(sequence, findings.rank_by, ranked + sorted(others, key=loss), differences)
+
+
+def _main_pair(findings: Findings, methods: list[MethodFindings]) -> tuple[str, ...]:
+    """Vanilla and the method that led the search. No test result has a part in this choice."""
+    if not findings.header.spread:
+        return ()
+    picks = [method.pick for method in methods if method.pick]
+    pair = baseline_of(pick.study for pick in picks), leader_of(findings.results, picks)
+    return tuple(study.label for study in pair if study)
 
 
 def _unranked(
@@ -101,7 +125,7 @@ def _unranked(
         return Standing(method, None, status, {})
     # Search figures would mislead beside those of other tasks.
     alike = not findings.confirmed_on or findings.repeats_search(sequence)
-    figures = {name: estimate_of(method.pick, name) for name in findings.measures if alike}
+    figures = {name: findings.figure(method.pick, name) for name in findings.measures if alike}
     return Standing(method, method.pick, "unconfirmed", figures, len(method.pick.seeds))
 
 
@@ -115,19 +139,27 @@ def _on_seeds(
     }
 
 
-def _by_accuracy(standing: Standing) -> float:
-    accuracy = standing.figures.get("final_accuracy")
-    return -accuracy.mean if accuracy else float("inf")
+def _differences(
+    trials: list[Trial], measure: str, seeds: tuple[int, ...], main_pair: tuple[str, ...]
+) -> list[Difference]:
+    """Every pair on the seeds that gave the ranks, corrected as one family.
 
-
-def _differences(trials: list[Trial], measure: str, seeds: tuple[int, ...]) -> list[Difference]:
-    """Every pair on the seeds that gave the ranks, corrected as one family."""
+    The main pair weighs as much as all the others together.
+    """
     found = []
     for first, second in combinations(trials, 2):
         ours, theirs = values_of(first, measure), values_of(second, measure)
         if gaps := [ours[seed] - theirs[seed] for seed in seeds if ours and theirs]:
             p = paired_p(gaps) if len(gaps) >= FEWEST_SEEDS else None
-            labels = first.study.label, second.study.label
-            found.append(Difference(*labels, measure, len(gaps), estimate(gaps), p))
-    adjusted = iter(holm([item.p for item in found if item.p is not None]))
-    return [item if item.p is None else replace(item, p_holm=next(adjusted)) for item in found]
+            labels, spread = (first.study.label, second.study.label), stdev(gaps) if p else 0.0
+            found.append(Difference(*labels, measure, len(gaps), estimate(gaps), spread, p))
+    if len(seeds) < FEWEST_SEEDS:
+        return found
+    heavy = max(1.0, len(found) - 1)
+    weights = [heavy if {item.first, item.second} == {*main_pair} else 1.0 for item in found]
+    adjusted = holm([item.p or 0.0 for item in found], weights)
+    undecided = sum(weight for weight, p in zip(weights, adjusted, strict=True) if p >= ALPHA)
+    return [
+        replace(item, p_holm=p, level=ALPHA * weight / max(undecided, weight))
+        for item, weight, p in zip(found, weights, adjusted, strict=True)
+    ]

@@ -9,14 +9,15 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from sweep.report import notes, tables
+from sweep.report import commands, notes, tables
 from sweep.report.findings import Findings
-from sweep.report.ranking import rankings
+from sweep.report.ranking import Ranking, rankings
 from sweep.report.table import Table
-from sweep.report.text import counted
+from sweep.report.text import counted, listed
+from sweep.results.fronts import edges
 from sweep.results.trials import Results
 
-__all__ = ["print_paths", "print_summary", "print_table"]
+__all__ = ["print_answer", "print_paths", "print_summary", "print_table"]
 
 #: A longer front is thinned here. tables/fronts.csv has all of it.
 _MOST_FRONT_ROWS = 12
@@ -29,9 +30,30 @@ def print_summary(results: Results, console: Console, max_forgetting: float | No
         _print_fronts(findings, console)
     if findings.confirmed_on:
         print_table(console, tables.confirmed(findings).hiding("seeds", "setting"))
-    if findings.confirmed_on or any(method.complete for method in findings.methods):
-        _print_answer(findings, console)
+    if (volumes := tables.hypervolume(findings)).rows:
+        print_table(console, volumes)
+    _print_ranking(findings, console)
+    if found := commands.train_commands(findings):
+        _print_heading(console, "Recommended settings")
+    for name, command in found:
+        _print_command(console, name, command)
+    _print_next_steps(findings, console)
     _print_lines(console, notes.caveats(findings))
+
+
+def print_answer(results: Results, console: Console) -> None:
+    """One screen: the ranking, the verdicts, and the winner's command."""
+    findings = Findings(results)
+    troubles = [line for method in findings.methods for line in notes.mishaps(method)]
+    at_edge = [m.label for m in findings.methods if m.pick and edges(m.pick, m.budget.space)]
+    if at_edge:
+        troubles.append(f"Chosen near the end of a searched range: {listed(at_edge)}.")
+    _print_lines(console, notes.warnings(findings) + troubles)
+    _print_ranking(findings, console, brief=True)
+    console.print()
+    for name, command in commands.train_commands(findings)[:1]:
+        _print_command(console, f"To train the best setting, {name}", command)
+    _print_next_steps(findings, console)
 
 
 def print_paths(paths: Iterable[Path], console: Console) -> None:
@@ -58,14 +80,20 @@ def _print_fronts(findings: Findings, console: Console) -> None:
     _print_lines(console, thinned + troubles)
 
 
-def _print_answer(findings: Findings, console: Console) -> None:
+def _print_ranking(findings: Findings, console: Console, *, brief: bool = False) -> None:
+    if not findings.confirmed_on and not any(method.complete for method in findings.methods):
+        return
     table = tables.ranking(findings).hiding("sequence", "split", "seeds", "status")
+    verdicts = tables.verdicts(findings).hiding("sequence")
+    if brief:
+        table = table.hiding("stored_bytes", "needs_task_identity")
     for each in rankings(findings):
-        rows = [row for row in table.rows if row["sequence"] == each.sequence]
-        title = (
-            f"Ranking on {each.sequence}" if each.ranked else "Best trials on the validation split"
-        )
-        print_table(console, replace(table, title=title, rows=rows, caption=notes.choice(findings)))
+        title = "Best trials on the validation split"
+        if each.ranked:
+            seeds = counted(each.ranked[0].seeds or 0, "seed")
+            title = f"Ranking on {each.sequence} (test split, {seeds}, 95% intervals)"
+        caption = "" if brief else notes.choice(findings)
+        print_table(console, replace(_of(table, each), title=title, caption=caption))
         unranked = [
             f"{standing.method.label} is not ranked: {standing.status}"
             f"{', so its results are from the search' if standing.figures else ''}."
@@ -73,21 +101,19 @@ def _print_answer(findings: Findings, console: Console) -> None:
             if not standing.rank and (each.ranked or standing.status != "unconfirmed")
         ]
         _print_lines(console, unranked)
-        if verdicts := notes.verdicts(each):
-            _print_heading(
-                console, "Verdicts on final accuracy (paired t tests at 5%, Holm's correction)"
-            )
-            _print_lines(console, verdicts, gap=False)
-    if (volumes := tables.hypervolume(findings)).rows:
-        print_table(console, volumes)
-    if commands := notes.commands(findings):
-        _print_heading(console, "Recommended settings")
-    for name, command in commands:
-        _print_command(console, name, command)
-    if command_to_confirm := notes.confirm_command(findings):
-        _print_command(
-            console, "To confirm the settings that are still unconfirmed", command_to_confirm
-        )
+        if (own := _of(verdicts, each)).rows:
+            print_table(console, replace(own, caption="") if brief else own)
+
+
+def _of(table: Table, ranking: Ranking) -> Table:
+    return replace(table, rows=[row for row in table.rows if row["sequence"] == ranking.sequence])
+
+
+def _print_next_steps(findings: Findings, console: Console) -> None:
+    for purpose, command in commands.more_seeds(findings):
+        _print_command(console, purpose, command)
+    if to_confirm := commands.confirm_command(findings):
+        _print_command(console, "To confirm the settings that are still unconfirmed", to_confirm)
 
 
 def print_table(console: Console, table: Table) -> None:

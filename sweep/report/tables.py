@@ -4,13 +4,15 @@ from statistics import fmean
 
 from clmodels.protocol import PER_TASK
 from sweep.report import notes
-from sweep.report.findings import Findings, estimate_of, mishap, split_of, values_of
+from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.ranking import Standing, rankings
 from sweep.report.table import Cell, Column, Table
+from sweep.report.text import name_of
+from sweep.report.verdicts import verdicts_of
 from sweep.results.describe import searched
 from sweep.results.measures import MEASURES
-from sweep.results.stats import estimate
+from sweep.results.stats import Estimate, estimate
 from sweep.results.trials import Trial
 
 _METHOD, _TRIAL = Column("method", "Method"), Column("trial", "Trial")
@@ -19,7 +21,7 @@ _MEASURE = [Column("measure", "", hidden=True), Column("title", "Measure")]
 
 
 def all_tables(findings: Findings) -> list[Table]:
-    makers = (ranking, differences, confirmed, optimism, hypervolume, fronts)
+    makers = (ranking, verdicts, differences, confirmed, optimism, hypervolume, fronts)
     return [table for make in makers if (table := make(findings)).rows]
 
 
@@ -56,6 +58,39 @@ def without_constant_status(table: Table) -> Table:
     return table if any(row.get("rank") for row in table.rows) else table.hiding("rank")
 
 
+def verdicts(findings: Findings) -> Table:
+    rows: list[dict[str, Cell]] = [
+        {
+            "sequence": each.sequence,
+            "measure": each.measure,
+            "method": verdict.method,
+            "against": verdict.against,
+            "difference": verdict.difference,
+            "verdict": verdict.words,
+            "seeds_needed": verdict.seeds_needed,
+        }
+        for each in rankings(findings)
+        for verdict in verdicts_of(each)
+    ]
+    columns = [
+        _sequence(findings),
+        Column("measure", "", hidden=True),
+        _METHOD,
+        Column("against", "Against"),
+        Column("difference", "Difference"),
+        Column("verdict", "Verdict"),
+        Column("seeds_needed", "", hidden=True),
+    ]
+    caption = (
+        '"Better" and "worse" come from the paired differences, whose tests are corrected so that '
+        'any wrong verdict has a chance of at most 5%. "Within 2 points" means that the whole 95% '
+        "confidence interval is that close to zero. The number of further seeds is a rough guide: "
+        "it assumes that the difference and its noise stay as they were measured."
+    )
+    title = f"Verdicts on {name_of(findings.rank_by)}"
+    return Table("verdicts", title, caption, columns, rows, groups=("sequence", "against"))
+
+
 def differences(findings: Findings) -> Table:
     rows: list[dict[str, Cell]] = [
         {
@@ -90,6 +125,11 @@ def differences(findings: Findings) -> Table:
         'correction over all pairs for one measure and sequence. "Not distinguishable" means that '
         "the difference is not significant. It does not mean that the methods are equal."
     )
+    if findings.header.spread:
+        caption += (
+            f" For {name_of(findings.rank_by)}, half of the 5% goes to one pair: vanilla and the "
+            "method that led the search."
+        )
     groups = ("sequence", "measure")
     return Table("differences", "Paired differences", caption, columns, rows, groups)
 
@@ -120,7 +160,8 @@ def optimism(findings: Findings) -> Table:
             source = sources.get(trial.record.source or "")
             alike = findings.repeats_search(trial.record.sequence)
             for name in findings.measures:
-                if figures := _optimism(source if alike else None, trial, name):
+                seen = findings.figure(source, name) if source and alike else None
+                if figures := _optimism(seen, trial, name):
                     rows.append({**_trial_row(findings, trial), **_measure(name), **figures})
     columns = [
         _sequence(findings),
@@ -158,7 +199,7 @@ def hypervolume(findings: Findings) -> Table:
 
 def fronts(findings: Findings) -> Table:
     rows = [_trial_row(findings, trial) for method in findings.methods for trial in method.front]
-    measures = dict.fromkeys([*findings.objectives, "final_accuracy"])
+    measures = dict.fromkeys([*findings.objectives, *findings.measures])
     columns = [_METHOD, _TRIAL, *map(Column.of, measures), _SETTING]
     return Table(
         "fronts", "Pareto fronts of the search", notes.search_scoring(findings), columns, rows
@@ -181,7 +222,7 @@ def _standing_row(standing: Standing) -> dict[str, Cell]:
     return row
 
 
-def _optimism(source: Trial | None, trial: Trial, measure: str) -> dict[str, Cell]:
+def _optimism(seen: Estimate | None, trial: Trial, measure: str) -> dict[str, Cell]:
     validation, test = values_of(trial, measure, "validation"), values_of(trial, measure, "test")
     if not test:
         return {}
@@ -191,7 +232,7 @@ def _optimism(source: Trial | None, trial: Trial, measure: str) -> dict[str, Cel
         "test": estimate(list(test.values())),
         "split_gap": estimate([sign * (validation[seed] - test[seed]) for seed in test]),
     }
-    if source and (seen := estimate_of(source, measure)):
+    if seen:
         row["search"] = seen.mean
         row["optimism"] = estimate([sign * (seen.mean - value) for value in validation.values()])
     return row
@@ -203,7 +244,7 @@ def _trial_row(findings: Findings, trial: Trial) -> dict[str, Cell]:
         "method": trial.study.label,
         "trial": trial.number,
         "setting": searched(findings.results, trial),
-        **{name: estimate_of(trial, name) for name in findings.measures},
+        **{name: findings.figure(trial, name) for name in findings.measures},
     }
 
 

@@ -49,6 +49,12 @@ def titled(measure: str) -> str:
     return f"{MEASURES[measure].title} ({MEASURES[measure].unit})"
 
 
+def name_of(measure: str) -> str:
+    """`final accuracy`, for the middle of a sentence."""
+    title = MEASURES[measure].title
+    return title if title[1].isupper() else title[0].lower() + title[1:]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -30,6 +30,8 @@ def picture_files(picture: Picture, prefix: str = "") -> Iterator[tuple[str, byt
     for ending in FORMATS:
         yield f"{prefix}{picture.name}.{ending}", picture.images[ending]
     yield f"{prefix}{picture.name}.csv", frames.as_csv(picture.numbers)
+    for key, numbers in picture.more_numbers.items():
+        yield f"{prefix}{picture.name}-{key}.csv", frames.as_csv(numbers)
 
 
 def table_files(table: Table, prefix: str = "") -> Iterator[tuple[str, bytes]]:

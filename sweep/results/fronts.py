@@ -1,7 +1,7 @@
 """Fronts, and the choices made from them. Every choice looks at the validation split alone."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import moocore
 import numpy as np
@@ -11,36 +11,53 @@ from sweep.results.trials import Trial
 from sweep.store.ranges import applies, contains
 from sweep.store.records import Range
 
+#: The value of a measure by which a complete trial is judged.
+Judge = Callable[[Trial, str], float | None]
+
+
+def on_validation(trial: Trial, measure: str) -> float | None:
+    return trial.means["validation"][measure]
+
+
+def on_test(trial: Trial, measure: str) -> float | None:
+    return trial.means["test"][measure]
+
 
 def front(
-    trials: Iterable[Trial], objectives: Sequence[str], split: str = "validation"
+    trials: Iterable[Trial], objectives: Sequence[str], judge: Judge = on_validation
 ) -> list[Trial]:
     """The complete trials that no other beats on both objectives, best on the first one first."""
-    complete = [trial for trial in trials if split in trial.means]
+    complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         return []
-    points = [losses(trial.means[split], objectives) for trial in complete]
+    points = [_losses(trial, objectives, judge) for trial in complete]
     kept = np.flatnonzero(moocore.is_nondominated(points, keep_weakly=True))
     return [complete[index] for index in sorted(kept, key=points.__getitem__)]
 
 
-def recommended(trials: Iterable[Trial]) -> Trial | None:
-    """The trial with the best final accuracy on validation. The earliest wins a tie."""
+def recommended(
+    trials: Iterable[Trial], rank_by: str = "final_accuracy", judge: Judge = on_validation
+) -> Trial | None:
+    """The trial that is best by one measure. The earliest wins a tie."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return min(
-        complete,
-        key=lambda trial: (losses(trial.means["validation"], ["final_accuracy"]), trial.number),
-        default=None,
+        complete, key=lambda trial: (_losses(trial, [rank_by], judge), trial.number), default=None
     )
 
 
-def worth_confirming(trials: Sequence[Trial], objectives: Sequence[str], count: int) -> list[Trial]:
+def worth_confirming(
+    trials: Sequence[Trial],
+    objectives: Sequence[str],
+    count: int,
+    rank_by: str = "final_accuracy",
+    judge: Judge = on_validation,
+) -> list[Trial]:
     """The recommended trial, then each time the front's point farthest from those chosen."""
-    best = recommended(trials)
+    best = recommended(trials, rank_by, judge)
     if best is None:
         return []
-    candidates = [best, *front(trials, objectives)]
-    points = np.array([losses(trial.means["validation"], objectives) for trial in candidates])
+    candidates = [best, *front(trials, objectives, judge)]
+    points = np.array([_losses(trial, objectives, judge) for trial in candidates])
     spans = np.ptp(points, axis=0)
     points = points / np.where(spans > 0, spans, 1)
     chosen = [0]
@@ -67,3 +84,7 @@ def edges(trial: Trial, space: dict[str, Range]) -> dict[str, str]:
         if not 0.05 < position < 0.95:
             found[key] = "low" if position < 0.5 else "high"
     return found
+
+
+def _losses(trial: Trial, measures: Sequence[str], judge: Judge) -> list[float]:
+    return losses({name: judge(trial, name) for name in measures}, measures)

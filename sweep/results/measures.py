@@ -1,4 +1,4 @@
-"""The figures that a run yields, any two of which can be a sweep's objectives."""
+"""The measures of a run. Any one or two of them can be a sweep's objectives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,11 @@ class Measure:
     unit: str
     higher_is_better: bool = False
 
+    @property
+    def negligible(self) -> float | None:
+        """Methods that differ by less than this count as equal. Costs have no such margin."""
+        return 2.0 if self.unit in ("%", "percentage points") else None
+
 
 MEASURES = {
     "forgetting": Measure("Forgetting", "percentage points"),
@@ -27,6 +32,24 @@ MEASURES = {
     "stored_bytes": Measure("Stored", "bytes"),
     "seconds": Measure("Training time", "seconds"),
 }
+
+
+def plane(objectives: Sequence[str]) -> tuple[str, str]:
+    """The axes of the figures and fronts. A single objective is drawn against an accuracy."""
+    others = ("single_head_accuracy",) if "final_accuracy" in objectives else ("final_accuracy",)
+    first, second, *_ = *objectives, *others
+    return first, second
+
+
+def usual_rank_by(objectives: Sequence[str]) -> str:
+    """The accuracy that the objectives are about.
+
+    Of two costs, neither will do alone: a network that learns nothing also forgets nothing.
+    """
+    accuracies = [name for name in objectives if name.endswith("_accuracy")]
+    if accuracies or len(objectives) == 1:
+        return (accuracies or objectives)[0]
+    return "single_head_accuracy" if "confusion" in objectives else "final_accuracy"
 
 
 def run_figures(outcome: Outcome, reference: Outcome | None, split: str) -> Figures:

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from sweep.results.fronts import recommended
+from sweep.results.choice import recommended_of
 from sweep.results.trials import Results, Trial
-from sweep.results.work import Work, most_confirmed
+from sweep.results.work import Work, most_confirmed, runs_per_trial
 from sweep.store.records import StudyRecord
 
 
@@ -14,6 +14,8 @@ class MethodProgress:
     label: str
     trials_done: int
     trials: int
+    repeats_done: int
+    repeats: int
     diverged: int
     failed: int
     #: Runs of the confirmation. Until its points are chosen, the most there can be are counted.
@@ -33,7 +35,7 @@ class Progress:
 
     @property
     def search_done(self) -> bool:
-        return all(method.trials_done >= method.trials for method in self.methods)
+        return all(m.trials_done >= m.trials and m.repeats_done >= m.repeats for m in self.methods)
 
     @property
     def tally(self) -> str:
@@ -42,6 +44,18 @@ class Progress:
             return f"{sum(method.trials_done for method in self.methods)} of {planned} trials"
         planned = sum(method.confirmations for method in self.methods)
         return f"{sum(method.confirmations_done for method in self.methods)} of {planned} runs"
+
+    @property
+    def stage(self) -> str:
+        """The tally of whatever is being trained now."""
+        methods = self.methods
+        if any(method.trials_done < method.trials for method in methods) or self.done:
+            return self.tally
+        if not self.search_done:
+            done, planned = sum(m.repeats_done for m in methods), sum(m.repeats for m in methods)
+            return f"{done} of {planned} repeats"
+        done = sum(method.confirmations_done for method in methods)
+        return f"{done} of {sum(method.confirmations for method in methods)} confirmation runs"
 
     @property
     def done(self) -> bool:
@@ -53,6 +67,18 @@ def measure_progress(results: Results) -> Progress:
     asked = results.launches[-1].budgets if results.launches else {}
     methods = [_method(results, study) for study in results.studies if study.id in asked]
     return Progress(methods, _seconds_left(results, methods) if methods else None)
+
+
+def repeats_of(results: Results, study: StudyRecord) -> tuple[int, int]:
+    """How many repeats are done, and how many there will be. Only complete trials get any."""
+    if not results.header.spread:
+        return 0, 0
+    budget, trials = results.budget(study), results.trials(study, "search")
+    done = sum(len(trial.seeds) - 1 for trial in trials)
+    alive = [len(trial.seeds) for trial in trials if trial.state in ("complete", "pending")]
+    alive += [1] * (budget.trials - len(trials))
+    free = sum(results.header.seeds - used for used in alive)
+    return done, max(done, min(budget.repeats, done + free))
 
 
 def _method(results: Results, study: StudyRecord) -> MethodProgress:
@@ -67,20 +93,23 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
         for spec in results.specs(trial.record)
     ]
     confirmed = [spec for spec in specs if spec.key in results.runs]
-    best = recommended(trials)
+    best = recommended_of(results, study)
+    repeats_done, repeats = repeats_of(results, study)
     hopeless = planned and done == planned and not best
     points = 0 if hopeless else most_confirmed(budget, planned)
     work = Work(results.header, results.sequences)
     foreseen = [work.steps("confirm", name) for name in launch.confirm_on] * points * budget.confirm
     confirmations = [work.steps("confirm", spec.sequence) for spec in specs] or foreseen
     runs = [run for trial in trials for run in trial.runs.values()]
-    searches_left = planned * results.header.seeds - len(runs)
+    searches_left = planned * runs_per_trial(results.header) + repeats - len(runs)
     steps_left = searches_left * work.steps("search", results.header.sequence) + sum(confirmations)
     steps_left -= sum(work.steps("confirm", spec.sequence) for spec in confirmed)
     return MethodProgress(
         label=study.label,
         trials_done=done,
         trials=planned,
+        repeats_done=repeats_done,
+        repeats=repeats,
         diverged=states.count("diverged"),
         failed=states.count("failed"),
         confirmations_done=len(confirmed),

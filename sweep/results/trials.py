@@ -1,6 +1,7 @@
 """A sweep's records, put together into trials with figures. All else reads a sweep through this."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, Self
@@ -19,7 +20,7 @@ from sweep.store.records import (
     SequenceRecord,
     StudyRecord,
     TrialRecord,
-    seeds_of,
+    digest,
 )
 
 State = Literal["pending", "complete", "diverged", "failed"]
@@ -64,9 +65,13 @@ class Results:
         self.runs: dict[str, RunRecord] = {}
         #: By id, earlier generations included.
         self.all_studies: dict[str, StudyRecord] = {}
+        #: By study id: what was computed from its trials, and from which version of them.
+        self.derived: dict[str, tuple[object, object]] = {}
         self._asked: dict[tuple[str, Phase], dict[str, TrialRecord]] = defaultdict(dict)
         self._numbers: dict[str, dict[str, int]] = {}
         self._complete: dict[str, Trial] = {}
+        #: The ids of the search trials of each study and setting.
+        self._tried: dict[str, list[str]] = defaultdict(list)
 
     @classmethod
     def load(cls, store: Store, *, set_aside: bool = False) -> Self:
@@ -94,6 +99,11 @@ class Results:
                 if study.generation >= latest.get(study.label, study).generation:
                     latest[study.label] = study
         return list(latest.values())
+
+    @property
+    def rank_by(self) -> str:
+        """The measure that chooses the settings and ranks the methods, as last asked."""
+        return self.launches[-1].rank_by if self.launches else "final_accuracy"
 
     def records(self) -> list[Record]:
         """Those that decide whether new results may be added."""
@@ -124,20 +134,20 @@ class Results:
         if record.id in self._complete:
             return self._complete[record.id]
         # While seeds are being added, the trial stands on the most that are all there.
-        for count in sorted(set(self._seed_counts(record)), reverse=True):
-            trial = self.trial_on(record, seeds_of(record.phase, count))
+        for seeds in sorted(set(self._asked_seeds(record)), key=len, reverse=True):
+            trial = self.trial_on(record, seeds)
             if trial.state != "pending":
                 break
         if trial.state == "complete" and record.phase == "search":
             self._complete[record.id] = trial
         return trial
 
-    def trial_on(self, record: TrialRecord, seeds: range) -> Trial:
+    def trial_on(self, record: TrialRecord, seeds: Sequence[int]) -> Trial:
         """The trial as it stands on just these seeds."""
         runs: dict[int, RunRecord] = {}
         samples: dict[str, dict[int, Figures]] = {split: {} for split in SPLITS[record.phase]}
         for seed in seeds:
-            spec = self._spec(record, seed)
+            spec = self.spec(record, seed)
             run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
             if run and not run.outcome:
                 runs[seed] = run
@@ -152,8 +162,18 @@ class Results:
 
     def specs(self, record: TrialRecord) -> list[RunSpec]:
         """Every run that was last asked of a trial."""
-        seeds = seeds_of(record.phase, self._seed_counts(record)[-1])
-        return [self._spec(record, seed) for seed in seeds]
+        return [self.spec(record, seed) for seed in self._asked_seeds(record)[-1]]
+
+    def spec(self, record: TrialRecord, seed: int) -> RunSpec:
+        return RunSpec(
+            study=record.study,
+            method=self.all_studies[record.study].method,
+            setting=record.setting,
+            sequence=record.sequence,
+            tasks=self.header.tune_tasks if record.phase == "search" else None,
+            seed=seed,
+            phase=record.phase,
+        )
 
     def _add(self, record: Record) -> None:
         match record:
@@ -170,11 +190,15 @@ class Results:
                 self.runs[key] = min(rival, record, key=_precedence)
                 if rival is not self.runs[key]:
                     self._complete.clear()
+                if self.header.spread:  # it may be a repeat of a trial that was complete
+                    for trial in self._tried[_setting_key(record.spec)]:
+                        self._complete.pop(trial, None)
 
     def _add_trial(self, record: TrialRecord) -> None:
         asked = self._asked[record.study, record.phase]
         if asked.setdefault(record.id, record) is not record or record.phase != "search":
             return
+        self._tried[_setting_key(record)].append(record.id)
         numbers = self._numbers.get(record.study)
         if numbers is not None and record.number == len(numbers):
             numbers[record.id] = record.number
@@ -198,23 +222,26 @@ class Results:
     def _budgets(self, study: StudyRecord) -> list[Budget]:
         return [item.budgets[study.id] for item in self.launches if study.id in item.budgets]
 
-    def _seed_counts(self, record: TrialRecord) -> list[int]:
-        """How many seeds each launch asked of a trial, oldest first."""
+    def _asked_seeds(self, record: TrialRecord) -> list[Sequence[int]]:
+        """The seeds that each launch asked of a trial, oldest first."""
         if record.phase == "search":
-            return [self.header.seeds]
-        budgets = self._budgets(self.all_studies[record.study])
-        return [budget.confirm for budget in budgets if budget.confirm] or [1]
+            return [self._search_seeds(record)]
+        counts = [
+            record.fitted_seeds if budget.confirm_fitted else budget.confirm
+            for budget in self._budgets(self.all_studies[record.study])
+        ]
+        return [self.header.seeds_of("confirm", n) for n in [*filter(None, counts)] or [1]]
 
-    def _spec(self, record: TrialRecord, seed: int) -> RunSpec:
-        return RunSpec(
-            study=record.study,
-            method=self.all_studies[record.study].method,
-            setting=record.setting,
-            sequence=record.sequence,
-            tasks=self.header.tune_tasks if record.phase == "search" else None,
-            seed=seed,
-            phase=record.phase,
-        )
+    def _search_seeds(self, record: TrialRecord) -> Sequence[int]:
+        """A repeat has no record of its own: it counts once its run has come back."""
+        if (first := record.first_seed) is None:
+            return self.header.search_seeds
+        others = (seed for seed in self.header.search_seeds if seed != first)
+        return first, *(seed for seed in others if self.spec(record, seed).key in self.runs)
+
+
+def _setting_key(item: TrialRecord | RunSpec) -> str:
+    return digest(item.study, item.setting)
 
 
 def _precedence(run: RunRecord) -> tuple[bool, float, str]:

@@ -25,6 +25,17 @@ class Work:
         return sum(run.seconds_spent for run in complete) / steps if steps else None
 
 
+def runs_per_trial(header: Header) -> int:
+    """Before any repeats."""
+    return 1 if header.spread else header.seeds
+
+
+def seeds_searched(header: Header, budgets: Iterable[Budget]) -> range:
+    """The seeds that need a reference. A small search does not reach all of the header's."""
+    most = max((budget.trials + budget.repeats for budget in budgets), default=0)
+    return header.search_seeds[:most] if header.spread else header.search_seeds
+
+
 def most_confirmed(budget: Budget, trials: int) -> int:
     """The most settings of one method that are confirmed. Without a search it has one."""
     return min(budget.confirm_points, trials or 1)

@@ -25,7 +25,23 @@ def ladder(budget: Budget, strength_key: str | None) -> list[Setting]:
     count = min(budget.ladder, budget.trials)
     fractions = [step / (count - 1) for step in range(count)] if count != 1 else [0.5]
     rungs = dict.fromkeys(_at(bounds, fraction) for fraction in fractions)
-    return [budget.defaults | {strength_key: rung} for rung in rungs]
+    settings = [budget.defaults | {strength_key: rung} for rung in rungs]
+    return (
+        _with_rates(settings, budget.space["learning_rate"]) if budget.rate_on_ladder else settings
+    )
+
+
+def _with_rates(rungs: list[Setting], bounds: Range) -> list[Setting]:
+    """Give each rung its own learning rate, so that it is one more try at the rate too.
+
+    Steps of the golden ratio shuffle the rates, so that they do not rise with the strength.
+    """
+    shuffled = sorted(range(len(rungs)), key=lambda step: (0.5 + 0.618 * step) % 1)
+    rates = [_at(bounds, (shuffled.index(step) + 0.5) / len(rungs)) for step in range(len(rungs))]
+    return [
+        rung | {"learning_rate": rate} if applies(bounds, rung) else rung
+        for rung, rate in zip(rungs, rates, strict=True)
+    ]
 
 
 def _at(bounds: Range, fraction: float) -> Value:

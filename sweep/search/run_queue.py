@@ -5,8 +5,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from sweep.errors import SweepError
-from sweep.results.fronts import worth_confirming
 from sweep.results.trials import Results, is_settled
+from sweep.results.work import seeds_searched
+from sweep.search.confirmation import confirmation_size, settings_to_confirm
+from sweep.search.race import next_repeats
 from sweep.search.strategy import Strategy
 from sweep.store.records import (
     LaunchRecord,
@@ -16,7 +18,6 @@ from sweep.store.records import (
     StudyRecord,
     TrialRecord,
     digest,
-    seeds_of,
 )
 
 #: A method is given up once this many settings have failed, and none has ever worked.
@@ -38,6 +39,11 @@ class RunQueue:
         studies = [study for study in results.studies if study.id in launch.budgets]
         self._studies = {study.id: study for study in studies}
         self._searching = {study.id: Strategy(results, study, launch.sampler) for study in studies}
+        #: By study id, the keys of the runs in its latest round of repeats.
+        self._racing: dict[str, list[str]] = {}
+        #: Studies whose search is over, and whose confirmation has not been asked for yet.
+        self._searched: list[StudyRecord] = []
+        self._is_fitted = any(budget.confirm_fitted for budget in launch.budgets.values())
         self._queues: dict[Phase, deque[RunSpec]] = {"search": deque(), "confirm": deque()}
         #: The keys of the runs that are queued or in training, with the trials that wait for each.
         self._awaited: dict[str, list[TrialRecord]] = {}
@@ -54,14 +60,14 @@ class RunQueue:
 
     @property
     def done(self) -> bool:
-        self._start_confirmations()
+        self._move_on()
         return not self._awaited and not self._searching
 
     def next_run(self) -> RunSpec | None:
         """A run to train now, or None until another one has come back."""
         while not self._queues["search"] and self._ask():
             pass
-        self._start_confirmations()
+        self._move_on()
         return next((queue.popleft() for queue in self._queues.values() if queue), None)
 
     def put_back(self, spec: RunSpec) -> None:
@@ -80,13 +86,15 @@ class RunQueue:
 
     def _queue_references(self) -> None:
         header = self._results.header
-        confirm = self._launch.confirm
-        phases: list[tuple[Phase, str, int | None, int]] = [
-            ("search", header.sequence, header.tune_tasks, header.seeds),
-            *(("confirm", sequence, None, confirm) for sequence in self._launch.confirm_on),
+        searched = seeds_searched(header, self._launch.budgets.values())
+        # No test image is used before the size of the confirmation is fixed.
+        fresh = header.seeds_of("confirm", 0 if self._is_fitted else self._launch.confirm)
+        phases: list[tuple[Phase, str, int | None, range]] = [
+            ("search", header.sequence, header.tune_tasks, searched),
+            *(("confirm", sequence, None, fresh) for sequence in self._launch.confirm_on),
         ]
-        for phase, sequence, tasks, count in phases:
-            for seed in seeds_of(phase, count):
+        for phase, sequence, tasks, seeds in phases:
+            for seed in seeds:
                 self._queue(
                     RunSpec(
                         study=None,
@@ -132,50 +140,48 @@ class RunQueue:
                 return True
         return False
 
-    def _start_confirmations(self) -> None:
+    def _move_on(self) -> None:
+        """Take each method whose trials are done to its repeats, and then to its confirmation."""
         for strategy in [strategy for strategy in self._searching.values() if strategy.finished]:
-            del self._searching[strategy.study.id]
-            if self._launch.budgets[strategy.study.id].confirm:
-                self._confirm(strategy.study)
-                self._group_confirmations()
+            if not self._race(strategy.study):
+                del self._searching[strategy.study.id]
+                if self._launch.budgets[strategy.study.id].confirm:
+                    self._searched.append(strategy.study)
+        if not self._searched or (self._is_fitted and self._searching):
+            return
+        studies, self._searched = self._searched, []
+        most = self._launch.confirm
+        size = confirmation_size(self._results, studies, most) if self._is_fitted else None
+        for study in sorted(studies, key=list(self._studies.values()).index):
+            self._confirm(study, size)
+        self._group_confirmations()
+
+    def _race(self, study: StudyRecord) -> bool:
+        """Start the next round of repeats if the last is over, and say whether one is running."""
+        if not any(key in self._awaited for key in self._racing.get(study.id, ())):
+            specs = next_repeats(self._results, study)
+            needed = [each for spec in specs for each in (spec.reference, spec)]
+            self._racing[study.id] = [spec.key for spec in needed if self._queue(spec)]
+        return bool(self._racing[study.id])
 
     def _group_confirmations(self) -> None:
-        """Without a search all are known at once, and neighbours can share their first steps."""
-        if not self._results.header.seeds:
+        """Where all are known at once, neighbours on one seed can share their first steps."""
+        if self._is_fitted or not self._results.header.seeds:
             place = self._launch.confirm_on.index
             runs = sorted(self._queues["confirm"], key=lambda run: (place(run.sequence), run.seed))
             self._queues["confirm"] = deque(runs)
 
-    def _confirm(self, study: StudyRecord) -> None:
-        for source in self._chosen(study):
+    def _confirm(self, study: StudyRecord, size: int | None) -> None:
+        for source in settings_to_confirm(self._results, study, self._confirm_trials):
             for sequence in self._launch.confirm_on:
-                asked = source.model_dump(exclude={"created"})
+                asked = source.model_dump(exclude={"created", "first_seed"})
                 changes = {"phase": "confirm", "sequence": sequence, "source": source.id}
-                self._results.save(TrialRecord.model_validate(asked | changes))
+                record = TrialRecord.model_validate(asked | changes | {"fitted_seeds": size})
+                self._results.save(record)
         # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
         for trial in self._results.trials(study, "confirm"):
             if trial.record.sequence in self._launch.confirm_on:
                 self._adopt(trial.record)
-
-    def _chosen(self, study: StudyRecord) -> list[TrialRecord]:
-        header, budget = self._results.header, self._launch.budgets[study.id]
-        if not header.seeds:  # no search: its one trial is never trained, nor stored
-            # An upgrade that adds an option must not make a second setting.
-            earlier = [trial.record.setting for trial in self._results.trials(study, "confirm")]
-            return [
-                TrialRecord(
-                    study=study.id,
-                    number=0,
-                    phase="search",
-                    origin="ladder",
-                    sequence=header.sequence,
-                    setting=next(iter(earlier), budget.defaults),
-                )
-            ]
-        trials = self._results.trials(study, "search")
-        chosen = worth_confirming(trials, header.objectives, budget.confirm_points)
-        chosen += [trial for trial in trials if trial.name in self._confirm_trials]
-        return [trial.record for trial in chosen]
 
     def _count_failures(self, study: StudyRecord, run: RunRecord) -> None:
         if is_settled(run):

@@ -35,10 +35,11 @@ def make_sampler(name: str, seed: int) -> samplers.BaseSampler:
 class Sampler:
     """Suggests settings for one study, given the losses of those that it was told of."""
 
-    def __init__(self, name: str, budget: Budget, seed: int) -> None:
+    def __init__(self, name: str, budget: Budget, seed: int, objectives: int = 2) -> None:
         self._name, self._budget, self._seed = name, budget, seed
+        self._directions = ["minimize"] * objectives
         self._study = self._new_study()
-        self._random = new_study("random", ["minimize"] * 2, samplers.RandomSampler(seed=seed))
+        self._random = new_study("random", self._directions, samplers.RandomSampler(seed=seed))
         #: Suggestions that have not come back, with their numbers in the study, by digest.
         self._open: dict[str, tuple[Setting, int]] = {}
         self._worst: list[float] = []
@@ -108,7 +109,8 @@ class Sampler:
 
     def _thin_out(self) -> None:
         """Start the model again from the best trials and an even sample of the others."""
-        ranks = moocore.pareto_rank([losses for _, losses in self._told])
+        points = np.array([losses for _, losses in self._told])
+        ranks = moocore.pareto_rank(points) if points.shape[1] > 1 else points[:, 0]
         ranked, half = np.argsort(ranks, kind="stable"), 3 * MOST_MODELLED // 8
         others = np.linspace(half, len(ranked) - 1, half, dtype=int)
         self._told = [self._told[index] for index in sorted([*ranked[:half], *ranked[others]])]
@@ -119,7 +121,7 @@ class Sampler:
 
     def _new_study(self) -> optuna.Study:
         self._seed = (self._seed + 1) % 2**32
-        return new_study("search", ["minimize"] * 2, make_sampler(self._name, self._seed))
+        return new_study("search", self._directions, make_sampler(self._name, self._seed))
 
 
 def _suggest(trial: optuna.Trial, key: str, bounds: Range) -> Any:

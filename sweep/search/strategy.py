@@ -24,8 +24,8 @@ class Strategy:
         self._opening = max(min(OPENING, self._budget.trials // 2), len(self._ladder()))
         self._exhausted = False
         # A reopened study with the same seed would repeat its first suggestions.
-        seed = int(digest(study.id, self.asked), 16) % 2**32
-        self._sampler = Sampler(sampler, self._budget, seed)
+        seed = (int(digest(study.id, self.asked), 16) + results.header.seed * 1009) % 2**32
+        self._sampler = Sampler(sampler, self._budget, seed, len(results.header.objectives))
 
     @property
     def finished(self) -> bool:
@@ -75,13 +75,15 @@ class Strategy:
         self.asked += 1
         self._next_number += 1
         self._tried.add(digest(setting))
+        header, number = self._results.header, self._next_number - 1
         return TrialRecord(
             study=self.study.id,
-            number=self._next_number - 1,
+            number=number,
             phase="search",
             origin=origin,
-            sequence=self._results.header.sequence,
+            sequence=header.sequence,
             setting=setting,
+            first_seed=header.search_seeds[number % header.seeds] if header.spread else None,
         )
 
 

@@ -57,8 +57,15 @@ class Store:
         )
 
     def create(self, header: Header) -> None:
-        if not self.exists():
-            write_atomically(self.folder / HEADER, header.model_dump_json(indent=2).encode())
+        """Make the folder ready for new records. An existing header keeps its content.
+
+        Its format is raised, so that an older release refuses the folder, and does not take the
+        new records for damaged ones. Format 2 only adds fields, so no record has to change.
+        """
+        if self.exists() and (header := self.header()).format == FORMAT:
+            return
+        current = header.model_copy(update={"format": FORMAT})
+        write_atomically(self.folder / HEADER, current.model_dump_json(indent=2).encode())
 
     def write(self, record: Record) -> None:
         """Add a record. One that is there already stays as it is, unless it was cut short."""

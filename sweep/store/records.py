@@ -12,7 +12,7 @@ from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import Precision
 
-FORMAT = 1
+FORMAT = 2
 
 Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...] | None
 #: Values by the keys that users type: `ewc.strength`, `norm_stats`, `learning_rate`.
@@ -23,15 +23,12 @@ Verdict = Literal["complete", "diverged", "out-of-memory", "failed"]
 
 #: Far from the search's seeds, which count from 0.
 FIRST_CONFIRM_SEED = 1000
+#: How far the `seed` key moves all of a sweep's seeds, for each step.
+SEEDS_PER_SWEEP = 1_000_000
 SPLITS: dict[Phase, tuple[str, ...]] = {
     "search": ("validation",),
     "confirm": ("validation", "test"),
 }
-
-
-def seeds_of(phase: Phase, count: int) -> range:
-    first = FIRST_CONFIRM_SEED if phase == "confirm" else 0
-    return range(first, first + count)
 
 
 def digest(*parts: object) -> str:
@@ -53,15 +50,28 @@ class Header(Model):
     format: int = FORMAT
     sequence: str
     protocol: Protocol
-    objectives: tuple[str, str]
-    #: Runs per search trial, on the seeds 0 to `seeds - 1`.
+    #: One or two.
+    objectives: tuple[str, ...]
+    #: How many seeds the search uses. With 0 there is no search.
     seeds: int
+    #: Whether each trial starts on one of those seeds. Otherwise every trial runs on all of them.
+    spread: bool = False
+    #: Sweeps that differ in this share no seed.
+    seed: int = 0
     #: The search trains only this many first tasks. The confirmation always trains all.
     tune_tasks: int | None = None
     #: A hash of the user's own network, if there is one.
     network_code: str | None = None
     #: A GPU's arithmetic.
     precision: Precision = "float32"
+
+    @property
+    def search_seeds(self) -> range:
+        return self.seeds_of("search", self.seeds)
+
+    def seeds_of(self, phase: Phase, count: int) -> range:
+        first = self.seed * SEEDS_PER_SWEEP + (FIRST_CONFIRM_SEED if phase == "confirm" else 0)
+        return range(first, first + count)
 
 
 class Record(Model):
@@ -83,14 +93,20 @@ class SequenceRecord(Record):
     tasks: tuple[str, ...]
     #: How many classes each task has.
     classes: tuple[int, ...] = ()
+    #: How many different labels the tasks up to each one have. Format 1 lacks it.
+    labels_so_far: tuple[int, ...] = ()
     protocol: Protocol
-    #: The protocol's fields that the sequence's file sets. See also `shared_labels.py`.
+    #: The protocol's fields that the sequence's file sets.
     file_fields: tuple[str, ...] = ()
     fingerprint: dict[str, str]
 
     @property
     def id(self) -> str:
         return digest(self.name, self.fingerprint)
+
+    def count_labels(self, tasks: int | None) -> int:
+        """The number of different labels in the first `tasks` tasks, or in all."""
+        return self.labels_so_far[:tasks][-1] if self.labels_so_far else sum(self.classes[:tasks])
 
 
 class StudyRecord(Record):
@@ -135,6 +151,12 @@ class Budget(Model):
     #: Fresh seeds for each confirmed point, and how many points of the front get them.
     confirm: int
     confirm_points: int
+    #: Whether `confirm` is only the upper limit, and the noise in the search decides the number.
+    confirm_fitted: bool = False
+    #: Search runs beyond each trial's first, where trials are spread over the seeds.
+    repeats: int = 0
+    #: Whether the ladder's trials also differ in their learning rate.
+    rate_on_ladder: bool = False
 
 
 class LaunchRecord(Record):
@@ -150,6 +172,8 @@ class LaunchRecord(Record):
     #: The sequences that the confirmation trains on.
     confirm_on: tuple[str, ...]
     sampler: str
+    #: The measure that chooses the settings and ranks the methods.
+    rank_by: str = "final_accuracy"
     #: By study id.
     budgets: dict[str, Budget]
 
@@ -174,6 +198,10 @@ class TrialRecord(Record):
     setting: Setting
     #: For a confirmation, the id of the search trial that it repeats.
     source: str | None = None
+    #: The seed of a search trial's first run, where trials are spread over the seeds.
+    first_seed: int | None = None
+    #: The number of seeds that the search found a confirmation to need.
+    fitted_seeds: int | None = None
 
     @property
     def id(self) -> str:

@@ -163,6 +163,7 @@ class Launches:
                 "protocol": self._name,
                 **{f"protocol.{key}": value for key, value in fields.items()},
                 "objectives": self.experiment.objectives,
+                "rank_by": "final_accuracy",  # what `strengths` chooses by
                 **keys,
             }
         )

@@ -10,7 +10,6 @@ from sweep.report.text import counted, listed, show
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate, estimate
 from sweep.results.trials import Results, Trial
-from sweep.store.records import seeds_of
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches
 
@@ -49,7 +48,9 @@ def find_trial(results: Results, launches: Launches, method: str, sequence: str)
     for study in (each for each in results.studies if each.label == wanted):
         for trial in results.trials(study, "confirm"):
             if trial.record.sequence == sequence:
-                return results.trial_on(trial.record, seeds_of("confirm", launches.seeds))
+                return results.trial_on(
+                    trial.record, results.header.seeds_of("confirm", launches.seeds)
+                )
     return None
 
 

@@ -27,7 +27,8 @@ class WorkerInputs:
     keep_models: bool = False
     #: Whether the search needs the drift probe for an objective.
     search_drift: bool = False
-    score_halfway: bool = True
+    #: The confirmation runs on these seeds are also scored in the middle of each task.
+    halfway_seeds: range = range(0)
 
     def record(
         self, spec: RunSpec, verdict: Verdict, outcome: Outcome | None = None, **details: Any

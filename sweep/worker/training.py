@@ -71,7 +71,8 @@ def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
 def probes_of(spec: RunSpec, inputs: WorkerInputs) -> clmodels.Probes:
     if spec.phase == "search":
         return clmodels.Probes(drift=inputs.search_drift)
-    return all_probes(inputs.sequences[spec.sequence].protocol, halfway=inputs.score_halfway)
+    protocol = inputs.sequences[spec.sequence].protocol
+    return all_probes(protocol, halfway=spec.seed in inputs.halfway_seeds)
 
 
 class Worker:

@@ -50,7 +50,8 @@ def test_it_resumes_without_training_and_can_be_extended(folder):
     keys = f"config={HERE / folder.name}.yaml", f"out={folder.parent}"
     assert launch(*keys).trained == []
     extended = launch(*keys, "confirm=3", trainer=Worker)
-    assert [spec.seed for spec in extended.trained] == [1002] * 3  # the reference and two methods
+    third = extended.results.header.seed * 1_000_000 + 1002
+    assert [spec.seed for spec in extended.trained] == [third] * 3  # the reference and two methods
     assert extended.failed_runs == 0
 
 
@@ -59,7 +60,7 @@ def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
     job = plan(f"config={HERE / folder.name}.yaml", f"out={tmp_path / 'fresh'}")
     worker = Worker(worker_inputs(job), tmp_path)
     stored = [run for run in Results.load(Store(folder)).runs.values() if run.outcome]
-    assert len(stored) == 11
+    assert len(stored) == {"format-1": 11, "format-2": 15}[folder.name]
     for run in stored:
         *_, again = worker.train(run.spec, None)
         assert not changed_revisions([run], [again.record.code])

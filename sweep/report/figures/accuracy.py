@@ -25,7 +25,7 @@ def average_accuracy(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
         return {(time,): fmean(row) for time, row in _timeline(recommended, outcome).items()}
 
-    numbers = recommended.averaged(read, ["tasks_learned"], "accuracy")
+    numbers = recommended.averaged(read, ["tasks_learned"], "accuracy", halfway=True)
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1, 1, 1.9)
@@ -41,7 +41,7 @@ def average_accuracy(recommended: RecommendedRuns) -> Chart:
 
     caption = (
         "The accuracy is averaged over all tasks seen so far. Dashed lines mark the boundaries "
-        f"between tasks. {recommended.note}{band_note(numbers)}"
+        f"between tasks. {recommended.note}{recommended.fewer_seeds(numbers)}{band_note(numbers)}"
     )
     return Chart(f"accuracy{recommended.suffix}", "Average accuracy", caption, numbers, draw)
 
@@ -51,7 +51,7 @@ def task_accuracy(recommended: RecommendedRuns) -> Chart:
         timeline = _timeline(recommended, outcome).items()
         return {(task, time): value for time, row in timeline for task, value in enumerate(row)}
 
-    numbers = recommended.averaged(read, ["task", "tasks_learned"], "accuracy")
+    numbers = recommended.averaged(read, ["task", "tasks_learned"], "accuracy", halfway=True)
     count = len(recommended.tasks)
     # An odd stride, so that a sequence which alternates two data sets shows both.
     shown = range(0, count, math.ceil(count / _MOST_TASK_PANELS) | 1)
@@ -72,7 +72,8 @@ def task_accuracy(recommended: RecommendedRuns) -> Chart:
     some = f" Only {len(shown)} of {count} tasks are drawn. The CSV file has all of them."
     caption = (
         "Each panel shows the accuracy on one task, while that task is learned (grey area) and "
-        f"afterwards.{some * (len(shown) < count)} {recommended.note}{band_note(numbers)}"
+        f"afterwards.{some * (len(shown) < count)} {recommended.note}"
+        f"{recommended.fewer_seeds(numbers)}{band_note(numbers)}"
     )
     return Chart(f"task_accuracy{recommended.suffix}", "Accuracy per task", caption, numbers, draw)
 

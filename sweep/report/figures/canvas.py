@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import matplotlib.style
@@ -67,12 +67,14 @@ class Chart:
     caption: str
     numbers: pd.DataFrame
     draw: Callable[[Figure], None]
+    #: Further tables of what is drawn. Each is saved as `<name>-<key>.csv`.
+    more_numbers: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Picture(Chart):
     #: By format.
-    images: dict[str, bytes]
+    images: dict[str, bytes] = field(kw_only=True)
 
 
 def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:

@@ -36,12 +36,22 @@ class RecommendedRuns:
         return split_of(self.trials[0])
 
     def averaged(
-        self, read: Callable[[Outcome], Readings], keys: Sequence[str], value: str
+        self,
+        read: Callable[[Outcome], Readings],
+        keys: Sequence[str],
+        value: str,
+        *,
+        halfway: bool = False,
     ) -> pd.DataFrame:
-        """One row per method and key: the mean over seeds and, if confirmed, its 95% t interval."""
+        """One row per method and key: the mean over seeds and, if confirmed, its 95% t interval.
+
+        With `halfway`, only over the seeds that were scored in the middle of tasks, if any were.
+        """
         rows = []
         for trial in self.trials:
-            by_seed = [read(outcome) for outcome in outcomes_of(trial)]
+            outcomes = outcomes_of(trial)
+            scored = [each for each in outcomes if halfway and each.scores[self.split].during]
+            by_seed = [read(outcome) for outcome in scored or outcomes]
             places = [place for place in by_seed[0] if all(place in seed for seed in by_seed)]
             values = np.array([[seed[place] for place in places] for seed in by_seed])
             count, means = len(by_seed), values.mean(axis=0)
@@ -55,6 +65,13 @@ class RecommendedRuns:
             ]
         ends = [value, f"{value}_low", f"{value}_high"]
         return pd.DataFrame(rows, columns=["method", "trial", "split", "seeds", *keys, *ends])
+
+    def fewer_seeds(self, numbers: pd.DataFrame) -> str:
+        """For a caption, if `averaged` left out some seeds."""
+        used = numbers["seeds"].max()
+        if used >= max(len(trial.seeds) for trial in self.trials):
+            return ""
+        return f" Only the {used} seeds that were also scored in the middle of each task are drawn."
 
     def styles_in(self, numbers: pd.DataFrame) -> dict[str, Style]:
         return {label: self.styles[label] for label in numbers["method"].unique()}

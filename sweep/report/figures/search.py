@@ -17,6 +17,7 @@ from sweep.report.figures.styles import Style, styles_of
 from sweep.report.findings import Findings, MethodFindings, strength_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.importance import FEWEST_TRIALS, importances
+from sweep.report.panels import curves_of
 from sweep.report.text import titled
 from sweep.results.measures import MEASURES
 
@@ -36,7 +37,7 @@ def strength(findings: Findings) -> Chart | None:
     ]
     if not rows:
         return None
-    numbers = pd.DataFrame(rows)
+    numbers, curves = pd.DataFrame(rows), curves_of(findings, methods)
     styles = dict(zip(findings.objectives, _OBJECTIVE_LOOKS, strict=True))
     # Objectives of one unit share their panels, and others get a column each.
     units = {MEASURES[name].unit for name in styles}
@@ -47,7 +48,8 @@ def strength(findings: Findings) -> Chart | None:
         height = 1.1 if len(drawn) > 2 else 1.8
         grid = panels(figure, len(drawn), 2, height, sharey=True if len(groups) == 1 else "col")
         for axes, (method, group) in zip(grid, drawn, strict=True):
-            _draw_strength(axes, method, numbers[numbers["method"] == method.label], group)
+            own = (frame[frame["method"] == method.label] for frame in (numbers, curves))
+            _draw_strength(axes, method, group, *own)
             axes.set_title(shortened(method.label, 28))
         figure.supxlabel("Strength")
         unit = f"{units.copy().pop()}, " if len(units) == 1 else ""
@@ -56,11 +58,13 @@ def strength(findings: Findings) -> Chart | None:
         legend(figure, {name_of(name): style for name, style in styles.items()})
 
     caption = (
-        "Lines join the trials in which only the strength changes (the ladder). Faint points are "
-        "the other trials. A grey line marks the strength that the thesis used. "
+        "Points are the search trials. Lines and their 95% bands are estimated from all runs, with "
+        "the other options as in the chosen setting. A grey line marks the thesis's strength. "
         f"{notes.search_runs(findings)}"
     )
-    return Chart("strength", "Objectives against strength", caption, numbers, draw)
+    return Chart(
+        "strength", "Objectives against strength", caption, numbers, draw, {"curves": curves}
+    )
 
 
 def hypervolume(findings: Findings) -> Chart | None:
@@ -123,14 +127,20 @@ def importance(findings: Findings) -> Chart | None:
 
 
 def _draw_strength(
-    axes: Axes, method: MethodFindings, points: pd.DataFrame, styles: dict[str, Style]
+    axes: Axes,
+    method: MethodFindings,
+    styles: dict[str, Style],
+    points: pd.DataFrame,
+    estimates: pd.DataFrame,
 ) -> None:
-    curve, rest = points[points["on_curve"]].sort_values("strength"), points[~points["on_curve"]]
+    curve = estimates[~estimates["recommended"]].astype({"strength": float})
     crowd = min(1.0, 10 / math.sqrt(len(points)))
     for name, style in styles.items():
-        faint: dict[str, Any] = {**style.as_line(), "ls": "", "ms": 2.5, "alpha": 0.4 * crowd}
-        axes.plot(rest["strength"], rest[name], rasterized=crowd < 1, **faint)
-        axes.plot(curve["strength"], curve[name], **style.as_line())
+        faint: dict[str, Any] = {**style.as_line(), "ls": "", "ms": 2.5, "alpha": 0.6 * crowd}
+        axes.plot(points["strength"], points[name], rasterized=crowd < 1, **faint)
+        ends = curve[f"{name}_low"], curve[f"{name}_high"]
+        axes.fill_between(curve["strength"], *ends, color=style.colour, alpha=0.12, lw=0)
+        axes.plot(curve["strength"], curve[name], color=style.colour, ls=style.line)
     low, high = points["strength"].min(), points["strength"].max()
     if (thesis := method.study.thesis_strength) is not None and low <= thesis <= high:
         axes.axvline(thesis, color=GREY, lw=0.5, alpha=0.6, zorder=0)

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
-from sweep.report import notes
+from sweep.report import commands, notes
 from sweep.report.figures.canvas import Picture
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import Findings
@@ -32,12 +32,12 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         findings=findings,
         protocol=notes.protocol(findings),
         headlines=[notes.headline(ranking) for ranking in ranked],
-        verdicts={ranking.sequence: notes.verdicts(ranking) for ranking in ranked},
+        more_seeds=commands.more_seeds(findings),
         caveats=notes.caveats(findings),
         troubles=[line for method in findings.methods for line in notes.troubles(method)],
-        commands=notes.commands(findings),
-        confirm_command=notes.confirm_command(findings),
-        launch_command=notes.launch_command(findings),
+        commands=commands.train_commands(findings),
+        confirm_command=commands.confirm_command(findings),
+        launch_command=commands.launch_command(findings),
         styles=styles_of(method.study for method in findings.methods),
         plot=plot_data(findings),
         pictures=pictures,

@@ -4,7 +4,8 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const plot = document.getElementById("plot");
 const chooser = document.getElementById("panel");
-const switches = [...document.querySelectorAll("#controls input")];
+const switches = [...document.querySelectorAll("#methods input")];
+const singles = document.getElementById("singles");
 const MOST_WRITTEN_TASKS = 12;
 
 const panel = () => data.panels[chooser.selectedIndex];
@@ -19,69 +20,76 @@ function hoverText(point) {
   return [`<b>${plain(point.name)}</b>`, ...lines.filter(Boolean).map(plain)].join("<br>");
 }
 
-function tracesOf(series, index, faint) {
-  const { colour, symbol } = data.methods[index];
-  const trace = (points, details) => ({
-    x: points.map((point) => point.at[0]),
-    y: points.map((point) => point.at[1]),
+function tracesOf(series, index) {
+  const { label, colour, symbol } = data.methods[index];
+  const trace = (places, details) => ({
+    x: places.map((at) => at[0]),
+    y: places.map((at) => at[1]),
     meta: index,
     visible: switches[index].checked,
     ...details,
   });
-  const line = (places, dash) =>
-    trace(places.map((place) => series.points[place]), {
-      mode: "lines",
-      hoverinfo: "skip",
-      opacity: faint ? 0.45 : 1,
-      line: { color: colour, width: 1.5, dash },
+  const marks = (points, size, opacity, withBars) => {
+    const bars = (axis) => ({
+      visible: withBars,
+      array: points.map((point) => point.margin[axis]),
+      color: colour,
+      thickness: 1.3,
+      width: 0,
     });
-  const marks = (points, size, opacity, details) =>
-    trace(points, {
+    return trace(points.map((point) => point.at), {
       mode: "markers",
       hoverinfo: "text",
       text: points.map(hoverText),
       customdata: points.map((point) => point.place),
       marker: { color: colour, symbol, size, opacity },
-      ...details,
+      error_x: bars(0),
+      error_y: bars(1),
     });
+  };
   series.points.forEach((point, place) => (point.place = place));
-  const front = new Set(series.front);
-  const confirmed = series.points.filter((point) => point.confirmed);
-  const rest = series.points.filter((point) => !point.confirmed && !front.has(point.place));
-  const bars = (axis) => ({
-    array: confirmed.map((point) => point.margin[axis]),
-    color: colour,
-    thickness: 1.3,
-    width: 0,
-  });
+  const { curve = [], band = [], points, pick } = series;
+  const others =
+    panel().split === "test"
+      ? marks(points.filter((point) => point.place !== pick?.place), 8, 0.5, true)
+      : marks(singles.checked ? points : [], 6, 0.6 * Math.min(1, 15 / Math.sqrt(points.length)), false);
   return {
-    below: [
-      line(series.curve, "dot"),
-      line(series.front, "solid"),
-      marks(rest, 6, 0.35 * Math.min(1, 15 / Math.sqrt(rest.length))),
-      marks(series.front.map((place) => series.points[place]), 8, faint ? 0.5 : 1),
-    ],
-    above: marks(confirmed, 13, 1, { error_x: bars(0), error_y: bars(1) }),
+    band: trace(band.flatMap((piece) => [...piece, [null, null]]), {
+      mode: "none",
+      fill: "toself",
+      fillcolor: colour,
+      opacity: 0.09,
+      hoverinfo: "skip",
+    }),
+    curve: trace(curve.map((point) => point.at), {
+      mode: "lines",
+      hoverinfo: singles.checked ? "skip" : "text",
+      text: curve.map((point) => `<b>${plain(label)}</b><br>estimate at strength ${point.strength}`),
+      line: { color: colour, width: 2 },
+    }),
+    others,
+    pick: marks(pick ? [pick] : [], 13, 1, true),
   };
 }
 
 function draw() {
-  const points = panel().methods.flatMap((series) => series.points);
-  const confirmed = points.some((point) => point.confirmed);
-  const searched = points.some((point) => !point.confirmed);
-  const split = confirmed ? `test split${searched ? "; faint: validation" : ""}` : "validation split";
-  const axis = (title) => ({
-    title: { text: `${title}, ${split}`, font: { size: 13 } },
+  const { split, window, methods } = panel();
+  singles.disabled = split === "test";
+  const range = (singles.checked && !singles.disabled) || !window ? [] : window;
+  const axis = (index) => ({
+    title: { text: `${data.axes[index]}, ${split} split`, font: { size: 13 } },
     gridcolor: "#ececec",
     zerolinecolor: "#ccc",
+    ...(range[index] ? { range: [...range[index]] } : { autorange: true }),
   });
-  const groups = panel().methods.map((series, index) => tracesOf(series, index, confirmed));
+  const groups = methods.map(tracesOf);
+  const layer = (name) => groups.map((group) => group[name]);
   return Plotly.react(
     plot,
-    [...groups.flatMap((group) => group.below), ...groups.map((group) => group.above).reverse()],
+    [...layer("band"), ...layer("curve"), ...layer("others"), ...layer("pick").reverse()],
     {
-      xaxis: axis(data.axes[0]),
-      yaxis: axis(data.axes[1]),
+      xaxis: axis(0),
+      yaxis: axis(1),
       font: { family: "system-ui, sans-serif" },
       hovermode: "closest",
       hoverlabel: { bgcolor: "white", align: "left", font: { color: "#1c1c1c" } },
@@ -134,18 +142,18 @@ function showTrial(point) {
   );
 }
 
-// Before any click, the recommended setting with the best final accuracy.
+// Before any click, the best of the recommended settings.
 function showBest() {
-  const picks = panel().methods.map((series) => series.points[series.picks[0]]).filter(Boolean);
-  picks.sort((a, b) => b.confirmed - a.confirmed || b.accuracy - a.accuracy);
-  showTrial(picks[0]);
+  const picks = panel().methods.map((series) => series.pick).filter(Boolean);
+  showTrial(picks.sort((a, b) => a.loss - b.loss)[0]);
 }
 
 draw().then(() => {
-  plot.on("plotly_click", ({ points: [hit] }) =>
-    showTrial(panel().methods[hit.data.meta].points[hit.customdata]),
-  );
-  switches.forEach((input) => input.addEventListener("change", draw));
+  plot.on("plotly_click", ({ points: [hit] }) => {
+    const point = panel().methods[hit.data.meta].points[hit.customdata];
+    if (point) showTrial(point);
+  });
+  [...switches, singles].forEach((input) => input.addEventListener("change", draw));
   chooser.addEventListener("change", () => draw().then(showBest));
   showBest();
 });

@@ -1,23 +1,27 @@
 """What the interactive plot shows, as plain data for `plot.js`."""
 
 import base64
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sweep.keys.spelling import spell
+from sweep.report.figures.bands import band_pieces
 from sweep.report.figures.styles import styles_of
-from sweep.report.figures.tradeoff import trials_by_panel
+from sweep.report.figures.window import window
 from sweep.report.findings import Findings, MethodFindings, estimate_of, outcomes_of, split_of
+from sweep.report.panels import Panel, panels_of, trials_by_panel
 from sweep.report.text import counted, show, titled
 from sweep.results.describe import searched, train_command
-from sweep.results.measures import MEASURES
+from sweep.results.measures import MEASURES, losses
 from sweep.results.trials import Trial
 
 
 def plot_data(findings: Findings) -> dict[str, Any]:
     styles = styles_of(method.study for method in findings.methods)
-    tasks = {name: sequence.tasks for name, sequence in findings.results.sequences.items()}
     return {
         "axes": [titled(name) for name in findings.objectives],
         "measures": [MEASURES[name].title for name in _measures(findings)],
@@ -25,30 +29,59 @@ def plot_data(findings: Findings) -> dict[str, Any]:
             {"label": label, "colour": style.colour, "symbol": style.symbol}
             for label, style in styles.items()
         ],
-        "panels": [
-            {
-                "title": panel.title,
-                "tasks": tasks.get(panel.sequence, ()),
-                "methods": [
-                    _series(findings, method, panel.trials.get(method.label, []))
-                    for method in findings.methods
-                ],
+        "panels": list(_panels(findings)),
+    }
+
+
+def _panels(findings: Findings) -> Iterator[dict[str, Any]]:
+    """One for each split of each set of tasks."""
+    tasks = {name: sequence.tasks for name, sequence in findings.results.sequences.items()}
+    groups = trials_by_panel(findings, findings.methods)
+    for alike, panel in zip(groups, panels_of(findings, findings.methods), strict=True):
+        for split in panel.splits:
+            series = []
+            for method in findings.methods:
+                trials = [t for t in alike.trials.get(method.label, []) if split_of(t) == split]
+                series.append(_series(findings, method, trials, panel, split))
+            yield {
+                "title": f"{alike.title}, {split} split",
+                "split": split,
+                "window": window(panel),
+                "tasks": tasks.get(alike.sequence, ()),
+                "methods": series,
             }
-            for panel in trials_by_panel(findings, findings.methods)
-        ],
-    }
 
 
-def _series(findings: Findings, method: MethodFindings, trials: list[Trial]) -> dict[str, Any]:
-    """The curve, the front and the pick are places in the list of points."""
-    places = {id(trial): place for place, trial in enumerate(trials)}
-    confirmed = [method.confirmed_pick(name) for name in findings.confirmed_on]
-    return {
-        "points": [_point(findings, trial) for trial in trials],
-        "curve": [places[id(trial)] for trial in method.curve if id(trial) in places],
-        "front": [places[id(trial)] for trial in method.front if id(trial) in places],
-        "picks": [places[id(trial)] for trial in (*confirmed, method.pick) if id(trial) in places],
-    }
+def _series(
+    findings: Findings, method: MethodFindings, trials: list[Trial], panel: Panel, split: str
+) -> dict[str, Any]:
+    series: dict[str, Any] = {"points": [_point(findings, trial) for trial in trials]}
+    picks = {id(method.pick), *(id(method.confirmed_pick(name)) for name in findings.confirmed_on)}
+    own = panel.curves[panel.curves["method"] == method.label]
+    for place, trial in enumerate(trials):
+        if id(trial) in picks and (figure := findings.figure(trial, findings.rank_by)):
+            (loss,) = losses({findings.rank_by: figure.mean}, [findings.rank_by])
+            series["pick"] = {**series["points"][place], "place": place, "loss": loss}
+            if split == "validation":
+                (at,), (margin,) = _places(own[own["recommended"]], panel.objectives)
+                series["pick"] |= {"at": _short(at), "margin": _short(margin)}
+    if split == "validation" and len(curve := own[~own["recommended"]]):
+        centres, margins = _places(curve, panel.objectives)
+        series["curve"] = [
+            {"at": _short(at), "strength": spell(float(f"{strength:.3g}"))}
+            for at, strength in zip(centres, curve["strength"], strict=True)
+        ]
+        series["band"] = [[*map(_short, piece)] for piece in band_pieces(centres, margins)]
+    return series
+
+
+def _places(rows: pd.DataFrame, objectives: tuple[str, str]) -> tuple[Any, Any]:
+    centres = rows[list(objectives)].to_numpy()
+    return centres, np.nan_to_num(rows[[f"{name}_high" for name in objectives]] - centres)
+
+
+def _short(values: Iterable[float]) -> list[float]:
+    return [float(f"{value:.5g}") for value in values]
 
 
 def _point(findings: Findings, trial: Trial) -> dict[str, Any]:
@@ -58,11 +91,9 @@ def _point(findings: Findings, trial: Trial) -> dict[str, Any]:
     seeds = counted(len(trial.seeds), "fresh seed" if confirmed else "seed")
     return {
         "name": trial.name,
-        "confirmed": confirmed,
-        "scoring": f"{split_of(trial)} split, {seeds}",
-        "at": [round(value.mean, 4) for value in objectives],
-        "margin": [round(value.margin or 0, 4) for value in objectives],
-        "accuracy": round(trial.means[split_of(trial)]["final_accuracy"] or 0, 4),
+        "scoring": f"{split_of(trial)} split, mean of {seeds}",
+        "at": _short(value.mean for value in objectives),
+        "margin": _short(value.margin or 0 for value in objectives),
         "figures": [show(value, name) for name, value in figures.items()],
         "setting": searched(findings.results, trial),
         "command": train_command(findings.results, trial),
@@ -71,11 +102,11 @@ def _point(findings: Findings, trial: Trial) -> dict[str, Any]:
 
 
 def _measures(findings: Findings) -> list[str]:
-    return list(dict.fromkeys([*findings.objectives, "final_accuracy"]))
+    return list(dict.fromkeys([*findings.objectives, *findings.measures]))
 
 
 def _packed_matrix(trial: Trial) -> str:
-    """The mean matrix, row after row, a byte a cell in whole percent: the page holds thousands."""
+    """The mean matrix, row after row, one byte per cell in whole percent: a page has thousands."""
     matrices = [outcome.scores[split_of(trial)].accuracy for outcome in outcomes_of(trial)]
     cells = np.mean([list(chain.from_iterable(matrix)) for matrix in matrices], axis=0)
     return base64.b64encode(cells.round().astype(np.uint8).tobytes()).decode()

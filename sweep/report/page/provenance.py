@@ -1,26 +1,26 @@
 """What a reader needs to repeat a sweep, or to see why a repeat differs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from clmodels.options import options_of
 from clmodels.protocol import Protocol
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.text import counted
-from sweep.store.records import Phase, Range, seeds_of
+from sweep.store.records import Range
 
 
 def provenance(findings: Findings) -> dict[str, list[str]]:
     """Lines of text, by heading."""
     results, header = findings.results, findings.header
     fields = {name: getattr(header.protocol, name) for name in options_of(Protocol)}
-    confirm = max((method.budget.confirm for method in findings.methods), default=0)
+    confirm = max((trial.seeds for trial in results.trials(phase="confirm")), key=len, default=())
     machines = Counter(_pairs(run.environment) for run in results.runs.values() if run.outcome)
     facts = {
         f"Protocol {header.protocol.name}": [_pairs(fields)],
         "Hash of the network's code": [header.network_code] if header.network_code else [],
-        "Seeds": [_seeds("search", header.seeds), _seeds("confirm", confirm)],
+        "Seeds": [f"Search: {_seeds(header.search_seeds)}", f"Confirmation: {_seeds(confirm)}"],
         "Sampler": list(dict.fromkeys(launch.sampler for launch in results.launches)),
     }
     for name, sequence in results.sequences.items():
@@ -48,10 +48,8 @@ def _range(bounds: Range) -> str:
     return f"{text}, where {_pairs(bounds.when)}" if bounds.when else text
 
 
-def _seeds(phase: Phase, count: int) -> str:
-    seeds = seeds_of(phase, count)
-    which = f"{seeds[0]} to {seeds[-1]}" if count > 1 else "".join(map(str, seeds)) or "none"
-    return f"{'Search' if phase == 'search' else 'Confirmation'}: {which}"
+def _seeds(seeds: Sequence[int]) -> str:
+    return f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else "".join(map(str, seeds)) or "none"
 
 
 def _pairs(values: Mapping[str, object]) -> str:

@@ -72,7 +72,7 @@ def test_it_warns_of_the_sequences_that_it_trains(keys, warnings, here):
 
 
 def test_the_live_table_shows_trials_done_the_best_point_and_the_time_left(here, capsys):
-    results = launch("seq=digits-2", "methods=vanilla,ewc", stop_after=7).results
+    results = launch("seq=digits-2", "methods=vanilla,ewc", "seeds=1", stop_after=7).results
     make_console().print(live.progress_table(results, live.measure_progress(results)))
     shown = " ".join(capsys.readouterr().out.split())
     best = max(

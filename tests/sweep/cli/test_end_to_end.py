@@ -19,7 +19,8 @@ from tests.commands import TINY, Command, run, wait_for
 from tests.mlflow_view import mlflow_runs
 
 FIGURES = ["forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion"]
-SWEEP = (*TINY, "name=tiny", "methods=vanilla,ewc", "trials=7", "confirm=2", "keep_models=true")
+SWEEP = (*TINY, "name=tiny", "methods=vanilla,ewc", "trials=7", "repeats=2", "confirm=2")
+SWEEP += ("keep_models=true",)
 
 
 def strace(log):
@@ -58,18 +59,29 @@ def swept(tmp_path_factory):
     return SimpleNamespace(**locals())
 
 
-def test_it_prints_fronts_and_paths_and_none_of_rays_noise(swept):
-    search = swept.table.query("phase == 'search' and on_front")
-    for row in search.itertuples():
-        figures = f"{row.forgetting:z.1f} +{row.intransigence:z.1f}"
-        assert re.search(f"{row.method} +{row.trial} +{figures}", swept.launch.stdout)
-    assert set(search.method) == {"vanilla", "ewc"}
+def test_it_ends_with_one_screen_and_none_of_rays_noise(swept):
+    ending = swept.launch.stdout[swept.launch.stdout.index("This report is exploratory") :]
+    assert len(ending.splitlines()) <= 30
+    for row in swept.table.query("phase == 'confirm'").itertuples():
+        assert re.search(f"{row.method} +{row.trial} +{row.final_accuracy:.1f} ±", ending)
+    assert re.search("ewc +vanilla .* needs at least 3 more seeds", ending)
+    assert "Report: runs/tiny/report/index.html" in ending
     for name in ("pareto.png", "pareto.pdf", "pareto.svg", "index.html", "trials.csv"):
-        assert f"runs/tiny/report/{name}" in swept.launch.stdout
         assert (swept.folder / "report" / name).stat().st_size > 500
     assert "A preliminary report" in swept.launch.stdout
     assert swept.launch.stderr == ""
     assert swept.left == []
+
+
+def test_verbose_adds_the_fronts_and_the_paths(swept):
+    shown = run("launch", *SWEEP, "verbose=true", cwd=swept.cwd).stdout
+    fronts = pd.read_csv(swept.folder / "report/tables/fronts.csv")
+    for row in fronts.itertuples():
+        figures = f"{row.forgetting:z.1f} +{row.intransigence:z.1f}"
+        assert re.search(f"{row.method} +{row.trial} +{figures}", shown)
+    assert set(fronts.method) == {"vanilla", "ewc"}
+    for name in ("pareto.png", "pareto.pdf", "pareto.svg", "index.html", "trials.csv"):
+        assert f"runs/tiny/report/{name}" in shown
 
 
 def test_the_table_has_every_trial(swept):
@@ -77,9 +89,11 @@ def test_the_table_has_every_trial(swept):
     assert list(ewc.origin) == ["ladder"] * 5 + ["model"] * 2
     assert ewc["ewc.strength"].is_unique
     assert set(swept.table.state) == {"complete"}
-    assert set(zip(swept.table.phase, swept.table.split, swept.table.seeds, strict=True)) == {
-        ("search", "validation", 1),
-        ("confirm", "test", 2),
+    assert swept.table.groupby(["method", "phase", "split"]).seeds.sum().to_dict() == {
+        ("ewc", "search", "validation"): 7 + 2,
+        ("ewc", "confirm", "test"): 2,
+        ("vanilla", "search", "validation"): 1 + 2,
+        ("vanilla", "confirm", "test"): 2,
     }
     pd.testing.assert_frame_equal(sweep.load_table(swept.folder), swept.table)
     assert len(list(swept.folder.glob("models/*.pt"))) == len(list(swept.folder.glob("runs/*")))
@@ -103,10 +117,10 @@ def test_optuna_and_mlflow_hold_the_tables_figures(swept):
 
 
 def test_a_printed_command_repeats_its_run_exactly(swept):
-    (line,) = re.findall(r"python -m sweep\.train (.*method=ewc.*)", swept.launch.stdout)
+    (line,) = re.findall(r"python -m sweep\.train (.*)", swept.launch.stdout)
     printed = json.loads(run("train", *shlex.split(line), "format=json").stdout)
     runs = pd.read_parquet(swept.folder / "report/runs.parquet")
-    runs = runs[runs["ewc.strength"] == printed["setting"]["ewc.strength"]]
+    runs = runs[runs.method == printed["method"]]
     (stored,) = runs.query("seed == 1000 and split == 'test'").to_dict("records")
     assert printed["accuracy"] == [list(row) for row in stored["accuracy"]]
     assert [printed[name] for name in FIGURES] == [stored[name] for name in FIGURES]

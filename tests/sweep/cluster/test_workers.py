@@ -14,7 +14,9 @@ pytestmark = pytest.mark.faults
 def drive(folder, workers, trials, lose_idle=False, prefix=()):
     keys = ("seq=digits-2", "protocol=quick", "methods=l2", "confirm=0", "worker_timeout=2m")
     place = Place("declared", False, ({"CPU": workers},))
-    job = plan(*keys, f"ladder={LADDER}", f"trials={trials}", f"out={folder}", place=place)
+    job = plan(
+        *keys, "seeds=1", f"ladder={LADDER}", f"trials={trials}", f"out={folder}", place=place
+    )
     (folder / "job.json").write_text(job.model_dump_json())
     env = {"JOURNAL": str(folder / "journal"), "LOSE_IDLE": str(lose_idle)}
     env |= {"WORKERS": str(workers), "RUNS": str(trials + 1)}

@@ -31,6 +31,7 @@ class Scene:
 
     def arguments(self):
         keys = {"out": self.out, "name": self.name, "confirm": 0, "cluster": "local", "cpus": 1}
+        keys["seeds"] = 1
         return [*TINY, *(f"{key}={value}" for key, value in (keys | self.keys).items())]
 
     def start(self):

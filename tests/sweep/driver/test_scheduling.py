@@ -43,7 +43,7 @@ def test_runs_are_packed_on_each_card_and_workers_come_up_though_runs_are_short(
 
 def test_a_run_out_of_memory_is_issued_again_with_more_until_a_whole_card_fails(tmp_path):
     nodes = ({"CPU": 1, "GPU": 1},)
-    arguments = ("methods=lwf,aux-us", "trials=2")
+    arguments = ("methods=lwf,aux-us", "trials=2", "seeds=1")
     placements, results, stderr = drive(tmp_path, *arguments, nodes=nodes, status=1)
     for method in ("lwf", "aux-us"):
         assert [item.share for item in placements if item.method == method] == [0.25, 0.5, 1, 1]

@@ -138,7 +138,8 @@ def test_a_promised_gpu_chooses_the_thesis_protocol_and_the_resume_command_pins_
     cloud = Place("a cloud", has_gpu=True, node_types=({"CPU": 4, "GPU": 1, "count": 2},))
     job = plan("seq=digits-2", "methods=ewc", "redo=ewc", place=cloud)
     (budget,) = job.launch.budgets.values()
-    assert (job.header.seeds, budget.trials, budget.ladder, budget.confirm) == (3, 40, 9, 10)
+    assert (job.header.seeds, budget.trials, budget.ladder, budget.confirm) == (10, 40, 9, 30)
+    assert budget.repeats == 80
     assert job.launch.arguments == ("seq=digits-2", "methods=ewc", "protocol=thesis")
 
 

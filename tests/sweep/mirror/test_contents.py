@@ -43,9 +43,12 @@ def test_methods_are_parents_and_trials_their_children(out):
     assert runs["vanilla/0 (confirmed on toy)"].data.tags["split"] == "test"
 
     parent = runs["ewc"]
-    assert series(store, parent, "curve/strength") == list(enumerate([1, 30, 1e3, 3e4, 1e6]))
-    curve = [rung.means["validation"]["forgetting"] for rung in method.curve]
+    estimated = Findings(results).curve(method)
+    assert series(store, parent, "curve/strength") == list(enumerate(estimated.strengths))
+    assert estimated.strengths[::16] == [1, 1e3, 1e6]
+    curve = [each.mean for each in estimated.figures["forgetting"]]
     assert series(store, parent, "curve/forgetting") == list(enumerate(curve))
+    assert len(series(store, runs["vanilla"], "front/forgetting")) == 1
     assert parent.data.metrics["forgetting"] == method.pick.means["validation"]["forgetting"]
     with Image.open(artifacts(store, parent) / "curve.png") as image:
         assert image.format == "PNG"
@@ -72,7 +75,7 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
     factory.confirm()
     first.follow()
     assert_mirrored(factory.store)
-    assert len(series(factory.store, runs_of(factory.store)["ewc"], "curve/forgetting")) == 5
+    assert len(series(factory.store, runs_of(factory.store)["ewc"], "curve/forgetting")) == 33
     factory.sweep(trials=6, confirm=2)  # more seeds change the confirmed figures
     second.follow()
     assert_mirrored(factory.store)
@@ -86,7 +89,7 @@ def test_a_new_rung_renumbers_the_curve(out):
     sync(factory.store)
     assert_mirrored(factory.store)
     found = series(factory.store, runs_of(factory.store)["ewc"], "curve/strength")
-    assert found == [(0, 0.1), (1, 1), (2, 1e3)]
+    assert found[::16] == [(0, 0.1), (16, 10), (32, 1e3)]
 
 
 def test_a_failed_run_that_later_succeeds_and_a_redone_method_stand_once(out):

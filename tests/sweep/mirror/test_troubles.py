@@ -145,7 +145,7 @@ def test_a_copied_folder_goes_its_own_way_and_names_no_old_path(out, tmp_path):
     sync(original)
     shutil.copytree(out, tmp_path / "copy")
     assert str(out).encode() not in (tmp_path / "copy/mlflow.db").read_bytes()
-    copy = small(tmp_path / "copy/s").sweep(6, confirm=0).store
+    copy = small(tmp_path / "copy/s").sweep(5, confirm=2).store
     sync(copy)
     assert_mirrored(copy)
     assert_mirrored(original)

@@ -6,6 +6,9 @@ import signal
 import socket
 from types import SimpleNamespace
 
+import moocore
+import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -15,7 +18,7 @@ from sweep.mirror import sync
 from sweep.report import write_report
 from sweep.store.folder import Store
 from tests.commands import Command, is_alive, wait_for
-from tests.sweep.mirror.checks import assert_mirrored, runs_of, series, small
+from tests.sweep.mirror.checks import assert_mirrored, runs_of, small
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path):
@@ -36,6 +39,18 @@ def address_of(command):
     return command.until(lambda: re.search(r"MLflow: (\S+)\n", command.stdout), "an address")[1]
 
 
+def fronts_of_the_report(store):
+    """The part of each drawn curve that no other part beats, in the curve's own order."""
+    rows = pd.read_csv(store.folder / "report/pareto-curves.csv")
+    fronts = []
+    for _, own in rows.groupby("method"):
+        path = own[~own.recommended] if len(own) > 1 else own
+        # The strongest forgets least, so it is drawn first.
+        points = path[["forgetting", "intransigence"]].to_numpy()[::-1]
+        fronts.append(points[moocore.is_nondominated(points)].T.tolist())
+    return fronts
+
+
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, empty_database):
     """The UI over a folder that was moved after MLflow had recorded it."""
@@ -54,11 +69,22 @@ class TestServed:
     def test_a_visit(self, served, tab, tmp_path):
         """One test, since loading the UI takes long. It leaves screenshots in its folder."""
         store = Store(served.out / "toy-quick")
-        curve = [value for _, value in series(store, runs_of(store)["ewc"], "curve/forgetting")]
         # Its assistant's panel opens by itself on a first visit.
         tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
         tab.goto(served.url)
 
+        chart = tab.get_by_test_id("experiment-view-compare-runs-card").first
+        expect(chart).to_contain_text("front/intransigence")
+        expect(chart.locator(".js-line").first).to_be_attached()
+        tab.screenshot(path=tmp_path / "chart.png")
+        lines = "plot => plot.data.filter(line => line.x.length).map(line => [line.x, line.y])"
+        drawn = chart.locator(".js-plotly-plot").evaluate(lines)
+        wanted = fronts_of_the_report(store)
+        assert len(drawn) == len(wanted) == 3
+        for line, front in zip(sorted(drawn), sorted(wanted), strict=True):
+            np.testing.assert_allclose(line, front)
+
+        tab.locator("label:has(input[value=TABLE])").click()
         for name in ("forgetting", "intransigence"):
             expect(tab.get_by_role("columnheader", name=name).first).to_be_in_viewport()
         forgetting = str(runs_of(store)["ewc"].data.metrics["forgetting"])[:6]
@@ -69,14 +95,6 @@ class TestServed:
         expect(child).to_be_in_viewport(ratio=1)
         tab.screenshot(path=tmp_path / "runs.png")
         expander.first.click()
-
-        tab.locator("label:has(input[value=CHART])").click()
-        chart = tab.get_by_test_id("experiment-view-compare-runs-card").first
-        expect(chart).to_contain_text("curve/intransigence")
-        expect(chart.locator(".js-line").first).to_be_attached()
-        tab.screenshot(path=tmp_path / "chart.png")
-        drawn = chart.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => line.x)")
-        assert sorted(curve) in map(sorted, drawn)
 
         tab.get_by_role("link", name="ewc", exact=True).click()
         tab.get_by_role("tab", name="Artifacts").click()

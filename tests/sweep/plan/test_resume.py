@@ -13,6 +13,7 @@ from tests.sweep.own_files import write_images, write_method
 pytestmark = pytest.mark.usefixtures("here")
 
 BASE = {"seq": "digits-2", "name": "s", "methods": "vanilla,ewc", "trials": 7, "confirm": 2}
+BASE["seeds"] = 1
 
 
 def keys(**changes):

@@ -19,18 +19,18 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
-def place_of(page, name, confirmed):
+def place_of(page, name):
     """Where on the screen the report's plot draws a trial."""
     page.locator("#plot").scroll_into_view_if_needed()
     return page.evaluate(
-        """([name, confirmed]) => {
+        """(name) => {
             const point = panel().methods.flatMap((series) => series.points)
-                .find((each) => each.name === name && each.confirmed === confirmed);
+                .find((each) => each.name === name);
             const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
             return [box.x + xaxis._offset + xaxis.l2p(point.at[0]),
                     box.y + yaxis._offset + yaxis.l2p(point.at[1])];
         }""",
-        [name, confirmed],
+        name,
     )
 
 

@@ -50,7 +50,7 @@ def test_several_sweeps_keep_their_protocols_apart_and_labelled(out):
     folder = out / "comparisons/a+b"
     panels = pd.read_csv(folder / "pareto.csv").groupby("panel")["method"].nunique().to_dict()
     assert panels == {"a\ntoy, quick protocol": 3, "b\ntoy, thesis protocol": 2}
-    assert (folder / "pareto.svg").read_text().count('id="axes_') == 2
+    assert (folder / "pareto.svg").read_text().count('id="axes_') == 2 * 2  # sweeps and splits
     table = pd.read_csv(folder / "ranking.csv")
     assert table.groupby("protocol")["rank"].agg(list).to_dict() == {
         "quick": [1, 2, 3],

@@ -19,7 +19,7 @@ from tests.sweep.report.factory import by_hand
 FIGURES = ["forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion"]
 PICTURES = ["accuracy", "task_accuracy", "matrix", "heads", "drift", "capacity", "units"]
 PICTURES += ["strength", "hypervolume", "importance"]
-TABLES = ["ranking", "differences", "confirmed", "optimism", "hypervolume", "fronts"]
+TABLES = ["ranking", "verdicts", "differences", "confirmed", "optimism", "hypervolume", "fronts"]
 
 
 @pytest.fixture
@@ -39,13 +39,14 @@ def test_the_files_of_a_report(report):
     wanted = {f"{stem}.{ending}" for stem in stems for ending in ("png", "pdf", "svg", "csv")}
     wanted |= {f"tables/{name}.{ending}" for name in TABLES for ending in ("md", "csv", "tex")}
     wanted |= {"index.html", "trials.parquet", "trials.csv", "runs.parquet"}
+    wanted |= {"pareto-curves.csv", "figures/strength-curves.csv"}
     assert {str(path.relative_to(report)) for path in report.rglob("[!.]*.*")} == wanted
 
 
-def test_figures_are_one_column_wide_and_fit_for_a_publisher(report):
+def test_figures_fill_a_papers_columns_and_are_fit_for_a_publisher(report):
     for path in report.rglob("*.png"):
         with Image.open(path) as image:
-            assert image.width == 3.4 * 300, path
+            assert image.width == 3.4 * 300 * (2 if path.stem == "pareto" else 1), path
         assert b"/Type3" not in path.with_suffix(".pdf").read_bytes(), path
 
 

@@ -19,7 +19,7 @@ from sweep.store.folder import Store
 from sweep.store.records import KINDS
 from tests.sweep.in_process import LAPTOP, drive, launch
 
-SWEEP = ("seq=digits-2", "name=s", "methods=ewc", "trials=2", "confirm=0")
+SWEEP = ("seq=digits-2", "name=s", "methods=ewc", "trials=2", "seeds=1", "confirm=0")
 NEEDED_BY_OTHERS = ("sequences", "studies", "launches")
 
 

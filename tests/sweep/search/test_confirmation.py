@@ -1,4 +1,5 @@
 import io
+import re
 import shlex
 
 import pytest
@@ -8,7 +9,7 @@ from clmodels import InputError
 from sweep.cli.console import make_console
 from sweep.plan.images import worker_inputs
 from sweep.plan.methods import Variant
-from sweep.report import notes, write_report
+from sweep.report import commands, write_report
 from sweep.report.findings import Findings
 from sweep.report.summary import print_summary
 from sweep.results import fronts
@@ -22,7 +23,8 @@ from tests.sweep.own_files import write_images
 
 pytestmark = pytest.mark.usefixtures("here")
 
-SWEEP = ("seq=digits-2", "methods=vanilla,ewc")
+METHODS = ("seq=digits-2", "methods=vanilla,ewc")
+SWEEP = (*METHODS, "seeds=1")
 
 
 def test_the_best_point_a_far_one_and_vanilla_get_fresh_seeds_and_both_splits():
@@ -67,10 +69,10 @@ def test_a_lower_confirm_asks_for_fewer_seeds_and_keeps_those_that_are_there():
 def test_the_printed_commands_confirm_methods_that_were_launched_apart():
     launch("seq=digits-2", "methods=ewc", "trials=2", "confirm=0")
     done = launch("seq=digits-2", "methods=l2", "trials=2", "confirm=0")
-    for line in notes.confirm_command(Findings(done.results)).splitlines():
+    for line in commands.confirm_command(Findings(done.results)).splitlines():
         done = launch(*shlex.split(line)[3:])
     assert {trial.study.label for trial in done.results.trials(phase="confirm")} == {"ewc", "l2"}
-    assert notes.confirm_command(Findings(done.results)) is None
+    assert commands.confirm_command(Findings(done.results)) is None
 
 
 def test_a_sequence_to_confirm_on_is_checked_like_the_searched_one(here):
@@ -102,7 +104,9 @@ def test_a_trial_is_confirmed_by_name():
 
 
 def test_tuning_on_the_first_tasks_confirms_on_all():
-    done = launch(*TINY, "methods=vanilla", "tune_tasks=2", "confirm=1", trainer=Worker)
+    done = launch(
+        *TINY, "methods=vanilla", "tune_tasks=2", "repeats=0", "confirm=1", trainer=Worker
+    )
 
     def tasks(phase):
         ((run,),) = [trial.runs.values() for trial in done.trials("vanilla", phase)]
@@ -140,7 +144,7 @@ def test_other_test_images_change_no_suggestion_and_no_choice(here):
 
 
 def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
-    keys = [*SWEEP, "seeds=0", "ewc.strength=50"]
+    keys = [*METHODS, "seeds=0", "ewc.strength=50"]
     done = launch(*keys, "confirm=2")
     assert {(spec.phase, spec.seed) for spec in done.trained} == {
         ("confirm", 1000),
@@ -156,7 +160,7 @@ def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
     assert (progress.done, progress.tally) == (True, "10 of 10 runs")
     print_summary(more.results, make_console())
     said = " ".join(capsys.readouterr().out.split())
-    assert "ewc is better than vanilla" in said
+    assert re.search(r"ewc vanilla \S+ ± \S+ better", said)
     assert "Nothing was searched" in said
     assert "tuned" not in said
     with pytest.raises(InputError, match="seeds=0"):
@@ -166,12 +170,12 @@ def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
 
 
 def test_without_a_search_a_new_default_makes_no_second_setting(monkeypatch):
-    launch(*SWEEP, "seeds=0")
+    launch(*METHODS, "seeds=0")
     usual = Variant.defaults
     monkeypatch.setattr(
         Variant, "defaults", lambda *given: usual(*given) | {"norm_stats": "frozen"}
     )
-    assert not launch(*SWEEP, "seeds=0").trained
+    assert not launch(*METHODS, "seeds=0").trained
 
 
 def test_a_kept_model_has_each_tasks_own_norms(tmp_path):

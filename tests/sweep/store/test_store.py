@@ -16,15 +16,15 @@ from tests.sweep.own_files import write_images
 
 pytestmark = pytest.mark.usefixtures("here")
 
-SWEEP = ("seq=digits-2", "methods=ewc", "trials=6", "confirm=0")
+SWEEP = ("seq=digits-2", "methods=ewc", "trials=6", "seeds=1", "confirm=0")
 
 
 def test_a_newer_format_is_refused():
     store = launch(*SWEEP).results.store
     header = store.folder / "sweep.json"
-    header.write_text(json.dumps({"format": 2, "something": "new"}))
+    header.write_text(json.dumps({"format": 3, "something": "new"}))
     for attempt in (lambda: plan(*SWEEP), lambda: sweep.load_table(store.folder)):
-        with pytest.raises(InputError, match="format 2, and this version reads up to 1"):
+        with pytest.raises(InputError, match="format 3, and this version reads up to 2"):
             attempt()
 
 

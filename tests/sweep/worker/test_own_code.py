@@ -18,7 +18,8 @@ from sweep.worker.training import Worker
 from tests.sweep.in_process import drive, plan
 
 TINY = ["seq=digits-2", "protocol.steps=1", "protocol.image_size=8", "protocol.channels=1"]
-TINY += ["protocol.filters=2", "tune_tasks=2", "trials=1", "confirm=0", "device=cpu"]
+TINY += ["protocol.filters=2", "tune_tasks=2", "trials=1", "seeds=1", "confirm=0"]
+TINY += ["device=cpu"]
 QUICK = get_protocol("quick").replace(image_size=8, channels=1)
 
 METHOD = """\

@@ -15,7 +15,7 @@ SEQUENCE = "source: my images\nclasses_per_task: 2\nimage_size: 8\nchannels: 1\n
 ARGUMENTS = (
     "seq=../study/scans.yaml methods=../study/method.py:Tether,vanilla trials=3 ladder=3 "
     "protocol.network=../study/network.py:small protocol.steps=6 protocol.learning_rate=0.01 "
-    "confirm=2 confirm_points=1 checkpoint_every=0"
+    "seeds=1 confirm=2 confirm_points=1 checkpoint_every=0"
 )
 
 

@@ -1,0 +1,71 @@
+"""The commands that the report offers: to train a setting, to repeat a sweep, to add seeds."""
+
+from collections.abc import Iterator
+
+from sweep.keys.spelling import command
+from sweep.report.findings import Findings, MethodFindings
+from sweep.report.ranking import rankings
+from sweep.report.verdicts import verdicts_of
+from sweep.results.describe import train_command
+from sweep.results.stats import FEWEST_SEEDS
+from sweep.store.records import LaunchRecord
+
+
+def train_commands(findings: Findings) -> list[tuple[str, str]]:
+    """Each recommended setting's name and the command that trains it, best method first."""
+    return [
+        (
+            f"{trial.name}{'' if standing.rank else f' ({standing.status})'}",
+            train_command(findings.results, trial),
+        )
+        for standing in rankings(findings)[0].standings
+        if (trial := standing.trial)
+    ]
+
+
+def launch_command(findings: Findings) -> str:
+    """The command that repeats or resumes the sweep: several, if methods were launched apart."""
+    return "\n".join(_launch(launch) for launch, _ in _by_launch(findings))
+
+
+def confirm_command(findings: Findings) -> str | None:
+    """The commands that confirm the recommended settings that are not confirmed yet."""
+    waiting = {
+        standing.method.label: standing.trial.name
+        for each in rankings(findings)
+        for standing in each.standings
+        if standing.trial and standing.status == "unconfirmed"
+    }
+    lines = []
+    for launch, methods in _by_launch(findings):
+        if names := [waiting[method.label] for method in methods if method.label in waiting]:
+            size = "auto" if findings.header.spread else str(FEWEST_SEEDS)
+            seeds = {} if launch.confirm else {"confirm": size}
+            lines.append(_launch(launch, **seeds, confirm_trials=",".join(names)))
+    return "\n".join(lines) or None
+
+
+def more_seeds(findings: Findings) -> list[tuple[str, str]]:
+    """What it is for, and the command that adds the fewest seeds that may decide a comparison."""
+    undecided = [v for each in rankings(findings) for v in verdicts_of(each) if v.seeds_needed]
+    if not undecided:
+        return []
+    nearest = min(undecided, key=lambda verdict: verdict.seeds_needed or 0)
+    lines = [
+        _launch(launch, confirm=str(nearest.seeds_needed)) for launch, _ in _by_launch(findings)
+    ]
+    return [(f"To add the seeds for {nearest.method} against {nearest.against}", "\n".join(lines))]
+
+
+def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFindings]]]:
+    """Each launch that was the last to ask for some methods, with those methods."""
+    launches = findings.results.launches
+    last = {study: launch.id for launch in launches for study in launch.budgets}
+    for launch in launches:
+        if methods := [each for each in findings.methods if last[each.study.id] == launch.id]:
+            yield launch, methods
+
+
+def _launch(launch: LaunchRecord, **changes: str) -> str:
+    kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
+    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])

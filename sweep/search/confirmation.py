@@ -1,0 +1,68 @@
+"""What the confirmation trains: which settings, and on how many seeds."""
+
+import math
+from collections.abc import Sequence
+
+from sweep.results import fronts
+from sweep.results.choice import baseline_of, judge_of, leader_of, recommended_of
+from sweep.results.estimates import estimates_of
+from sweep.results.measures import MEASURES, plane
+from sweep.results.stats import ALPHA, FEWEST_SEEDS, seeds_needed
+from sweep.results.trials import Results
+from sweep.store.records import StudyRecord, TrialRecord
+
+
+def settings_to_confirm(
+    results: Results, study: StudyRecord, named: Sequence[str]
+) -> list[TrialRecord]:
+    header, budget = results.header, results.budget(study)
+    if not header.seeds:  # no search: its one trial is never trained, nor stored
+        # An upgrade that adds an option must not make a second setting.
+        earlier = [trial.record.setting for trial in results.trials(study, "confirm")]
+        return [
+            TrialRecord(
+                study=study.id,
+                number=0,
+                phase="search",
+                origin="ladder",
+                sequence=header.sequence,
+                setting=next(iter(earlier), budget.defaults),
+            )
+        ]
+    trials = results.trials(study, "search")
+    chosen = fronts.worth_confirming(
+        trials, plane(header.objectives), budget.confirm_points, results.rank_by,
+        judge_of(results, study),
+    )  # fmt: skip
+    chosen += [trial for trial in trials if trial.name in named]
+    return [trial.record for trial in chosen]
+
+
+def confirmation_size(results: Results, studies: Sequence[StudyRecord], most: int) -> int:
+    """Enough seeds to compare each method with vanilla and with the leader, up to `most`.
+
+    It looks at the search alone. A size that depended on test results would distort the p-values.
+    """
+    measure, means, noises = results.rank_by, {}, {}
+    picks = [pick for study in studies if (pick := recommended_of(results, study))]
+    for pick in picks:
+        estimates = estimates_of(results, pick.study)
+        mean, noise = estimates.value(pick, measure), estimates.noise(pick, measure)
+        if mean is None or noise is None:
+            return most
+        means[pick.study.id], noises[pick.study.id] = mean, noise
+    anchors = [baseline_of(pick.study for pick in picks), leader_of(results, picks)]
+    level = ALPHA / max(1, math.comb(len(picks), 2))
+    needs = [
+        seeds_needed(
+            means[study] - means[anchor.id],
+            math.hypot(noises[study], noises[anchor.id]),
+            level,
+            MEASURES[measure].negligible,
+        )
+        or most
+        for anchor in filter(None, anchors)
+        for study in means
+        if study != anchor.id
+    ]
+    return min(most, max(needs, default=FEWEST_SEEDS))
