@@ -90,7 +90,7 @@ def _keys(header: Header) -> dict[str, Any]:
         "seq": header.sequence,
         **_fields(header.protocol),
         "objectives": ",".join(header.objectives),
-        "seeds": "auto" if header.spread else header.seeds,
+        "seeds": f"auto ({header.seeds})" if header.spread else header.seeds,
         "seed": header.seed,
         "tune_tasks": header.tune_tasks,
         "precision": header.precision,

@@ -159,7 +159,9 @@ def test_unlike_sweeps_of_one_name_are_not_mixed(job, head, cluster, out, caplog
     fill(job.folder, job, [0])
     fill(head.runs / NAME, job, [1], seeds=7)
     fill(head.runs / "other", job, [2])
-    with pytest.raises(InputError, match=r"can't be merged .* seeds was 1 and is now 7"):
+    with pytest.raises(
+        InputError, match=r"can't be merged .* seeds was auto \(6\) and is now auto \(7\)"
+    ):
         cluster.pull(out, NAME)
     cluster.pull(out)
     assert "can't be merged" in caplog.text

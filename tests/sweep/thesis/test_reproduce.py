@@ -1,6 +1,7 @@
 """`sweep.reproduce`, on stand-ins for the data sets."""
 
 import re
+from contextlib import nullcontext
 from itertools import groupby
 from statistics import fmean
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from scipy import stats
 
 from clmodels import InputError, get_protocol
 from clmodels.methods import default_options
-from sweep.cli import reproducing as session
+from sweep.cli import reproducing
 from sweep.cli.console import make_console
 from sweep.keys.spelling import spell
 from sweep.results.trials import Results
@@ -38,20 +39,24 @@ def data(tmp_path_factory):
 @pytest.fixture
 def reproduce(data, monkeypatch):
     """Runs the command with a list in Ray's place, and returns the specs that it trained."""
-    monkeypatch.setattr(session, "pace", lambda *_: (1.0, "at a second a step"))
+    monkeypatch.setattr(reproducing, "pace", lambda *_: (1.0, "at a second a step"))
+    # Each launch's own checks, report and MLflow runs would take most of the time.
+    monkeypatch.setattr(reproducing, "check_before_launch", lambda *_: None)
+    monkeypatch.setattr(reproducing, "write_final_report", lambda _: [])
+    monkeypatch.setattr(reproducing.mirror, "following", nullcontext)
 
     def command(*arguments, **options):
         trained, command.jobs = [], []
 
-        def run_sweep(job, *_, **__):
-            command.jobs.append(job)
-            done = drive(job, **options)
+        def train_and_follow(plan, *_):
+            command.jobs.append(plan.job)
+            done = drive(plan.job, **options)
             trained.extend(done.trained)
-            return int(done.failed_runs > 0)
+            return int(done.failed_runs > 0), done.results
 
-        monkeypatch.setattr(session, "run_sweep", run_sweep)
+        monkeypatch.setattr(reproducing, "train_and_follow", train_and_follow)
         request = read_request([*arguments, *SMALL, f"data={data}"])
-        command.status = session.Reproduction(request, LAPTOP, make_console()).run()
+        command.status = reproducing.Reproduction(request, LAPTOP, make_console()).run()
         return trained
 
     return command
@@ -67,6 +72,7 @@ def sweep_named(here, pattern):
     return Results.load(Store(folder))
 
 
+@pytest.mark.slow
 def test_every_table_gets_all_its_cells(here, reproduce):
     reproduce("table=all", "seeds=1", "protocol=thesis")
     exhibits = find_exhibits("table", ("all",))
@@ -211,7 +217,7 @@ def test_a_failed_run_does_not_hold_up_the_next_table(here, reproduce):
 
 def test_time_budget_covers_all_launches(reproduce, monkeypatch, capsys):
     clock = iter([0, 40, 70])
-    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(reproducing, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     trained = reproduce("table=5.1", "seq=c10-k", "time_budget=1m")
     assert {spec.phase for spec in trained} == {"search"}
     assert [job.scheduling.time_budget for job in reproduce.jobs] == ["20.0s"]
@@ -281,6 +287,7 @@ def test_bad_input_is_named_before_anything_is_trained(arguments, message, here,
     assert not list(here.iterdir())
 
 
+@pytest.mark.slow
 def test_as_a_user_runs_it(here, data):
     keys = ["table=5.1", "seq=c10-k", "protocol=thesis", "seeds=2", "cluster=local", "cpus=1"]
     done = run("reproduce", *keys, *SMALL, "protocol.steps=2", f"data={data}", cwd=here)
