@@ -167,7 +167,7 @@ def time_trials(protocol, device, arguments, deadline):
 
 def time_steps(names, protocol, device, steps, deadline):
     ways = {way: WAYS[way] for way in ("float32", "tf32, graph", "bf16, graph")}
-    print(f"\nMilliseconds a step of a second task under {protocol.name}")
+    print(f"\nMilliseconds per step of a second task under {protocol.name}")
     print(f"{'method':20}" + "".join(f"{way:>14}" for way in ways))
     for name in names:
         cells = []

@@ -119,7 +119,7 @@ def load(arguments):
 
 
 def describe(name, seconds, steps, accuracy):
-    line = f"{name:10}{seconds:9.2f} s {1000 * seconds / steps:9.2f} ms a step, all included"
+    line = f"{name:10}{seconds:9.2f} s {1000 * seconds / steps:9.2f} ms per step, all included"
     if accuracy[-1]:
         final, forgetting = metrics.final_accuracy(accuracy), metrics.forgetting(accuracy)
         line += f"; final accuracy {final:.1f}, forgetting {forgetting:.1f}"
@@ -159,7 +159,7 @@ def main(argv=None):
     flops, rate = step_flops(protocol, tasks), product_rate(device, acceleration_of(arguments))
     floor = steps * flops / rate
     print(
-        f"{'floor':10}{floor:9.2f} s {1000 * floor / steps:9.2f} ms a step: "
+        f"{'floor':10}{floor:9.2f} s {1000 * floor / steps:9.2f} ms per step: "
         f"{flops / 1e9:.3g} GFLOP at {rate / 1e9:.1f} GFLOP/s",
         flush=True,
     )

@@ -48,7 +48,7 @@ def main(name="quick", steps="100"):
     for event in profiled.key_averages():
         seconds[kind_of(event.key)] += event.self_cpu_time_total / 1e6
     seconds["Python and autograd"] += total - seconds.total()
-    print(f"{hardware('cpu')}: {1000 * total / protocol.steps:.1f} ms a step, while profiled")
+    print(f"{hardware('cpu')}: {1000 * total / protocol.steps:.1f} ms per step, while profiled")
     for kind, spent in seconds.most_common():
         print(f"{kind:22}{spent / total:5.0%}")
 

@@ -62,7 +62,7 @@ def test_the_round_trip_gives_an_ordinary_workers_records(tmp_path):
 
 
 def test_a_deadline_loses_no_task_and_changes_no_result(tmp_path, monkeypatch, capsys):
-    keys = [*KEYS, "methods=vanilla", "confirm=0"]
+    keys = [*KEYS, "methods=vanilla", "seeds=1", "confirm=0"]
     expected = launch(*keys, "out=ordinary", trainer=Worker).results
     store, missing = carry.carry_out(tmp_path / "list", keys)
     ticks = count()
@@ -101,7 +101,7 @@ def test_records_go_only_into_their_own_sweep(tmp_path):
     keys = [*KEYS, "methods=vanilla", "confirm=0"]
     carry.carry_out(tmp_path / "list", keys)
     other = launch(*keys, "seeds=2", "name=other").results.store
-    with pytest.raises(InputError, match="seeds was 2 and is now 1"):
+    with pytest.raises(InputError, match="seeds was 2 and is now auto"):
         carry.carry_in(tmp_path / "list", other.folder)
     with pytest.raises(InputError, match="is not a sweep"):
         carry.carry_in(tmp_path / "list", tmp_path / "runs/mistyped")

@@ -49,8 +49,9 @@ def test_train_prints_json_alone_and_can_skip_the_reference():
 @pytest.mark.slow
 def test_a_dry_run_counts_the_runs_and_writes_nothing(here):
     printed = run("launch", *TINY, "dry_run=true", "cluster=local", cwd=here).stdout
-    assert "50 runs to search and at most 50 to confirm" in printed
-    assert "4,000 training steps" in printed
+    # 49 trials, 37 repeats and 6 references; then 5 methods and the reference on 12 seeds.
+    assert "92 runs to search and at most 72 to confirm" in printed
+    assert "6,560 training steps" in printed
     assert not list(here.iterdir())
 
 
