@@ -5,6 +5,8 @@ scramble a curve in the plane of the objectives, which can turn back. So the pla
 curve's Pareto front, where that order is the true one, and the whole curve goes against strength.
 """
 
+import math
+
 import moocore
 
 from sweep.report.findings import Findings, MethodFindings, ladder_of
@@ -28,6 +30,8 @@ def curve_series(findings: Findings, method: MethodFindings) -> list[Point]:
     if curve:
         columns = {name: [each.mean for each in found] for name, found in curve.figures.items()}
         columns["strength"] = curve.strengths
+        if min(curve.strengths) > 0:  # MLflow has no logarithmic axis for a metric
+            columns["log10_strength"] = [*map(math.log10, curve.strengths)]
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     elif searched and (pick := method.pick):  # nothing varies, so its front is one point
         rows = [{name: method.estimates.value(pick, name) or 0.0 for name in findings.objectives}]

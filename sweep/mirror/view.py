@@ -16,8 +16,8 @@ def view(objectives: Sequence[str], created: float) -> str:
     """The objectives as columns. The charts are the fronts, then each objective by strength."""
     metrics = [f"metrics.`{name}`" for name in dict.fromkeys([*objectives, "final_accuracy"])]
     x, y = objectives
-    charts = [_line_chart(f"front/{x}", f"front/{y}", "linear")]
-    charts += [_line_chart("curve/strength", f"curve/{name}", "log") for name in objectives]
+    charts = [_line_chart(f"front/{x}", f"front/{y}")]
+    charts += [_line_chart("curve/log10_strength", f"curve/{name}") for name in objectives]
     widths = {"attributes.`Run Name`": 460, **dict.fromkeys(metrics, 130), "tags.`split`": 100}
     section = {"uuid": "trade-off", "name": "Trade-off", "display": True, "columns": 1}
     state = {
@@ -34,7 +34,7 @@ def view(objectives: Sequence[str], created: float) -> str:
     )
 
 
-def _line_chart(x: str, y: str, x_scale: str) -> dict[str, object]:
+def _line_chart(x: str, y: str) -> dict[str, object]:
     return {
         "uuid": y,
         "type": "LINE",
@@ -44,7 +44,6 @@ def _line_chart(x: str, y: str, x_scale: str) -> dict[str, object]:
         "selectedMetricKeys": [y],
         "xAxisKey": "metric",
         "selectedXAxisMetricKey": x,
-        "xAxisScaleType": x_scale,
         "useGlobalXaxisKey": False,
         "displayPoints": True,
         "lineSmoothness": 0,

@@ -15,7 +15,7 @@ from tests.sweep.cluster.study import begun, figures, hold, records, release
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("step")]
 
-LAUNCH = f"python -m sweep.launch {study.ARGUMENTS} seeds=1 max_concurrent=2 name=spot"
+LAUNCH = f"python -m sweep.launch {study.ARGUMENTS} max_concurrent=2 name=spot"
 
 
 @pytest.fixture(scope="module")

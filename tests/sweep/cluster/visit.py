@@ -12,6 +12,8 @@ with sync_playwright() as playwright:
     tab.set_default_timeout(120_000)
     tab.goto(sys.argv[1])
     tab.get_by_role("link", name="tether", exact=True).wait_for()
+    tab.locator("label:has(input[value=TABLE])").click()
+    tab.get_by_role("gridcell", name="validation").first.wait_for()
     shown = {"mlflow": tab.locator("body").inner_text()}
     tab.goto(Path(sys.argv[2]).absolute().as_uri())
     tab.locator("#plot .point").first.wait_for()

@@ -46,6 +46,7 @@ def test_methods_are_parents_and_trials_their_children(out):
     estimated = Findings(results).curve(method)
     assert series(store, parent, "curve/strength") == list(enumerate(estimated.strengths))
     assert estimated.strengths[::16] == [1, 1e3, 1e6]
+    assert series(store, parent, "curve/log10_strength")[::16] == [(0, 0), (16, 3), (32, 6)]
     curve = [each.mean for each in estimated.figures["forgetting"]]
     assert series(store, parent, "curve/forgetting") == list(enumerate(curve))
     assert len(series(store, runs["vanilla"], "front/forgetting")) == 1

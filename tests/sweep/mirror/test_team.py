@@ -75,6 +75,7 @@ def test_it_gets_the_sweep_once_it_is_up_and_a_colleague_sees_it_in_the_browser(
         tab = context.new_page()
         tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
         tab.goto(address)
+        tab.locator("label:has(input[value=TABLE])").click()
         expect(tab.get_by_text(str(parent.data.metrics["forgetting"])[:6]).first).to_be_visible()
         tab.get_by_role("link", name="ewc", exact=True).click()
         tab.get_by_role("tab", name="Artifacts").click()

@@ -78,10 +78,11 @@ class TestServed:
         expect(chart.locator(".js-line").first).to_be_attached()
         tab.screenshot(path=tmp_path / "chart.png")
         lines = "plot => plot.data.filter(line => line.x.length).map(line => [line.x, line.y])"
-        drawn = chart.locator(".js-plotly-plot").evaluate(lines)
+        drawn = sorted(chart.locator(".js-plotly-plot").evaluate(lines))
+        assert drawn[::2] == drawn[1::2]  # MLflow has each line twice, smoothed and not
         wanted = fronts_of_the_report(store)
-        assert len(drawn) == len(wanted) == 3
-        for line, front in zip(sorted(drawn), sorted(wanted), strict=True):
+        assert len(wanted) == 3
+        for line, front in zip(drawn[::2], sorted(wanted), strict=True):
             np.testing.assert_allclose(line, front)
 
         tab.locator("label:has(input[value=TABLE])").click()
