@@ -100,7 +100,7 @@ class TestServed:
         tab.get_by_role("link", name="ewc", exact=True).click()
         tab.get_by_role("tab", name="Artifacts").click()
         tab.get_by_text("curve.png", exact=True).first.click()
-        tab.wait_for_function("() => [...document.images].some(i => i.naturalWidth === 1020)")
+        tab.wait_for_function("() => [...document.images].some(i => i.naturalWidth === 2040)")
         tab.screenshot(path=tmp_path / "figure.png")
 
         tab.get_by_text("report", exact=True).click()
