@@ -168,7 +168,7 @@ def test_mlflow_and_the_report_show_every_trial_once_in_a_browser(lab):
     query = {"experiment_ids": [json.loads(found.stdout)["experiment"]["experiment_id"]]}
     runs = json.loads(lab.laptop.fetch(f"{api}/runs/search", query).stdout)["runs"]
     for script in ("cluster/visit.py", "report/browser.py"):
-        shutil.copy(ROOT / "tests" / script, lab.laptop.home)
+        shutil.copy(ROOT / "tests/sweep" / script, lab.laptop.home)
     visit = ["python", "visit.py", address[0], "project/runs/day/report/index.html"]
     seen = json.loads(lab.laptop.run(shlex.join(visit)).stdout)
     ui.signal("INT")
