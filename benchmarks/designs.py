@@ -1,6 +1,6 @@
 """How good a sweep's answer is: whole sweeps, replayed on the truth table without any training.
 
-    python -m benchmarks.designs benchmarks/truth.csv seq=c10-k-2 data=DATA
+    python -m benchmarks.designs truth.csv seq=c10-k-2 data=DATA
 
 Give the keys that the table was trained with. Each `--design` adds its own keys of `sweep.launch`.
 The replay uses a sweep's real queue, sampler, choice and tests. It searches only the strength,
@@ -105,7 +105,8 @@ def judge_curve(findings, method, table, found):
     }.items():
         distances = np.linalg.norm(np.subtract(drawn, truth), axis=0)
         found[f"error of the {name}, points"].append(distances.mean())
-    found["bands cover the truth, %"].append(100 * np.mean(abs(estimated - truth) <= margins))
+    if None not in margins:
+        found["bands cover the truth, %"].append(100 * np.mean(abs(estimated - truth) <= margins))
 
 
 def judge_ranking(ranking, table, found):

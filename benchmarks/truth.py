@@ -1,6 +1,6 @@
 """Train the truth table: each default method over its range of strengths, on many seeds.
 
-    python -m benchmarks.truth benchmarks/truth.csv --seeds 20 --workers 2 seq=c10-k-2 data=DATA
+    python -m benchmarks.truth truth.csv --seeds 20 --workers 2 seq=c10-k-2 data=DATA
 
 The keys are those of `sweep.launch`. A run adds a row for each split, with no figures if it
 diverged. The same command goes on where it stopped. `benchmarks.designs` replays sweeps on the

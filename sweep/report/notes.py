@@ -8,6 +8,7 @@ from sweep.report.ranking import Ranking, rankings
 from sweep.report.text import counted, listed, name_of, show
 from sweep.results import fronts
 from sweep.results.describe import changed_fields
+from sweep.results.estimates import FEWEST_BAND_SEEDS
 from sweep.results.measures import MEASURES
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Trial
@@ -16,7 +17,8 @@ from sweep.store.records import RunRecord
 CURVES = (
     "Each curve shows how a method moves as its strength rises, with its other options as in the "
     "chosen setting. The curve and its 95% band are estimated from all of the method's search "
-    "runs. The axes show the region around the chosen settings, so a curve may leave them."
+    f"runs. A band needs runs on at least {FEWEST_BAND_SEEDS} seeds. The axes show the region "
+    "around the chosen settings, so a curve may leave them."
 )
 IDENTITY = (
     "Every setting uses the task identity at test time to choose the output head. A setting marked "

@@ -15,6 +15,8 @@ from sweep.store.records import Range, Setting, StudyRecord
 
 #: The time of an estimate grows with the cube of its runs.
 MOST_RUNS = 300
+#: On fewer seeds, the luck that all runs share can't be seen, and a band would be far too narrow.
+FEWEST_BAND_SEEDS = 3
 _CURVE_POINTS = 33
 _SETTINGS_AT_ONCE = 500
 
@@ -92,6 +94,8 @@ class Estimates:
             points = self._coordinates(settings[start : start + _SETTINGS_AT_ONCE])
             means, errors = self._surface(measure).at(points)
             found += map(Estimate, means.tolist(), (width * errors).tolist())
+        if len({seed for _, seed in self._runs}) < FEWEST_BAND_SEEDS:
+            return [Estimate(each.mean) for each in found]
         return found
 
     def _values(self, measure: str) -> list[float]:

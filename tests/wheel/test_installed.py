@@ -17,7 +17,9 @@ SEALED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
 
 
 def call(*command, cwd=None):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # pip compiles nothing, so without stored bytecode every process would compile PyTorch again.
+    dropped = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    env = {name: value for name, value in os.environ.items() if name not in dropped}
     done = subprocess.run([*map(str, command)], cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -85,9 +85,11 @@ def _wrapped(line: str) -> str:
 def _draw_curve(axes: Axes, curve: pd.DataFrame, x: str, y: str, style: Style) -> None:
     centres = curve[[x, y]].to_numpy()
     margins = curve[[f"{x}_high", f"{y}_high"]].to_numpy() - centres
-    # As one path, the overlapping pieces are filled once.
-    band = Path.make_compound_path(*(Path(p, closed=True) for p in band_pieces(centres, margins)))
-    axes.add_artist(PathPatch(band, color=style.colour, alpha=0.09, lw=0))
+    if np.isfinite(margins).all():
+        # As one path, the overlapping pieces are filled once.
+        pieces = (Path(piece, closed=True) for piece in band_pieces(centres, margins))
+        band = Path.make_compound_path(*pieces)
+        axes.add_artist(PathPatch(band, color=style.colour, alpha=0.09, lw=0))
     axes.plot(*centres.T, color=style.colour, ls=style.line, lw=1.2, zorder=3)
     _mark_direction(axes, centres, style)
 
@@ -140,5 +142,6 @@ def _keys(numbers: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Artist]:
         keys["other confirmed setting"] = hollow
     if not curves["recommended"].all():
         keys["rising strength"] = Line2D([], [], color=GREY, marker=">", ms=3.5, mew=0)
+    if curves[~curves["recommended"]].filter(like="_high").notna().any(axis=None):
         keys["95% band"] = Patch(color=GREY, alpha=0.2, lw=0)
     return keys

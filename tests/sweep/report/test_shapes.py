@@ -99,3 +99,10 @@ def test_methods_differ_in_more_than_colour():
     styles = [nth_style(index) for index in range(18)]
     assert len({(style.colour, style.marker) for style in styles}) == 18
     assert len({style.marker for style in styles[:6]}) == 6
+
+
+@pytest.mark.parametrize(("seeds", "has_band"), [(1, False), (2, False), (3, True)])
+def test_a_curve_has_a_band_only_with_enough_seeds(tmp_path, seeds, has_band):
+    factory = Factory(tmp_path / "s", labels=("ewc",), seeds=seeds, on_disk=False)
+    chart = pareto(Findings(factory.sweep(trials=5, confirm=0)))
+    assert (b"95% band" in render(chart, ["svg"]).images["svg"]) == has_band
