@@ -16,6 +16,7 @@ from tests.sweep.cluster.study import begun, figures, hold, records, release
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("step")]
 
 LAUNCH = f"python -m sweep.launch {study.ARGUMENTS} max_concurrent=2 name=spot"
+LAUNCH += " device=cpu gpus_per_trial=0.25"  # a run that tried to use the declared GPU would fail
 
 
 @pytest.fixture(scope="module")

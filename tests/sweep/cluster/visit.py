@@ -1,6 +1,7 @@
 """Run on the laptop with MLflow's address and a report's path. It prints what Chromium shows."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ with sync_playwright() as playwright:
     tab.goto(sys.argv[1])
     tab.get_by_role("link", name="tether", exact=True).wait_for()
     tab.locator("label:has(input[value=TABLE])").click()
-    tab.get_by_role("gridcell", name="validation").first.wait_for()
+    tab.locator(".ag-row").get_by_text(re.compile(r"^\d+\.\d+")).first.wait_for()
     shown = {"mlflow": tab.locator("body").inner_text()}
     tab.goto(Path(sys.argv[2]).absolute().as_uri())
     tab.locator("#plot .point").first.wait_for()
