@@ -16,7 +16,8 @@ from tests.sweep.cluster.study import begun, figures, hold, records, release
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("step")]
 
 LAUNCH = f"python -m sweep.launch {study.ARGUMENTS} max_concurrent=2 name=spot"
-LAUNCH += " device=cpu gpus_per_trial=0.25"  # a run that tried to use the declared GPU would fail
+#: Runs take their share of the declared GPU, but would fail if they tried to use it.
+ON_THE_CPU = "device=cpu gpus_per_trial=0.25"
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +52,10 @@ def test_ray_up_starts_a_head_that_only_ssh_can_reach(aws):
 
 def test_a_launch_grows_a_spot_worker_from_zero_and_packs_its_gpu(aws):
     study.write_study(aws.checkout)
+    assert "protocol=thesis" in aws.run(f"{LAUNCH} dry_run=true").stdout  # the file promises GPUs
     [worker] = aws.workers
     hold([worker], task=1)
-    launch = aws.start(LAUNCH)
+    launch = aws.start(f"{LAUNCH} {ON_THE_CPU}")
     wait_for(
         lambda: launch.still_running() and [task for _, task in begun(worker)].count(1) == 2,
         "two runs at once on the worker",
@@ -61,7 +63,6 @@ def test_a_launch_grows_a_spot_worker_from_zero_and_packs_its_gpu(aws):
     release([worker], task=1)
     launch.wait()
 
-    assert "protocol=thesis" in launch.stdout  # since the file promises GPUs
     assert {run.environment["gpu_share"] for run in records(aws.runs / "spot", RunRecord)} == {0.25}
     _, spot = aws.instances()
     assert (spot["InstanceLifecycle"], spot["ImageId"]) == ("spot", HEADS_IMAGE)
