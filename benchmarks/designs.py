@@ -9,7 +9,6 @@ because the table has no other option. A figure is a mean ± its standard error 
 
 import argparse
 import multiprocessing
-import tempfile
 from collections import defaultdict, deque
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,10 +19,8 @@ import numpy as np
 import torch
 
 import clmodels
+from benchmarks.truth import plan_unstored
 from benchmarks.truth_table import TruthTable
-from sweep.plan.build import make_plan
-from sweep.plan.place import Place
-from sweep.plan.request import read_request
 from sweep.report.findings import Findings, strength_of
 from sweep.report.ranking import rankings
 from sweep.results.trials import Results
@@ -41,9 +38,7 @@ class ForgetfulStore(Store):
 
 
 def plan_job(keys):
-    with tempfile.TemporaryDirectory() as out:
-        job = make_plan(read_request([*keys, f"out={out}"]), Place("this machine", False, ())).job
-    budgets = {}
+    job, budgets = plan_unstored(keys), {}
     for study in job.studies:
         budget = job.launch.budgets[study.id]
         space = {key: bounds for key, bounds in budget.space.items() if key == study.strength_key}

@@ -32,10 +32,14 @@ FIRST_SEED = 900_000
 RUNGS = 9
 
 
-def plan_job(keys):
+def plan_unstored(keys):
+    """The job of a new sweep with these keys. Nothing is written."""
     with tempfile.TemporaryDirectory() as out:
-        keys = [f"ladder={RUNGS}", f"trials={RUNGS}", "confirm=0", *keys, f"out={out}"]
-        return make_plan(read_request(keys), Place("this machine", False, ())).job
+        return make_plan(read_request([*keys, f"out={out}"]), Place("this machine", False, ())).job
+
+
+def plan_job(keys):
+    return plan_unstored([f"ladder={RUNGS}", f"trials={RUNGS}", "confirm=0", *keys])
 
 
 def rungs_of(job):

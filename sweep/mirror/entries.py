@@ -63,13 +63,13 @@ def trial_entry(results: Results, trial: Trial) -> Entry:
     return Entry(name, status, record.created, _ended(trial), params, tags, points)
 
 
-def method_entry(findings: Findings, method: MethodFindings, curve: list[Point]) -> Entry:
+def method_entry(findings: Findings, method: MethodFindings) -> Entry:
     """Its figures are those of its recommended trial, at a step that counts trials and repeats."""
     results, done = findings.results, len(method.search)
     progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
     tags = {"method": method.label, "progress": progress, "split": "validation"}
     tags["mlflow.runColor"] = styles_of(results.studies)[method.label].colour  # as in the figures
-    points = list(curve)
+    points: list[Point] = []
     if pick := method.pick:
         figures = {name: findings.figure(pick, name) for name in pick.means["validation"]}
         means = {name: figure.mean for name, figure in figures.items() if figure}

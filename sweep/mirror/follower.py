@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -161,15 +162,16 @@ class Follower:
         self, experiment: "MlflowExperiment", findings: Findings, method: MethodFindings
     ) -> "Mirrored":
         key, curve = method.study.id, curve_series(findings, method)
-        run, entry = self._runs.get(key), entries.method_entry(findings, method, curve)
+        run, entry = self._runs.get(key), entries.method_entry(findings, method)
         drawn = digest(curve) if curve else None
         if run and drawn and run.tags.get(_CURVE, drawn) != drawn:
             experiment.delete(run)  # a metric series can't be rewritten
             run = None
-        version = digest(entry.status, entry.tags, entry.points)
+        version = digest(entry.status, entry.tags, curve + entry.points)
         if not (run and run.whole and run.tags.get(_VERSION) == version):
-            if run and run.whole and run.tags.get(_CURVE) == drawn:
-                entry = entries.method_entry(findings, method, [])  # or its rows would be doubled
+            # A curve that is written again would have its rows doubled.
+            if not (run and run.whole and run.tags.get(_CURVE) == drawn):
+                entry = replace(entry, points=curve + entry.points)
             tags = _identity(findings, key, key) | ({_CURVE: drawn} if drawn else {})
             run = self._runs[key] = experiment.write(run, entry, tags)
             experiment.tag(run, _VERSION, version)

@@ -54,6 +54,10 @@ class MethodFindings:
             found = [t for t in found if self.pick and t.record.source == self.pick.record.id]
         return next(iter(found), None)
 
+    def is_pick(self, trial: Trial) -> bool:
+        """Whether it is the recommended trial, or that trial's confirmation."""
+        return trial is self.pick or trial is self.confirmed_pick(trial.record.sequence)
+
 
 class Findings:
     def __init__(self, results: Results, max_forgetting: float | None = None) -> None:

@@ -81,7 +81,6 @@ def curves_of(findings: Findings, methods: Sequence[MethodFindings]) -> pd.DataF
 
 def _trial_rows(findings: Findings, method: MethodFindings, trials: list[Trial]) -> Iterator[Row]:
     rungs, front = ({id(trial) for trial in group} for group in (method.rungs, method.front))
-    picks = {id(method.pick), *(id(method.confirmed_pick(name)) for name in findings.confirmed_on)}
     thesis_default = method.thesis_default
     for trial in trials:
         yield {
@@ -94,7 +93,7 @@ def _trial_rows(findings: Findings, method: MethodFindings, trials: list[Trial])
             "on_curve": id(trial) in rungs,
             "on_front": id(trial) in front,
             "thesis_default": trial is thesis_default,
-            "recommended": id(trial) in picks,
+            "recommended": method.is_pick(trial),
             **_cells({name: estimate_of(trial, name) for name in findings.objectives}),
         }
 

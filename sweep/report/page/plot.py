@@ -56,10 +56,9 @@ def _series(
     findings: Findings, method: MethodFindings, trials: list[Trial], panel: Panel, split: str
 ) -> dict[str, Any]:
     series: dict[str, Any] = {"points": [_point(findings, trial) for trial in trials]}
-    picks = {id(method.pick), *(id(method.confirmed_pick(name)) for name in findings.confirmed_on)}
     own = panel.curves[panel.curves["method"] == method.label]
     for place, trial in enumerate(trials):
-        if id(trial) in picks and (figure := findings.figure(trial, findings.rank_by)):
+        if method.is_pick(trial) and (figure := findings.figure(trial, findings.rank_by)):
             (loss,) = losses({findings.rank_by: figure.mean}, [findings.rank_by])
             series["pick"] = {**series["points"][place], "place": place, "loss": loss}
             if split == "validation":
