@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from clmodels.methods.shared.lesson import Batch, Lesson
     from clmodels.methods.shared.method import Method, kept
     from clmodels.networks.network import Network
+    from clmodels.training.checks import check_run
     from clmodels.training.first_tasks import FirstTasks
     from clmodels.training.reference import Reference
-    from clmodels.training.run import Run, check_run
+    from clmodels.training.run import Run
 
 __all__ = [
     "Acceleration",
@@ -56,7 +57,7 @@ _MODULES = {
     "Reference": "training.reference",
     "Result": "api",
     "Run": "training.run",
-    "check_run": "training.run",
+    "check_run": "training.checks",
     "kept": "methods.shared.method",
     "train": "api",
 }

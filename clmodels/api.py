@@ -17,7 +17,7 @@ from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import pick_device
-from clmodels.training.run import check_run
+from clmodels.training.checks import check_run
 from clmodels.training.start import start_training
 
 
@@ -36,6 +36,7 @@ class Result:
     accuracy: list[list[float]] = field(repr=False)
     outcome: Outcome = field(repr=False)
     network: Network = field(repr=False)
+    average_incremental_accuracy: float = field(repr=False)
 
 
 def train(
@@ -72,7 +73,7 @@ def train(
             "options can only be used with a method's name. For a Method instance, pass them to "
             "its constructor."
         )
-    check_run(method, protocol)
+    check_run(method, protocol, sequence.labels(), norm_stats)
 
     source = method.unlabelled_source
     prepared = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
@@ -92,4 +93,5 @@ def train(
         accuracy=outcome.scores[split].accuracy,
         outcome=outcome,
         network=run.network,
+        average_incremental_accuracy=figures["average_incremental_accuracy"],
     )

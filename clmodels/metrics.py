@@ -9,9 +9,19 @@ from statistics import fmean
 Matrix = Sequence[Sequence[float]]
 
 
-def final_accuracy(accuracy: Matrix) -> float:
+def average(row: Sequence[float], weights: Sequence[int] = ()) -> float:
+    """Mean accuracy over the first tasks. With `weights`, each task counts that many times."""
+    return fmean(row, weights[: len(row)] or None)
+
+
+def final_accuracy(accuracy: Matrix, weights: Sequence[int] = ()) -> float:
     """Mean accuracy over all tasks at the end of the sequence."""
-    return fmean(_checked(accuracy)[-1])
+    return average(_checked(accuracy)[-1], weights)
+
+
+def average_incremental_accuracy(accuracy: Matrix, weights: Sequence[int] = ()) -> float:
+    """Mean accuracy over the tasks so far, taken after each task and averaged."""
+    return fmean(average(row, weights) for row in _checked(accuracy))
 
 
 def forgetting(accuracy: Matrix) -> float | None:
@@ -39,17 +49,29 @@ def intransigence(accuracy: Matrix, reference: Sequence[float]) -> float:
 
 
 def figures(
-    accuracy: Matrix, single_head: Sequence[float], reference: Sequence[float] | None = None
+    accuracy: Matrix,
+    single_head: Sequence[float],
+    reference: Sequence[float] | None = None,
+    task_aware: Sequence[float] | None = None,
+    weights: Sequence[int] = (),
 ) -> dict[str, float | None]:
-    """Every measure by name. `single_head` holds each task's accuracy at the end."""
+    """Every measure by name.
+
+    `single_head` and `task_aware` hold each task's accuracy at the end, without its identity and
+    with it. The latter is needed only where `accuracy` is scored without.
+    """
+    without = average(single_head, weights)
+    given = average(task_aware or _checked(accuracy)[-1], weights)
     return {
         "forgetting": forgetting(accuracy),
         "intransigence": None if reference is None else intransigence(accuracy, reference),
-        "final_accuracy": final_accuracy(accuracy),
-        "single_head_accuracy": fmean(single_head),
-        "confusion": final_accuracy(accuracy) - fmean(single_head),
+        "final_accuracy": final_accuracy(accuracy, weights),
+        "single_head_accuracy": without,
+        "confusion": given - without,
         "peak_forgetting": peak_forgetting(accuracy),
         "backward_transfer": backward_transfer(accuracy),
+        "average_incremental_accuracy": average_incremental_accuracy(accuracy, weights),
+        "task_aware_accuracy": given,
     }
 
 

@@ -6,6 +6,7 @@ means the same from Python, from the command line and from a YAML file.
 
 import dataclasses
 import math
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -38,6 +39,8 @@ class Option:
     optional: bool = False
     none_means: str = "none"
     by_protocol: Mapping[str, Any] = field(default_factory=dict)
+    #: It came after its method's release, so a stored setting names it only if it was chosen.
+    added: bool = False
 
     def default_for(self, protocol: str) -> Any:
         """The default under the protocol of this name."""
@@ -65,7 +68,12 @@ class Option:
         try:
             if not self.many:
                 return self._parse_one(value)
-            items = value.split(",") if isinstance(value, str) else value
+            # Hydra's users write a list in brackets.
+            items = (
+                re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value).split(",")
+                if isinstance(value, str)
+                else value
+            )
             items = items if isinstance(items, list | tuple) else [items]
             return tuple(self._parse_one(item) for item in items if str(item).strip())
         except InputError as error:
@@ -122,6 +130,14 @@ def option(
         "by_protocol": by_protocol or {},
     }
     return field(default=default, metadata={"option": details})
+
+
+def added(declared: T) -> T:
+    """Mark an `option` that a released method has gained. See `Option.added`."""
+    assert isinstance(declared, dataclasses.Field)
+    declared.metadata["option"]["added"] = True
+    declared.kw_only = True  # the released order of the positional arguments stays
+    return declared
 
 
 def options_of(cls: type) -> dict[str, Option]:

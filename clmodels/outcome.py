@@ -19,7 +19,8 @@ class Interim:
 class Scores:
     """A run's accuracies on one split."""
 
-    #: Row `i` lists tasks 0 to `i` after learning task `i`. A reference has one row, of all tasks.
+    #: Row `i` lists tasks 0 to `i` after learning task `i`, as the scenario scores them. A
+    #: reference has one row, of all tasks; in the class scenario, each just after it was added.
     accuracy: list[list[float]]
     #: Like `accuracy`, without the task's identity. A row that was not scored is empty; the last
     #: never is.
@@ -28,6 +29,14 @@ class Scores:
     images: list[int]
     #: Scores during tasks, where that probe was on. Of two splits, only the test split has them.
     during: list[Interim] = field(default_factory=list)
+    #: In the class scenario: like `accuracy`, but choosing only among the task's own classes.
+    task_aware: list[list[float]] = field(default_factory=list)
+    #: In the class scenario: each task's number of classes, which is its weight in an average.
+    weights: list[int] = field(default_factory=list)
+
+    def average(self, row: list[float]) -> float:
+        """Of accuracies on the first tasks."""
+        return metrics.average(row, self.weights)
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,8 @@ class Outcome:
     #: Only methods with unit importances have it.
     free_capacity: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     units: list[Units] = field(default_factory=list)
+    #: How many steps each task took.
+    steps: list[int] = field(default_factory=list)
 
 
 def accuracy_figures(
@@ -81,4 +92,7 @@ def accuracy_figures(
     """The measures that follow from a run's accuracies. Intransigence needs the reference."""
     scores = outcome.scores[split]
     best = reference.scores[split].accuracy[-1] if reference else None
-    return metrics.figures(scores.accuracy, scores.single_head[-1], best)
+    task_aware = scores.task_aware[-1] if scores.task_aware else None
+    return metrics.figures(
+        scores.accuracy, scores.single_head[-1], best, task_aware, scores.weights
+    )

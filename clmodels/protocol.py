@@ -8,6 +8,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.options import option, options_of, parse_options
 
 NormStats = Literal["shared", "per-task", "per-task-affine", "frozen"]
+Scenario = Literal["task", "class", "domain"]
 #: Those that score each task with its own batch norms, and so need its identity.
 PER_TASK = ("per-task", "per-task-affine")
 
@@ -27,7 +28,11 @@ class Protocol:
     """How every method in a comparison is trained. The defaults are the thesis's."""
 
     name: str = "thesis"
-    network: str = option("cnn", "The backbone: cnn (the thesis's), mlp, resnet18, or FILE.py:NAME")
+    network: str = option(
+        "cnn",
+        "The backbone: cnn (the thesis's), mlp, resnet18, resnet18-cifar, resnet18-slim, or "
+        "FILE.py:NAME",
+    )
     filters: int = option(128, "Filters in each convolution of cnn", at_least=1, at_most=4096)
     dense: tuple[int, ...] = option(
         (1024, 256), "Widths of the dense layers of cnn", at_least=1, at_most=65536
@@ -59,20 +64,58 @@ class Protocol:
     test_images: int | None = _images_option(None, "Maximum test images per class")
     image_size: int = option(32, "Width and height of an image, in pixels", at_least=8, at_most=512)
     channels: int = option(3, "1 for grey, 3 for colour", at_least=1, at_most=3)
+    scenario: Scenario = option(
+        "task",
+        "task: a head per task, and the task is given at test time. class: choose among all "
+        "classes so far. domain: all tasks have the same outputs",
+    )
+    loss_over: Literal["seen", "all", "current"] = option(
+        "seen", "In the class scenario, the classes that the cross-entropy covers"
+    )
+    epochs: int | None = option(
+        None,
+        "Passes over each task's images, instead of a number of steps; 1 is the online setting",
+        at_least=1,
+        at_most=100_000,
+    )
+    schedule: Literal["constant", "cosine", "step"] = option(
+        "constant",
+        "How the learning rate falls within each task; step divides it by 10 after 70% and after "
+        "90% of the steps",
+    )
+    weight_decay: float = option(
+        0.0, "This times each weight is added to its gradient", at_least=0, at_most=1e30
+    )
+    augment: Literal["none", "crop", "crop-flip"] = option(
+        "none", "Random shifts of up to an eighth of an image, and horizontal flips"
+    )
+    refit: bool = option(False, "Runs that are scored on test also train on the validation images")
+    mlp: tuple[int, ...] = option(
+        (400, 400), "Widths of the layers of mlp", at_least=1, at_most=65536
+    )
+    init: Literal["default", "xavier"] = option(
+        "default", "The first weights: the layers' own, or Xavier uniform with zero biases"
+    )
+    normalise: Literal["none", "cifar10", "cifar100"] = option(
+        "none", "Standardise each colour channel with this data set's mean and deviation"
+    )
 
     def __post_init__(self) -> None:
         for name, spec in options_of(Protocol).items():
             object.__setattr__(self, name, spec.parse(getattr(self, name), f"protocol.{name}"))
         if self.channels == 2:
             raise InputError("protocol.channels=2 is not allowed: it must be 1 or 3.")
-        if not self.dense:
-            raise InputError("protocol.dense needs at least one width, such as 128,64.")
-        if len(self.dense) > MOST_DENSE_LAYERS:
-            raise InputError(
-                f"protocol.dense has {len(self.dense):,} widths, and the limit is "
-                f"{MOST_DENSE_LAYERS:,}. Give one width per layer, such as 128,64."
-            )
-        if self.warmup_steps > self.steps:
+        for name, widths in (("dense", self.dense), ("mlp", self.mlp)):
+            if not widths:
+                raise InputError(f"protocol.{name} needs at least one width, such as 128,64.")
+            if len(widths) > MOST_DENSE_LAYERS:
+                raise InputError(
+                    f"protocol.{name} has {len(widths):,} widths, and the limit is "
+                    f"{MOST_DENSE_LAYERS:,}. Give one width per layer, such as 128,64."
+                )
+        if self.normalise != "none" and self.channels != 3:
+            raise InputError(f"protocol.normalise={self.normalise} needs protocol.channels=3.")
+        if self.warmup_steps > self.steps and not self.epochs:
             raise InputError(
                 f"protocol.warmup_steps={self.warmup_steps} is not allowed: "
                 f"it must be at most protocol.steps ({self.steps})."
@@ -80,7 +123,46 @@ class Protocol:
 
     def replace(self, **fields: object) -> Self:
         """A copy with some fields changed. Values may be text."""
-        return dataclasses.replace(self, **parse_options(Protocol, fields, "protocol."))
+        parsed = parse_options(Protocol, fields, "protocol.")
+        if "steps" in parsed and (epochs := parsed.get("epochs", self.epochs)):
+            raise InputError(
+                f"protocol.steps={parsed['steps']} and protocol.epochs={epochs} both set the "
+                "length of a task. Remove protocol.steps, or set protocol.epochs=none."
+            )
+        return dataclasses.replace(self, **parsed)
+
+    def count_steps(self, images: int, batch_size: int | None = None) -> int:
+        """The steps of a task with this many training images."""
+        if not self.epochs:
+            return self.steps
+        steps = self.epochs * batches_per_epoch(images, batch_size or self.batch_size)
+        if steps > MOST_STEPS:
+            raise InputError(
+                f"protocol.epochs={self.epochs} makes {steps:,} steps of a task with {images:,} "
+                f"images, and the limit is {MOST_STEPS:,}. Lower it, or raise protocol.batch_size."
+            )
+        return steps
+
+
+def batches_per_epoch(images: int, size: int) -> int:
+    """A lone last image joins the batch before it, because batch norm needs two."""
+    return max(1, images // size + (images % size > 1))
+
+
+#: What the protocols of Buzzega et al. (2020) have in common.
+_DER = Protocol(
+    scenario="class",
+    loss_over="all",
+    activation="relu",
+    optimizer="sgd",
+    momentum=0,
+    train_images=None,
+    validation_images=None,
+    refit=True,
+)
+_DER_MNIST = _DER.replace(
+    network="mlp", mlp=(100, 100), init="xavier", image_size=28, channels=1, epochs=1
+)
 
 
 PROTOCOLS = {
@@ -99,6 +181,24 @@ PROTOCOLS = {
         Protocol("thesis"),
         Protocol("thesis-relu", activation="relu"),
         Protocol("thesis-single-head", dense=(1024, 128), steps=700, warmup_steps=100),
+        dataclasses.replace(_DER_MNIST, name="der-mnist", batch_size=10, learning_rate=0.03),
+        dataclasses.replace(
+            _DER_MNIST,
+            name="der-mnist-domain",
+            scenario="domain",
+            batch_size=128,
+            learning_rate=0.2,
+        ),
+        dataclasses.replace(
+            _DER,
+            name="der-cifar",
+            network="resnet18-cifar",
+            epochs=50,
+            batch_size=32,
+            learning_rate=0.03,
+            augment="crop-flip",
+            normalise="cifar10",
+        ),
     )
 }
 

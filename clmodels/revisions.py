@@ -14,7 +14,7 @@ LOOP = 1
 #: The joint training on all tasks.
 REFERENCE = 1
 #: Each built-in network's layers and initial weights.
-NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1}
+NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-slim": 1}
 #: Pairs of methods whose results changed only when they are combined.
 PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 

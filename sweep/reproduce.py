@@ -1,9 +1,10 @@
-"""Run an experiment of the thesis, and print its results next to the published ones.
+"""Run a published experiment, and print its results next to the published ones.
 
 If it is interrupted, the same command resumes it.
 
 python -m sweep.reproduce table=4.1
 python -m sweep.reproduce table=5.2,5.3 seq=c10-k methods=ewc,lwf protocol=thesis seeds=3
+python -m sweep.reproduce paper=buzzega-2020
 """
 
 from collections.abc import Sequence

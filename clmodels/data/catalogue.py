@@ -45,8 +45,12 @@ def _alternating_pairs(*sets: str) -> tuple[SourceEntry, ...]:
 SEQUENCES = {
     "digits-2": _in_turn("digits", classes_per_task=2),
     "mnist-2": _in_turn("mnist", classes_per_task=2),
+    "mnist-10": _in_turn("mnist"),
+    "perm-mnist": (SourceEntry("mnist", permute=True),) * 20,
+    "rot-mnist": (SourceEntry("mnist", rotate="random"),) * 20,
     "k-2": _in_turn("kmnist", classes_per_task=2),
     "c10-2": _in_turn("cifar10", classes_per_task=2),
+    "c10-10": _in_turn("cifar10"),
     "c10-k-2": _alternating_pairs("cifar10", "kmnist"),
     "k-c10-2": _alternating_pairs("kmnist", "cifar10"),
     "diverse-2": _in_turn(

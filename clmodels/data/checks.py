@@ -8,9 +8,20 @@ from clmodels.data.pixels import Pixels
 from clmodels.data.sampling import Indices, fifth
 from clmodels.data.source import Source
 from clmodels.data.split_images import digest
+from clmodels.data.task_classes import PlannedTask
 from clmodels.errors import InputError
 
 _NEARLY_BLACK = 20
+
+
+def check_task_sizes(tasks: list[PlannedTask], scenario: str) -> None:
+    for task in tasks if scenario != "class" else ():
+        if len(task.classes) < 2:
+            raise InputError(
+                f"A task needs at least 2 classes under protocol.scenario={scenario}, but "
+                f"{task.name} has only {task.source.classes[task.classes[0]]!r}. List more "
+                "classes, or set protocol.scenario=class."
+            )
 
 
 def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None) -> None:

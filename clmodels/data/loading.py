@@ -28,7 +28,7 @@ def sequence_from_datasets(
     test: Any = None,
     *,
     classes_per_task: int | None = None,
-    class_order: str = "fixed",
+    class_order: str | int = "fixed",
     class_names: Iterable[str] = (),
     shared_labels: bool | None = None,
     name: str = "datasets",

@@ -76,6 +76,9 @@ def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
         "classes_per_task": entry.classes_per_task,
         "class_order": entry.class_order,
         "task_count": entry.task_count,
+        "first_task_classes": entry.first_task_classes,
+        "permute": entry.permute,
+        "rotate": entry.rotate,
     }
     return {key: value for key, value in values.items() if value}
 

@@ -1,13 +1,16 @@
 """Decoded images and the tasks made of them: all that training needs, with no file behind it."""
 
 import dataclasses
-from collections.abc import Mapping
+import hashlib
+import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from clmodels.data.changes import Change
 from clmodels.errors import InputError
 
 
@@ -20,6 +23,56 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image."""
+        return self.pixels.shape[1:]
+
+    def take(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        return self.pixels[rows]
+
+    def digest(self) -> bytes:
+        """Equal only for equal images and targets."""
+        found = hashlib.sha256(repr(self.pixels.shape).encode())
+        for array in (self.pixels, self.targets):
+            found.update(np.ascontiguousarray(array).data)
+        return found.digest()
+
+
+class _SharedImages(Images):
+    """Rows of an array that all runs on a machine share. `pixels` copies them at each use."""
+
+    _array: NDArray[np.uint8]
+    _positions: NDArray[np.int64]
+    _change: Change | None
+    _owner: str
+
+    def __init__(self, prepared: "Prepared", index: "TaskIndex", split: str) -> None:
+        by_class = index.positions[split]
+        vars(self).update(  # the class is frozen
+            _array=prepared._pixels,
+            _positions=np.concatenate(by_class),
+            _change=index.change,
+            _owner=prepared._token,
+            targets=np.repeat(np.arange(len(by_class), dtype=np.int64), list(map(len, by_class))),
+        )
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        return self.take(np.arange(len(self)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape[1:]
+
+    def take(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        pixels = self._array.take(self._positions[rows], axis=0)
+        return self._change.apply(pixels) if self._change else pixels
+
+    def digest(self) -> bytes:
+        name = f"{self._owner} {self._change}".encode()
+        return hashlib.sha256(name + self._positions.tobytes() + self.targets.tobytes()).digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +104,7 @@ class TaskIndex:
     summary: TaskSummary
     labels: tuple[int, ...]
     positions: Mapping[str, list[NDArray[np.int64]]]
+    change: Change | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +123,16 @@ class Prepared:
     _tasks: Mapping[int, list[TaskIndex]] = field(repr=False)
     _unlabelled: Mapping[str, UnlabelledIndex] = field(repr=False)
     notes: list[str]
+    #: Stands for the pixels, so that no run needs to hash them.
+    _token: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
 
     def tasks(self, seed: int) -> list[Task]:
         """The tasks as this seed gets them, in arrays of their own."""
-        self._check(seed)
-        return [self._task(index) for index in self._tasks[seed]]
+        return [self._task(index, _copied) for index in self._indices(seed)]
+
+    def shared_tasks(self, seed: int) -> list[Task]:
+        """Like `tasks`, but images are copied only while they are used."""
+        return [self._task(index, lambda images: images) for index in self._indices(seed)]
 
     def first(self, count: int) -> Self:
         """The same with the first `count` tasks only."""
@@ -86,7 +145,7 @@ class Prepared:
 
     def unlabelled(self, source: str, seed: int) -> NDArray[np.uint8]:
         """At most 5,000 images from no test split, and from none of this seed's classes."""
-        self._check(seed)
+        self._indices(seed)
         return self._pixels[self._unlabelled_index(source).positions[seed]]
 
     def unlabelled_fingerprint(self, source: str) -> str:
@@ -101,22 +160,21 @@ class Prepared:
         """Each task's `Task.labels`, as the first seed gets them."""
         return [index.labels for index in next(iter(self._tasks.values()))]
 
-    def _task(self, index: TaskIndex) -> Task:
-        splits = {
-            split: Images(
-                self._pixels[np.concatenate(by_class)],
-                np.repeat(np.arange(len(by_class), dtype=np.int64), list(map(len, by_class))),
-            )
-            for split, by_class in index.positions.items()
-        }
+    def _task(self, index: TaskIndex, hold: Callable[[Images], Images]) -> Task:
+        splits = {split: hold(_SharedImages(self, index, split)) for split in index.positions}
         train = splits.pop("train")
         return Task(index.summary.task, index.summary.classes, index.labels, train, splits)
 
-    def _check(self, seed: int) -> None:
+    def _indices(self, seed: int) -> list[TaskIndex]:
         if seed not in self._tasks:
             raise InputError(f"Seed {seed} was not prepared. Add it to prepare's `seeds`.")
+        return self._tasks[seed]
 
     def _unlabelled_index(self, source: str) -> UnlabelledIndex:
         if source not in self._unlabelled:
             raise InputError(f"{source!r} was not prepared. Add it to prepare's `unlabelled`.")
         return self._unlabelled[source]
+
+
+def _copied(images: Images) -> Images:
+    return Images(images.pixels, images.targets)

@@ -17,13 +17,18 @@ class Stream(IntEnum):
     TRAINING = 4
     CLASS_ORDER = 5
     UNLABELLED = 6
+    PERMUTATION = 7
+    ROTATION = 8
+
+
+def random_bits(count: int, stream: Stream, *seeds: int) -> NDArray[np.uint64]:
+    # NumPy keeps a bit generator's output across versions, but not `Generator.permutation`'s.
+    return np.random.PCG64([int(stream), *seeds]).random_raw(count)
 
 
 def shuffled(items: Indices, stream: Stream, seed: int = 0) -> Indices:
     """`items` in an order that depends on their number, the stream and the seed alone."""
-    # NumPy keeps a bit generator's output across versions, but not `Generator.permutation`'s.
-    keys = np.random.PCG64([int(stream), seed]).random_raw(len(items))
-    return items[np.argsort(keys, kind="stable")]
+    return items[np.argsort(random_bits(len(items), stream, seed), kind="stable")]
 
 
 def fifth(count: int) -> int:

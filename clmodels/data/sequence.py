@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from clmodels.data.cache import checksum
-from clmodels.data.checks import check_class_sizes, image_warnings
+from clmodels.data.checks import check_class_sizes, check_task_sizes, image_warnings
 from clmodels.data.image_array import ImageArray
 from clmodels.data.prepared import Prepared, TaskIndex, TaskSummary, UnlabelledIndex
 from clmodels.data.sampling import Indices, Stream, shuffled
@@ -42,6 +42,10 @@ class Sequence:
     def __repr__(self) -> str:
         return f"<Sequence {self.name}: {len(self)} tasks>"
 
+    def labels(self) -> list[tuple[int, ...]]:
+        """Each task's `Task.labels`, without reading any image. Seed 0 gives the class order."""
+        return [task.labels for task in self._plan.tasks(0)]
+
     def fingerprint(self) -> dict[str, str]:
         """Hashes of the tasks' shape and of their classes' images, wherever these lie."""
         self._read_digests()
@@ -71,14 +75,18 @@ class Sequence:
     ) -> Prepared:
         """Decode the images that these seeds train on, and those of the splits that score them.
 
-        `protocol` is taken as it is: apply `protocol_fields` to it first.
+        `protocol` is taken as it is: apply `protocol_fields` to it first. With its `refit`, asking
+        for the test split moves the validation images into the training images.
         """
         scored = [match_name(name, ("validation", "test"), "split") for name in _several(splits)]
+        if refit := protocol.refit and "test" in scored:
+            scored = ["test"]
         # Training comes last, so that the splits' entries in the cache serve every seed.
         wanted = [*dict.fromkeys(scored), "train"]
+        check_task_sizes(self._plan.tasks(0), protocol.scenario)
         check_class_sizes(self._classes, protocol.train_images)
         chosen = {
-            seed: [_ChosenImages(task, protocol, seed) for task in self._plan.tasks(seed)]
+            seed: [_ChosenImages(task, protocol, seed, refit) for task in self._plan.tasks(seed)]
             for seed in _checked_seeds(seeds)
         }
         image_array = ImageArray(protocol.image_size, protocol.channels)
@@ -159,23 +167,24 @@ def _checked_seeds(seeds: Iterable[int]) -> list[int]:
 class _ChosenImages:
     """The rows that one task gets under a protocol and a seed, by split and class."""
 
-    def __init__(self, task: PlannedTask, protocol: Protocol, seed: int) -> None:
+    def __init__(self, task: PlannedTask, protocol: Protocol, seed: int, refit: bool) -> None:
         self.task = task
         partitions = [task.source.partition(index) for index in task.classes]
         self.rows = {
-            "train": [
-                np.sort(shuffled(rows.train, Stream.TRAINING, seed)[: protocol.train_images])
-                for rows in partitions
-            ],
+            "train": [_drawn(rows.train, protocol.train_images, seed) for rows in partitions],
             "validation": [rows.validation[: protocol.validation_images] for rows in partitions],
             "test": [rows.test[: protocol.test_images] for rows in partitions],
         }
+        if refit:
+            both = zip(self.rows["train"], self.rows["validation"], strict=True)
+            self.rows["train"] = [np.sort(np.concatenate(rows)) for rows in both]
+            self.rows["validation"] = []
 
     def count(self, split: str) -> int:
         return sum(map(len, self.rows[split]))
 
     def index(self, splits: list[str], image_array: ImageArray) -> TaskIndex:
-        name, source, classes, labels = self.task
+        name, source, classes, labels, change = self.task
         positions = {
             split: [
                 image_array.positions(source.split_images(split), rows) for rows in self.rows[split]
@@ -184,9 +193,15 @@ class _ChosenImages:
         }
         class_names = tuple(source.classes[index] for index in classes)
         counts = {split: self.count(split) for split in self.rows}
-        return TaskIndex(TaskSummary(name, source.name, class_names, **counts), labels, positions)
+        summary = TaskSummary(name, source.name, class_names, **counts)
+        return TaskIndex(summary, labels, positions, change)
+
+
+def _drawn(rows: Indices, count: int | None, seed: int) -> Indices:
+    return rows if count is None else np.sort(shuffled(rows, Stream.TRAINING, seed)[:count])
 
 
 def _rows(tasks: list[_ChosenImages], source: Source, split: str) -> Indices:
     of_source = (chosen for chosen in tasks if chosen.task.source is source)
-    return np.concatenate([rows for chosen in of_source for rows in chosen.rows[split]])
+    distinct = {rows.tobytes(): rows for chosen in of_source for rows in chosen.rows[split]}
+    return np.concatenate(list(distinct.values()))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class SplitPaths(NamedTuple):
@@ -25,9 +25,12 @@ class SourceEntry:
     classes: tuple[str, ...] = ()  # names or indices; none means all
     labels: tuple[str, ...] = ()  # what each class is called across the sequence
     classes_per_task: int | None = None
-    class_order: str = "fixed"
+    class_order: str | int = "fixed"  # a number seeds NumPy's legacy shuffle, as papers do
     task_count: int | None = None
     name: str | None = None
+    first_task_classes: int | None = None
+    permute: bool = False
+    rotate: float | Literal["random"] = 0
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,24 @@ _PROTOCOL_KEYS = ("image_size", "channels", "train_images", "validation_images",
 _ENTRY_OPTIONS = {
     option.name: option
     for option in (
-        Option("classes_per_task", int, None, at_least=2),
-        Option("class_order", str, "fixed", choices=("fixed", "seed")),
+        Option("classes_per_task", int, None, at_least=1),
+        Option("first_task_classes", int, None, at_least=1),
+        Option("permute", bool, False),
         Option("task_count", int, None, at_least=1, at_most=MOST_TASKS),
     )
 }
+#: These take a number, or one of some words.
+_NUMBER_OR_WORD = {
+    "class_order": (
+        Option("class_order", int, None, at_least=0, at_most=2**32 - 1),
+        ("fixed", "seed"),
+    ),
+    "rotate": (Option("rotate", float, 0, at_least=-360, at_most=360), ("random",)),
+}
+_REPEAT = Option("repeat", int, 1, at_least=1, at_most=MOST_TASKS)
 _SHARED_LABELS = Option("shared_labels", bool, None)
 # Written at the top of a file, these hold for every entry that doesn't set its own.
-_INHERITED_KEYS = ("source", "classes", "labels", *_ENTRY_OPTIONS)
+_INHERITED_KEYS = ("source", "classes", "labels", "repeat", *_ENTRY_OPTIONS, *_NUMBER_OR_WORD)
 _FILE_KEYS = ("name", "tasks", "shared_labels", *_INHERITED_KEYS, *_PROTOCOL_KEYS)
 _SIMPLEST = "The simplest sequence file has two lines: `source: FOLDER` and `classes_per_task: 2`."
 
@@ -64,6 +74,9 @@ def parse_entry(source: Location, values: dict[str, Any]) -> SourceEntry:
     options = {
         key: spec.parse(values[key]) for key, spec in _ENTRY_OPTIONS.items() if key in values
     }
+    options |= {key: _number_or_word(key, values[key]) for key in _NUMBER_OR_WORD if key in values}
+    if "first_task_classes" in options and "classes_per_task" not in options:
+        raise InputError("`first_task_classes` needs `classes_per_task`, for the later tasks.")
     classes, labels = (
         _names(values[key], key) if key in values else () for key in ("classes", "labels")
     )
@@ -71,9 +84,20 @@ def parse_entry(source: Location, values: dict[str, Any]) -> SourceEntry:
     return SourceEntry(source, classes, labels, name=name, **options)
 
 
+def _number_or_word(key: str, value: Any) -> Any:
+    number, words = _NUMBER_OR_WORD[key]
+    if (word := str(value).strip().casefold()) in words:
+        return word
+    try:
+        return number.parse(value)
+    except InputError:
+        allowed = f"{', '.join(words)}, or {number.allowed}"
+        raise InputError(f"{key}={value} is not allowed: it must be {allowed}.") from None
+
+
 def _spec(content: Any, path: Path) -> SequenceSpec:
     top = _keyed(content, _FILE_KEYS, _SIMPLEST)
-    if "tasks" not in top and "classes_per_task" not in top:
+    if not {"tasks", "classes_per_task", "repeat"} & top.keys():
         raise InputError(f"It needs `tasks` or `classes_per_task`. {_SIMPLEST}")
     listed = top.get("tasks", [{}])
     if not isinstance(listed, list) or not listed:
@@ -89,9 +113,12 @@ def _spec(content: Any, path: Path) -> SequenceSpec:
             values = inherited | _keyed(own, ("name", *_INHERITED_KEYS), example)
             if "source" not in values:
                 raise InputError("It needs a `source`: a built-in set, a folder or a file.")
-            entries.append(parse_entry(_location(values["source"], path.parent, notes), values))
+            entry = parse_entry(_location(values["source"], path.parent, notes), values)
+            entries += [entry] * _REPEAT.parse(values.get("repeat", 1))
         except InputError as error:
             raise InputError(f"task {number}: {error}" if "tasks" in top else str(error)) from None
+    if len(entries) > MOST_TASKS:
+        raise InputError(f"{len(entries):,} tasks are more than the limit of {MOST_TASKS:,}.")
     fields = {
         key: options_of(Protocol)[key].parse(top[key]) for key in _PROTOCOL_KEYS if key in top
     }

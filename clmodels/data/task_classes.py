@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from clmodels.data.changes import Change, change_of
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import folded, some
 from clmodels.data.sampling import Stream, shuffled
@@ -22,6 +23,7 @@ class PlannedTask(NamedTuple):
     source: Source
     classes: tuple[int, ...]
     labels: tuple[int, ...]
+    change: Change | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class TaskClasses:
     def shape(self) -> list[object]:
         """All that decides the tasks, apart from the images."""
         return [
-            (block.sizes, block.entry.class_order, labels)
+            (block.sizes, block.entry.class_order, labels, *_changes(block.entry))
             for block, labels in zip(self.blocks, self._labels, strict=True)
         ]
 
@@ -84,9 +86,8 @@ class TaskClasses:
             for drawn in block.draw(seed):
                 classes = tuple(block.classes[at] for at in drawn)
                 numbers = tuple(seen.setdefault(labels[at], len(seen)) for at in drawn)
-                tasks.append(
-                    PlannedTask(self.task_names[len(tasks)], block.source, classes, numbers)
-                )
+                name, change = self.task_names[len(tasks)], change_of(block.entry, seed, len(tasks))
+                tasks.append(PlannedTask(name, block.source, classes, numbers, change))
         return tasks
 
     def _block(self, entry: SourceEntry, source: Source) -> ClassBlock:
@@ -97,7 +98,7 @@ class TaskClasses:
                 "`labels`."
             )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
-        if len(classes) < 2:
+        if len(classes) < (1 if entry.classes else 2):
             raise InputError(
                 f"A task needs at least 2 classes, but a task from {source.name} has "
                 f"{some(source.classes[index] for index in classes) or 'none'}. "
@@ -111,6 +112,11 @@ class TaskClasses:
                 f"labels ({some(entry.labels)}) must give a different label to each of the "
                 f"{len(classes)} classes from {source.name}."
             )
+        if isinstance(entry.class_order, int):
+            order = np.random.RandomState(entry.class_order).permutation(len(classes))
+            labels = tuple(entry.labels[at] for at in order) if entry.labels else ()
+            classes = [classes[at] for at in order]
+            entry = replace(entry, class_order="fixed", labels=labels)
         sizes = self._sizes(entry, source.name, len(classes))
         if entry.class_order == "fixed":
             classes = classes[: sum(sizes)]
@@ -118,25 +124,32 @@ class TaskClasses:
 
     def _sizes(self, entry: SourceEntry, source: str, classes: int) -> tuple[int, ...]:
         size = entry.classes_per_task or classes
-        full, left = divmod(classes, size)
+        first = [entry.first_task_classes] if entry.first_task_classes else []
+        full, left = divmod(classes - sum(first), size)
+        if first and full < 1:
+            raise InputError(
+                f"first_task_classes: {first[0]} and classes_per_task: {size} together are more "
+                f"than the {classes} classes from {source}. Lower one of them."
+            )
         if not full:
             raise InputError(
                 f"classes_per_task: {size} is more than the {classes} classes from {source}. "
                 f"Set it from 2 to {classes}."
             )
         # A task of one class has nothing to tell apart, so a lone last class joins the task before.
-        sizes = [size] * (full - 1) + ([size, left] if left > 1 else [size + left])
+        sizes = first + [size] * (full - 1) + ([size, left] if left > 1 else [size + left])
         if entry.task_count is not None:
             if entry.task_count > len(sizes):
                 raise InputError(
                     f"task_count: {entry.task_count} is more than the {len(sizes)} tasks that "
                     f"can be made from the {classes} classes of {source}. Use a smaller number."
                 )
-            return (size,) * entry.task_count if entry.task_count <= full else tuple(sizes)
+            even = (*first, *[size] * full)
+            return even[: entry.task_count] if entry.task_count <= len(even) else tuple(sizes)
         if left:
             self.notes.append(
-                f"{source}: {classes} classes can't be divided evenly into tasks of {size}, "
-                f"so its last task has {sizes[-1]}."
+                f"{source}: {classes - sum(first)} classes can't be divided evenly into tasks of "
+                f"{size}, so its last task has {sizes[-1]}."
             )
         return tuple(sizes)
 
@@ -169,3 +182,8 @@ class TaskClasses:
                 "classes. If they are the same in another domain, set `shared_labels: true`."
             )
         return labels
+
+
+def _changes(entry: SourceEntry) -> tuple[object, ...]:
+    """Nothing for plain images, whose fingerprint must stay as it was released."""
+    return (entry.permute, entry.rotate) if entry.permute or entry.rotate else ()

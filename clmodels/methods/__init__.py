@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -33,7 +34,22 @@ _FROM_THESIS = {
     "pre-s-v2": "pre_s:PreSV2",
     "open-set": "open_set:OpenSet",
 }
-_OURS = _FROM_THESIS | {"si": "si:SI", "mas": "mas:MAS", "der": "der:DER"}
+_OURS = _FROM_THESIS | {
+    "si": "si:SI",
+    "mas": "mas:MAS",
+    "der": "der:DER",
+    "online-ewc": "online_ewc:OnlineEWC",
+    "er": "er:ER",
+    "derpp": "derpp:DERpp",
+    "er-ace": "er_ace:ERACE",
+    "a-gem": "a_gem:AGEM",
+    "gdumb": "gdumb:GDumb",
+    "icarl": "icarl:ICaRL",
+    "wa": "wa:WA",
+    "cumulative": "cumulative:Cumulative",
+}
+#: What the first release shipped. A user's own method may have any other name.
+_FIRST_RELEASE = (*_FROM_THESIS, "si", "mas", "der")
 
 
 def method_names() -> list[str]:
@@ -66,7 +82,7 @@ def make_method(name: str, options: Mapping[str, object], protocol: Protocol) ->
     values: dict[str, Any] = default_options(name, protocol)
     given: set[str] = set()
     for spelling, value in options.items():
-        key = match_name(spelling, values, f"option of {name}:")
+        key = match_name(spelt_plainly(spelling), values, f"option of {name}:")
         if key in given:
             raise InputError(f"{key} is given twice. Keep one.")
         given.add(key)
@@ -97,7 +113,7 @@ def split_method(name: str, known: Container[str] = (), folder: Path = Path()) -
 
     Where the files are on another machine, `known` lists the parts that name them.
     """
-    pieces = name.split("+")
+    pieces = spelt_plainly(name).split("+")
     for start in range(len(pieces)):
         for end in range(start + 2, len(pieces) + 1):
             joined = "+".join(pieces[start:end])
@@ -107,6 +123,11 @@ def split_method(name: str, known: Container[str] = (), folder: Path = Path()) -
                 pieces[start:end] = [joined]
                 break
     return [piece.strip() for piece in pieces]
+
+
+def spelt_plainly(text: str) -> str:
+    """`derpp` for `der++`, in a method's name or an option's key. A plus joins two methods."""
+    return re.sub(r"(?i)(?:^|(?<=[+\s]))der\+\+(?=$|[+\s]|\.(?!py:))", "derpp", text)
 
 
 def _is_file(source: str, folder: Path) -> bool:
@@ -129,7 +150,7 @@ def _find(piece: str, name: str) -> type[Method]:
         found = load_object(piece)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{piece} is not a method. Make it a subclass of clmodels.Method.")
-    if found.name in _OURS and found is not _ours(found.name):
+    if found.name in _FIRST_RELEASE and found is not _ours(found.name):
         raise InputError(
             f"{piece} has the same name as the built-in method {found.name}. "
             'Give the class another name, such as name = "mine".'

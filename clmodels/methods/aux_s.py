@@ -7,7 +7,7 @@ from torch import Tensor
 
 from clmodels.methods.shared.clusters import ClusterHeads
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method
 from clmodels.options import option
 
 
@@ -15,6 +15,7 @@ from clmodels.options import option
 class AuxS(Method):
     """Also trains the features to predict each image's k-means clusters."""
 
+    scenarios = EVERY_SCENARIO
     later_options = ("decay",)
 
     strength: float = option(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from clmodels.methods.shared.decoder import Decoder
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.methods.shared.method import Method, kept
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.networks.network import Network
 from clmodels.options import option
 from clmodels.protocol import Protocol
@@ -17,6 +17,7 @@ from clmodels.protocol import Protocol
 class AuxUs(Method):
     """Also trains the features to reconstruct the image, so that they suit later tasks."""
 
+    scenarios = EVERY_SCENARIO
     later_options = ()
 
     strength: float = option(

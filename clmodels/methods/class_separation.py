@@ -24,6 +24,7 @@ class ClassSeparation(UnitPenalty):
 
     neutral = {"strength": 0, "hidden_strength": 0}  # noqa: RUF012
     later_options = ("strength",)
+    _reads_dense = True
 
     strength: float = strength_option(1.0)
     supervision: bool = option(True, "Train a classifier on the first dense layer too")
@@ -39,7 +40,7 @@ class ClassSeparation(UnitPenalty):
 
     def unit_importance(self, lesson: Lesson, layer: Layer, activations: Tensor) -> Tensor:
         if layer.dense:
-            return class_separation(activations, lesson.targets, lesson.classes)  # Eq. 3.12
+            return class_separation(activations, *lesson.classes_within_task())  # Eq. 3.12
         return activations.mean(0)  # Eq. 3.8
 
     def before_task(self, lesson: Lesson) -> None:

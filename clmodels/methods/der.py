@@ -1,4 +1,4 @@
-"""Dark experience replay, with its ++ term (Buzzega et al., 2020)."""
+"""Replay of logits that are stored at the end of each task. `derpp` is the published DER."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from clmodels.methods.shared.lesson import ABSENT, Batch, Lesson
+from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.memory import Memory
 from clmodels.methods.shared.method import kept
+from clmodels.networks.heads import ABSENT, padded
 from clmodels.options import option
-from clmodels.tensors.images import to_images
 
 
 @dataclass
@@ -26,7 +26,7 @@ class DER(Memory):
     )
     label_weight: float = option(
         1.0,
-        "β/α, the weight of the loss on the stored labels (DER++); 0 gives plain DER",
+        "The weight of the loss on the stored labels, relative to that on the logits",
         at_least=0,
     )
 
@@ -38,7 +38,7 @@ class DER(Memory):
         if lesson.network.mixes_images:  # the memory alone may be far smaller than a batch
             features = lesson.features()[chosen]
         else:
-            features = lesson.features(lesson.pixels[chosen])
+            features = lesson.features(lesson.take(chosen))
         self.logits.extend(lesson.head(features).detach())
 
     def before_task(self, lesson: Lesson) -> None:
@@ -48,13 +48,15 @@ class DER(Memory):
 
     def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
         idle = lesson.task == 0 or self.strength == 0
-        return None if idle else to_images(self.pixels[self._batches[step]])
+        return None if idle else lesson.augmented(self.pixels[self._batches[step]])
 
     def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
         if batch.extra_features is None:
             return None
         index = self._batches[batch.step]
-        now, then = self.own_logits(lesson, batch.extra_features, index), self._logits[index]
-        dark = (now - then).square().sum() / torch.count_nonzero(then != ABSENT)
+        now = self.own_logits(lesson, batch.extra_features, index)
+        then = padded(self._logits[index], now.shape[1])
+        known = then != ABSENT
+        dark = torch.where(known, now - then, 0).square().sum() / torch.count_nonzero(known)
         labelled = F.cross_entropy(now, self.targets[index])
         return self.strength * (dark + self.label_weight * labelled)

@@ -1,7 +1,7 @@
 """Elastic weight consolidation (Kirkpatrick et al., 2017), with Huszár's (2018) single anchor."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,7 @@ from clmodels.options import option
 class EWC(AnchoredPenalty):
     """Weights each parameter by its Fisher information, summed over tasks."""
 
-    later_options = ("strength",)
+    later_options: ClassVar[tuple[str, ...]] = ("strength",)
     starts_as_vanilla = True
 
     strength: float = strength_option(1e7, {"quick": 1e3})
@@ -26,7 +26,7 @@ class EWC(AnchoredPenalty):
     )
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:
-        terms = _TERMS[lesson.likelihood][self.fisher]
+        terms = FISHER_TERMS[lesson.likelihood][self.fisher]
         return self.accumulated(sensitivity(lesson, terms, torch.square))
 
 
@@ -52,7 +52,7 @@ def _every_answer(logits: Tensor, _targets: Tensor) -> Tensor:
     return (logits.sigmoid() * (-logits).sigmoid()).detach().sqrt() * logits
 
 
-_TERMS: dict[Likelihood, dict[str, Objective]] = {
+FISHER_TERMS: dict[Likelihood, dict[str, Objective]] = {
     "softmax": {"empirical": _true_label, "exact": _every_label},
     "binary": {"empirical": _true_answers, "exact": _every_answer},
 }

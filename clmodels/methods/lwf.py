@@ -6,7 +6,8 @@ from typing import Literal
 from torch import Tensor
 
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method
+from clmodels.methods.shared.teacher import Teacher
 from clmodels.options import option
 
 
@@ -15,6 +16,7 @@ class LwF(Method):
     """Keeps the old heads' outputs on the new task's images close to their earlier values."""
 
     name = "lwf"
+    scenarios = EVERY_SCENARIO
     later_options = ("strength", "temperature", "softmax")
     starts_as_vanilla = True
 
@@ -26,14 +28,15 @@ class LwF(Method):
 
     def before_task(self, lesson: Lesson) -> None:
         if lesson.task > 0:
-            self._targets = self._softened(lesson, lesson.features()).softmax(-1)
+            self._teacher = Teacher(lesson, lambda logits: self._softened(logits).softmax(-1))
 
     def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
         if lesson.task == 0:
             return None
-        log_p = self._softened(lesson, batch.features).log_softmax(-1)
-        return (self._targets[batch.index] * log_p).sum() * (-self.strength / len(log_p))
+        log_p = self._softened(lesson.old_logits(batch.features)).log_softmax(-1)
+        wanted: Tensor = self._teacher(batch)
+        return (wanted * log_p).sum() * (-self.strength / len(log_p))
 
-    def _softened(self, lesson: Lesson, features: Tensor) -> Tensor:
-        logits = lesson.old_logits(features) / self.temperature
+    def _softened(self, logits: Tensor) -> Tensor:
+        logits = logits / self.temperature
         return logits.flatten(1) if self.softmax == "joint" else logits

@@ -8,7 +8,6 @@ from torch import Tensor
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.shared.method import Method
 from clmodels.options import option
-from clmodels.tensors.images import to_images
 from clmodels.tensors.streams import draw_batches
 
 
@@ -61,7 +60,7 @@ class OpenSet(Method):
     def extra_images(self, lesson: Lesson, step: int) -> Tensor | None:
         if not self.unlabelled_source or lesson.unlabelled is None:
             return None
-        return to_images(lesson.unlabelled[self._batches[step]])
+        return lesson.augmented(lesson.unlabelled[self._batches[step]])
 
     def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
         """Eqs. 5.8 and 5.9: for each unit the mean over the batch, summed over the units."""

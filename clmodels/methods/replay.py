@@ -8,7 +8,6 @@ from clmodels.methods.shared.dissimilarity import dissimilarity
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.memory import Memory
 from clmodels.options import option
-from clmodels.tensors.images import to_images
 
 LEAST_RATE = 0.1  # of adaptive replay, as a share of the full rate
 
@@ -38,7 +37,7 @@ class Replay(Memory):
 
     def after_step(self, lesson: Lesson, step: int) -> None:
         for index in self._rehearsals.get(step, ()):
-            features = lesson.network.features(to_images(self.pixels[index]))
+            features = lesson.network.features(lesson.augmented(self.pixels[index]))
             if self.update:
                 logits = self.own_logits(lesson, features, index)
                 lesson.update_core(self.strength * F.cross_entropy(logits, self.targets[index]))

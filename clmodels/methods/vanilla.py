@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method
 
 
 @dataclass
 class Vanilla(Method):
     """Plain fine-tuning on each task in turn."""
 
+    scenarios = EVERY_SCENARIO
     neutral = {}  # noqa: RUF012
     starts_as_vanilla = True

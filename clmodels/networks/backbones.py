@@ -3,43 +3,47 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 
 from torch import nn
 
 from clmodels.errors import InputError, match_name
-from clmodels.networks.cnn import Cnn, activation_of
+from clmodels.networks.cnn import MOST_WEIGHTS, Cnn, activation_of
+from clmodels.networks.resnet import resnet18, small_image_resnet18
 from clmodels.own_code.imports import describe, load_object
 from clmodels.protocol import Protocol, is_own
 
-MLP_WIDTHS = (400, 400)
+
+def is_fast_mlp(protocol: Protocol) -> bool:
+    """Not in the task scenario, where other rounding would change what earlier releases gave."""
+    return protocol.network == "mlp" and protocol.scenario != "task"
 
 
 def mlp(protocol: Protocol) -> nn.Module:
     """The field's usual network for Split MNIST."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
     inputs = protocol.channels * protocol.image_size**2
-    for number, width in enumerate(MLP_WIDTHS, 1):
-        layers[f"dense{number}"] = nn.Linear(inputs, width)
+    if sum(one * other for one, other in pairwise([inputs, *protocol.mlp])) > MOST_WEIGHTS:
+        raise InputError(
+            f"This mlp would have over {MOST_WEIGHTS:,} weights. "
+            "Lower protocol.image_size or protocol.mlp."
+        )
+    for number, width in enumerate(protocol.mlp, 1):
+        layers[f"dense{number}"] = dense = nn.Linear(inputs, width)
+        if is_fast_mlp(protocol):  # a small batch's product is faster with the inputs outermost
+            dense.weight.data = dense.weight.data.T.contiguous().T
         layers[f"activation{number}"] = activation_of(protocol)
         inputs = width
     return nn.Sequential(layers)
-
-
-def resnet18(protocol: Protocol) -> nn.Module:
-    """torchvision's ResNet-18, untrained and without its classifier."""
-    from torchvision import models  # takes seconds to import
-
-    core: nn.Module = models.resnet18()
-    core.fc = nn.Identity()
-    if protocol.channels != 3:
-        core.conv1 = nn.Conv2d(protocol.channels, 64, 7, stride=2, padding=3, bias=False)
-    return core
 
 
 BACKBONES: dict[str, Callable[[Protocol], nn.Module]] = {
     "cnn": Cnn,
     "mlp": mlp,
     "resnet18": resnet18,
+    "resnet18-cifar": partial(small_image_resnet18, filters=64),
+    "resnet18-slim": partial(small_image_resnet18, filters=20),
 }
 
 

@@ -1,52 +1,67 @@
-"""The network: one shared backbone, and one head per task."""
+"""The network: one shared backbone, and the heads of its scenario."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from clmodels.errors import InputError
-from clmodels.networks.backbones import build_core
+from clmodels.networks.backbones import build_core, is_fast_mlp
 from clmodels.networks.batch_effects import mixes_images, needs_two_images
 from clmodels.networks.cnn import Cnn
+from clmodels.networks.heads import Labels, TaskHeads, make_heads
 from clmodels.networks.layers import Layer, find_layers
 from clmodels.networks.weights import Weights
 from clmodels.own_code.imports import describe
 from clmodels.protocol import Protocol, is_own
-from clmodels.tensors.images import chunks, mixed_batches, to_images
+from clmodels.tensors.images import NORMALISATIONS, chunks, mixed_batches, take, to_images
 from clmodels.tensors.state import snapshot
 from clmodels.tensors.streams import seeded
+
+M = TypeVar("M", bound=nn.Module)
 
 _STATISTICS = ("running_mean", "running_var")
 _AFFINE = ("weight", "bias")
 
 
 class Network(nn.Module):
-    """`network(images, task)` gives that task's logits; without a task, all heads' side by side.
+    """`network(images, task)` gives the logits of that task's classes, and without one of all.
 
     Images are floats in [0, 1], shaped images × channels × height × width.
     """
 
-    def __init__(self, protocol: Protocol, seed: int, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self,
+        protocol: Protocol,
+        seed: int,
+        device: str | torch.device = "cpu",
+        labels: Labels = ((0, 1),),
+    ) -> None:
         super().__init__()
-        self.seed = seed
+        self.protocol, self.seed, self.labels = protocol, seed, labels
         self.device = torch.device(device)
         # A user's code may call view(), which fails on channels-last tensors.
         own = is_own(protocol.network)
         self._format = torch.contiguous_format if own else torch.channels_last
         with seeded(torch.device("cpu"), seed, "core"):
-            self.core = build_core(protocol)
+            self.core = _initialised(build_core(protocol), protocol)
             self.width, self.layers = _inspect(self.core, protocol)
         shape = protocol.channels, protocol.image_size, protocol.image_size
         #: Whether an image's features depend on its batch even in evaluation mode.
         self.mixes_images = own and mixes_images(self.core, shape)
         self._needs_two_images = own and needs_two_images(self.core, shape, self.width)
-        self._batch_size = protocol.batch_size
         self.core.to(self.device, memory_format=self._format)  # type: ignore[call-overload]
-        self.weights = Weights(self.core)
-        self.heads = nn.ModuleList()
+        self.heads = make_heads(
+            protocol, labels, partial(_make_head, protocol, seed, self.width, self.device)
+        )
+        self.weights = Weights(self.core, *self.heads.shared)
+        #: A method's own way from features to a score for each class, as `Method.predict`.
+        self.rule: Callable[[Tensor], Tensor | None] | None = None
+        moments = NORMALISATIONS.get(protocol.normalise)
+        self._moments = moments and torch.tensor(moments, device=self.device)[..., None, None]
         self.norms = [
             module
             for module in self.core.modules()
@@ -63,19 +78,39 @@ class Network(nn.Module):
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         with self.statistics_of(task):
             features = self.features(images)
-        heads = self.heads if task is None else [self.heads[task]]
-        return torch.cat([head(features) for head in heads], dim=1)
+        if task is None:
+            return self.scores(features)
+        task = range(len(self.heads.sizes()))[task]
+        if self.rule or self.heads.shared:
+            return self.scores(features)[:, self.heads.columns[task]]
+        logits: Tensor = self.head(task)(features)
+        return logits
+
+    def scores(self, features: Tensor) -> Tensor:
+        """One for each output of the tasks so far. The highest is the prediction."""
+        found = self.rule(features) if self.rule else None
+        return self.heads.seen_logits(features) if found is None else found
 
     def features(self, images: Tensor) -> Tensor:
         """The backbone's output: images × `width`."""
         if self._needs_two_images and len(images) == 1:
             return self.features(torch.cat([images, images]))[:1]
-        output: Tensor = self.core(images.contiguous(memory_format=self._format))
+        output: Tensor = self.core(self._normalised(images).contiguous(memory_format=self._format))
         return output.flatten(1)
 
     def fast_features(self) -> Callable[[Tensor], Tensor]:
         """`features` for evaluation, good until the weights or the statistics next change."""
-        return self.core.folded() if type(self.core) is Cnn else self.features
+        if type(self.core) is not Cnn:
+            return self.features
+        folded = self.core.folded()
+        return lambda images: folded(self._normalised(images))
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return images if self._moments is None else (images - self._moments[0]) / self._moments[1]
+
+    def chunks(self, pixels: Tensor) -> Iterator[slice]:
+        """Slices for a pass over `pixels`."""
+        return chunks(pixels, large=is_fast_mlp(self.protocol) or self.device.type != "cpu")
 
     def map_images(self, function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
         """`function` of all the images, a batch at a time. It must give one row per image.
@@ -83,21 +118,27 @@ class Network(nn.Module):
         Images often come sorted by class. Where that would matter, they are mixed as in training.
         """
         if not self.mixes_images:
-            return torch.cat([function(to_images(pixels[chunk])) for chunk in chunks(pixels)])
-        batches = mixed_batches(pixels, self._batch_size)
-        rows = torch.cat([function(to_images(pixels[index])) for index in batches])
+            pieces = (pixels[chunk].to(self.device) for chunk in self.chunks(pixels))
+            return torch.cat([function(to_images(piece)) for piece in pieces])
+        batches = mixed_batches(pixels, self.protocol.batch_size)
+        pieces = (take(pixels, index, self.device) for index in batches)
+        rows = torch.cat([function(to_images(piece)) for piece in pieces])
         return rows[torch.cat(batches).argsort()]
 
-    def head(self, task: int) -> nn.Linear:
-        return cast(nn.Linear, self.heads[task])
+    def head(self, task: int) -> nn.Module:
+        """From features to the logits that the task's loss sees."""
+        return self.heads.of_task(task)
 
     def add_head(self, classes: int) -> nn.Linear:
-        """Freeze the heads so far and add one."""
-        self.heads.requires_grad_(False)
-        with seeded(torch.device("cpu"), self.seed, "head", len(self.heads)):
-            head = nn.Linear(self.width, classes).to(self.device)
-        self.heads.append(head)
-        return head
+        """In the task scenario, freeze the heads so far and add one."""
+        assert isinstance(self.heads, TaskHeads)
+        return self.heads.add(classes)
+
+    def reset(self) -> None:
+        """Go back to the first weights and statistics. A task's own head is not reset."""
+        first = Network(self.protocol, self.seed, self.device, self.labels)
+        self.weights.owner.load_state_dict(first.weights.owner.state_dict())
+        self.statistics_frozen = False
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -135,7 +176,7 @@ class Network(nn.Module):
     def statistics_of(self, task: int | None) -> Iterator[None]:
         """Use the statistics that were kept for `task`, if any were."""
         latest = self.statistics()
-        if task is not None and range(len(self.heads))[task] < len(self.task_statistics):
+        if task is not None and range(len(self.heads.sizes()))[task] < len(self.task_statistics):
             self._use(self.task_statistics[task])
         try:
             yield
@@ -149,15 +190,13 @@ class Network(nn.Module):
     def checkpoint(self) -> dict[str, Any]:
         return {
             "tensors": snapshot(dict(self.state_dict())),
-            "classes": [head.out_features for head in self.heads],
+            "classes": self.heads.sizes(),
             "task_statistics": snapshot(self.task_statistics),
             "statistics_frozen": self.statistics_frozen,
         }
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.heads = nn.ModuleList()
-        for classes in checkpoint["classes"]:
-            self.add_head(classes)
+        self.heads.restore(checkpoint["classes"])
         self.load_state_dict(checkpoint["tensors"])
         self.task_statistics = snapshot(checkpoint["task_statistics"], self.device)
         self.statistics_frozen = checkpoint["statistics_frozen"]
@@ -167,6 +206,22 @@ class Network(nn.Module):
             # setattr would refuse a plain tensor in a parameter's place.
             held: dict[str, Any] = norm._parameters if name in _AFFINE else norm._buffers
             held[name] = tensor
+
+
+def _make_head(
+    protocol: Protocol, seed: int, width: int, device: torch.device, number: int, classes: int
+) -> nn.Linear:
+    with seeded(torch.device("cpu"), seed, "head", number):
+        return _initialised(nn.Linear(width, classes), protocol).to(device)
+
+
+def _initialised(module: M, protocol: Protocol) -> M:
+    for layer in module.modules() if protocol.init == "xavier" else ():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.requires_grad:
+            layer.weight.detach().copy_(nn.init.xavier_uniform_(torch.empty(layer.weight.shape)))
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    return module
 
 
 def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:

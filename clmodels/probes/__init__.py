@@ -13,6 +13,12 @@ class Probes:
     drift: bool = False
     #: The dense units' activations and importances, and the free capacity.
     units: bool = False
+    #: Like `every`, but in the middle of each task, however long that task is.
+    halfway: bool = False
+
+    def interval(self, steps: int) -> int | None:
+        """The steps between two scorings, in a task of this length."""
+        return self.every or (-(-steps // 2) if self.halfway else None)
 
     def __post_init__(self) -> None:
         if self.every is not None and self.every < 1:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -34,9 +33,9 @@ class DriftProbe:
         share = max(LEAST_A_TASK, SAMPLE // len(tasks))
         with seeded(torch.device("cpu"), network.seed, "drift"):
             self.dummy_head = nn.Linear(network.width, DUMMY_CLASSES).to(network.device)
-            picks = [torch.randperm(len(task.train.pixels))[:share].numpy() for task in tasks]
+            picks = [torch.randperm(len(task.train))[:share].numpy() for task in tasks]
         self.samples = [
-            to_pixels(np.take(task.train.pixels, pick, axis=0), network.device)
+            to_pixels(task.train.take(pick), network.device)
             for task, pick in zip(tasks, picks, strict=True)
         ]
         self._at_dummy: list[Tensor] = []  # log-probabilities after each task
@@ -48,7 +47,7 @@ class DriftProbe:
     def after_task(self, lesson: Lesson) -> None:
         self._at_dummy.append(self._log_probabilities(self.dummy_head, torch.cat(self.samples)))
         self._at_own.append(self._at_own_head(lesson.task))
-        weights = snapshot(lesson.weights)
+        weights = snapshot(lesson.network.weights.of_backbone)
         if self._weights is not None:
             before, after = self._weights.double(), weights.double()
             self._distance.append(float((after - before).norm()))
@@ -76,7 +75,7 @@ class DriftProbe:
         with self._network.statistics_of(task):
             return self._log_probabilities(self._network.head(task), self.samples[task])
 
-    def _log_probabilities(self, head: nn.Linear, pixels: Tensor) -> Tensor:
+    def _log_probabilities(self, head: nn.Module, pixels: Tensor) -> Tensor:
         with self._network.evaluating():
             features = self._network.map_images(self._network.fast_features(), pixels)
             return F.log_softmax(head(features), dim=1).cpu()

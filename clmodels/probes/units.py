@@ -39,9 +39,10 @@ class UnitProbe:
 
     def _picture(self, lesson: Lesson) -> None:
         layers = [layer for layer in lesson.network.layers if layer.dense]
+        classes = lesson.classes_within_task()
         for layer, activations in zip(layers, unit_activations(lesson, layers), strict=True):
-            means, _ = class_moments(activations, lesson.targets, lesson.classes)
-            separation = class_separation(activations, lesson.targets, lesson.classes)
+            means, _ = class_moments(activations, *classes)
+            separation = class_separation(activations, *classes)
             importance = {
                 "activations-average": _rounded(activations.mean(0)),
                 "class-separation": _rounded(separation),

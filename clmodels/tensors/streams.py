@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 
 from clmodels.errors import InputError
+from clmodels.protocol import batches_per_epoch
 
 #: The order of all of a task's batches is held in memory, at 8 bytes per image.
 MOST_DRAWS = 10**9
+
+#: Image numbers, for one step after another.
+Batches = Tensor | list[Tensor]
 
 
 def stream(*name: object) -> torch.Generator:
@@ -35,17 +39,57 @@ def seeded(device: torch.device, *name: object) -> Iterator[None]:
         yield
 
 
+class GlobalStream:
+    """Like `seeded`, but each time it is `active` it goes on where it stopped."""
+
+    def __init__(self, device: torch.device, *name: object) -> None:
+        self._name = name
+        self._device = device
+        self._gpu = getattr(torch, device.type) if device.type in ("cuda", "mps") else None
+        #: Of the CPU's generator, and then the GPU's.
+        self.states: list[Tensor] = []
+
+    def go_to(self, states: list[Tensor]) -> None:
+        """While it is active."""
+        if states:
+            torch.set_rng_state(states[0])
+        if self._gpu and len(states) > 1:
+            self._gpu.set_rng_state(states[1], self._device)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with seeded(self._device, *self._name):
+            self.go_to(self.states)
+            yield
+            on_gpu = [self._gpu.get_rng_state(self._device)] if self._gpu else []
+            self.states = [torch.get_rng_state(), *on_gpu]
+
+
+def draw_epochs(images: int, size: int, epochs: int, generator: torch.Generator) -> list[Tensor]:
+    """Image numbers for each step. An epoch shows each image once, and may end in a short batch."""
+    _check_draws(epochs, "epochs", images)
+    whole = batches_per_epoch(images, size) - 1
+    sizes = [size] * whole + [images - size * whole]
+    orders = (torch.randperm(images, generator=generator) for _ in range(epochs))
+    batches = [batch for order in orders for batch in order.split_with_sizes(sizes)]
+    return batches if images > 1 else [batch.repeat(2) for batch in batches]  # batch norm needs two
+
+
+def _check_draws(count: int, what: str, size: int) -> None:
+    if count * size > MOST_DRAWS:
+        raise InputError(
+            f"{count:,} {what} of {size:,} images are too many: the limit is {MOST_DRAWS:,} "
+            "images in total. Lower protocol.steps, protocol.epochs or protocol.batch_size, or "
+            "else protocol.reference_steps or replay.steps if you raised those."
+        )
+
+
 def draw_batches(
     images: int, size: int, steps: int, generator: torch.Generator | None = None
 ) -> Tensor:
     """Image numbers, one row per step: shuffled epochs laid end to end."""
     size = min(size, max(images, 2))  # batch norm needs two
-    if size * steps > MOST_DRAWS:
-        raise InputError(
-            f"{steps:,} batches of {size:,} images are too many: the limit is {MOST_DRAWS:,} "
-            "images in total. Lower protocol.steps or protocol.batch_size, or else "
-            "protocol.reference_steps or replay.steps if you raised those."
-        )
+    _check_draws(steps, "batches", size)
     order = torch.empty(size * steps // images + 1, images, dtype=torch.long)
     for epoch in range(len(order)):
         torch.randperm(images, generator=generator, out=order[epoch])

@@ -24,7 +24,7 @@ from clmodels.probes import Probes
 from clmodels.protocol import Protocol
 from clmodels.testing.elsewhere import Elsewhere
 from clmodels.testing.reach import count_held
-from clmodels.testing.toy import TOY, toy_run
+from clmodels.testing.toy import TOY, suited, toy_run
 from clmodels.training.first_tasks import FirstTasks
 from clmodels.training.run import Run
 
@@ -32,6 +32,7 @@ from clmodels.training.run import Run
 def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
     """At its `neutral` options it gives vanilla's weights and accuracies exactly."""
     neutral = reduce(operator.add, (_changed(part, **_neutral(part)) for part in method.parts))
+    protocol = suited(protocol, method)
     _require(
         equal(_learned(_trained(neutral, protocol)), _learned(_trained(Vanilla(), protocol))),
         f"{neutral} differs from vanilla. Does a hook that runs at every step draw random numbers, "
@@ -100,6 +101,29 @@ def resumes(method: Method, protocol: Protocol = TOY) -> None:
         )
 
 
+def resumes_within_a_task(method: Method, protocol: Protocol = TOY) -> None:
+    """If it `saves_within_task`, it also ends as if unbroken when it is saved between two steps."""
+    if not all(part.saves_within_task for part in method.parts):
+        return
+    fix = "Unset saves_within_task, or hold all that changes in tensors, numbers and modules."
+    run = toy_run(method, protocol)
+    try:
+        while run.done < len(run.tasks):
+            run.advance(seconds=0)
+            if run.step == 3:
+                file = io.BytesIO()
+                torch.save(run.state_dict(), file)
+                run = toy_run(method, protocol)
+                run.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    except Exception as error:
+        message = f"{method.name} cannot resume within a task: {describe(error)}. {fix}"
+        raise AssertionError(message) from error
+    _require(
+        equal(_state(run), _state(_trained(method, protocol))),
+        f"{method.name} ends differently when resumed within a task. {fix}",
+    )
+
+
 def leaves_the_network_alone(method: Method, protocol: Protocol = TOY) -> None:
     """Its passes between tasks, and evaluation, change no weight, buffer or mode."""
 
@@ -144,7 +168,7 @@ def keeps_within_its_memory(method: Method, protocol: Protocol = TOY) -> None:
 
 def follows_the_device(method: Method, protocol: Protocol = TOY) -> None:
     """Every tensor that meets the network's is on its device. This needs no GPU."""
-    protocol = protocol.replace(steps=2, warmup_steps=min(protocol.warmup_steps, 1))
+    protocol = protocol.replace(steps=2, epochs=None, warmup_steps=min(protocol.warmup_steps, 1))
     started = toy_run(method, protocol)
     next(iter(started))
     try:
@@ -190,7 +214,7 @@ def starts_as_declared(method: Method, protocol: Protocol = TOY) -> None:
     if not all(part.starts_as_vanilla for part in method.parts):
         return
     cache = FirstTasks()
-    next(iter(toy_run(Vanilla(), protocol, first_tasks=cache)))
+    next(iter(toy_run(Vanilla(), suited(protocol, method), first_tasks=cache)))
     sharing, alone = toy_run(method, protocol, first_tasks=cache), toy_run(method, protocol)
     sharing.finish()
     alone.finish()
@@ -206,6 +230,7 @@ CHECKS: tuple[Callable[..., None], ...] = (
     no_negative_importance,
     repeats,
     resumes,
+    resumes_within_a_task,
     leaves_the_network_alone,
     keeps_within_its_memory,
     follows_the_device,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data import Images, Task
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method
 from clmodels.protocol import Protocol, get_protocol
 from clmodels.training.run import Run
 
@@ -17,8 +17,9 @@ TOY = get_protocol("quick").replace(
 )
 
 
-def toy_tasks(protocol: Protocol, classes: Sequence[int] = (2, 3, 2)) -> list[Task]:
+def toy_tasks(protocol: Protocol, classes: Sequence[int] | None = None) -> list[Task]:
     """Each class is a random pattern under heavy noise."""
+    classes = classes or ((3, 3, 3) if protocol.scenario == "domain" else (2, 3, 2))
     random, labels = np.random.default_rng(0), count()
 
     def images(patterns: NDArray[np.uint8], each: int) -> Images:
@@ -33,7 +34,16 @@ def toy_tasks(protocol: Protocol, classes: Sequence[int] = (2, 3, 2)) -> list[Ta
     return tasks
 
 
+def suited(protocol: Protocol, method: Method) -> Protocol:
+    """`protocol`, but in a scenario that the method works in, if the task scenario won't do."""
+    known = [s for s in EVERY_SCENARIO if all(s in part.scenarios for part in method.parts)]
+    return (
+        protocol.replace(scenario=known[0]) if known and protocol.scenario == "task" else protocol
+    )
+
+
 def toy_run(method: Method, protocol: Protocol = TOY, seed: int = 0, **arguments: Any) -> Run:
+    protocol = suited(protocol, method)
     unlabelled = _noise(protocol, 50, np.random.default_rng(1))
     return Run(toy_tasks(protocol), method, protocol, seed=seed, unlabelled=unlabelled, **arguments)
 

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.data import Task
 from clmodels.errors import InputError
 from clmodels.networks.network import Network
-from clmodels.tensors.images import to_pixels
+from clmodels.tensors.images import placed
 
 
 class Scorer:
-    """One split of every task, on the device.
+    """One split of every task. A task's images are on the device only while it is scored.
 
     `columns[j]` lists task `j`'s classes among the outputs of all heads side by side, and
-    `labels` gives each of those outputs its sequence-wide label.
+    `labels` says which class each of those outputs stands for.
     """
 
     def __init__(
@@ -27,42 +26,38 @@ class Scorer:
         labels: Sequence[int],
         device: torch.device,
     ) -> None:
-        self.images = [len(task.splits[split].targets) for task in tasks]
+        self._splits = [task.splits[split] for task in tasks]
+        self.images = list(map(len, self._splits))
         if 0 in self.images:
             empty = tasks[self.images.index(0)].name
             raise InputError(f"Task {empty} has no {split} image. Give it at least one.")
-        self._pixels = [to_pixels(task.splits[split].pixels, device) for task in tasks]
-        self._targets = [torch.tensor(task.splits[split].targets).to(device) for task in tasks]
+        self._targets = [torch.tensor(images.targets).to(device) for images in self._splits]
         self._columns = [torch.tensor(own, device=device) for own in columns]
         self._labels = torch.tensor(labels, device=device)
 
     def score(
         self, network: Network, tasks: int, *, single_head: bool = True
     ) -> tuple[list[float], list[float]]:
-        """Multi-head and single-head accuracy, in percent, on each of the first `tasks` tasks.
+        """The accuracy on each of the first `tasks` tasks, with its identity and without.
 
-        Where single-head accuracy takes a second pass, `single_head=False` leaves it empty.
+        Where the latter takes a second pass, `single_head=False` leaves it empty.
         """
         own_statistics = range(len(network.task_statistics))
         single_head = single_head or not own_statistics
         multi, single = [], []
         with network.evaluating():
-            heads = [network.head(task) for task in range(len(network.heads))]
-            weight = torch.cat([head.weight for head in heads])
-            bias = torch.cat([head.bias for head in heads])
             latest = network.fast_features()
             for task in range(tasks):
-                pixels, targets = self._pixels[task], self._targets[task]
-                columns = self._columns[task]
+                pixels = placed(self._splits[task].pixels, network.device)
+                targets, columns = self._targets[task], self._columns[task]
                 if single_head or task not in own_statistics:
-                    logits = F.linear(network.map_images(latest, pixels), weight, bias)
+                    scores = network.scores(network.map_images(latest, pixels))
                 if single_head:  # may not know the task, and so not its statistics either
-                    single.append(self._labels[logits.argmax(1)] == self._labels[columns[targets]])
+                    single.append(self._labels[scores.argmax(1)] == self._labels[columns[targets]])
                 if task in own_statistics:
                     with network.statistics_of(task):
-                        features = network.map_images(network.fast_features(), pixels)
-                    logits = F.linear(features, weight, bias)
-                multi.append(logits[:, columns].argmax(1) == targets)
+                        scores = network.scores(network.map_images(network.fast_features(), pixels))
+                multi.append(scores[:, columns].argmax(1) == targets)
         return _percent(multi), _percent(single)
 
 

@@ -51,12 +51,10 @@ def _early_fields(part: Method) -> str:
 def digest(tasks: Sequence[Task], unlabelled: NDArray[np.uint8] | None) -> bytes:
     """Covers every task, since the drift probe looks at them all from the start."""
     found = hashlib.sha256()
-    arrays: list[NDArray[Any]] = [] if unlabelled is None else [unlabelled]
+    if unlabelled is not None:
+        found.update(repr(unlabelled.shape).encode() + unlabelled.tobytes())
     for task in tasks:
         found.update(repr((task.labels, list(task.splits))).encode())
         for images in (task.train, *task.splits.values()):
-            arrays += [images.pixels, images.targets]
-    for array in arrays:
-        found.update(repr(array.shape).encode())
-        found.update(np.ascontiguousarray(array).data)
+            found.update(images.digest())
     return found.digest()

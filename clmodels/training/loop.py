@@ -1,14 +1,14 @@
 """The one training loop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.errors import Diverged
+from clmodels.methods.shared.buffered import Buffered
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.networks.layers import watching
@@ -17,9 +17,7 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.cuda_graph import GraphedStep, Inputs, Step
 from clmodels.speed.devices import in_bf16
-
-_READ_THE_STEP_NUMBER = {"der"}
-
+from clmodels.tensors.streams import Batches
 
 #: Under norm_stats=per-task-affine, how much faster all that a task owns is learned.
 OWN_RATE = 30.0
@@ -28,55 +26,110 @@ OWN_RATE = 30.0
 def train_steps(
     lesson: Lesson,
     parts: Sequence[Method],
-    batches: Tensor,
-    warmup_steps: int = 0,
+    batches: Batches,
     optimizer_state: list[list[Tensor]] | None = None,
     acceleration: Acceleration = PLAIN,
     on_graph_fault: Callable[[str], None] = lambda _fault: None,
+    start: int = 0,
 ) -> Iterator[int]:
-    """Take a step for each row of `batches`, and yield how many are done.
+    """Take a step for each of `batches` from number `start` on, and yield how many are done.
 
     Nothing here waits for the device until the last step is over, but for a graph's check.
     """
-    others = [*lesson.head.parameters(), *(p for part in parts for p in part.parameters())]
-    lesson.optimizer = Optimizer(lesson.protocol, [lesson.weights, *others])
+    network, protocol = lesson.network, lesson.protocol
+    own_head = () if network.heads.shared else lesson.head.parameters()
+    others = [*own_head, *(p for part in parts for p in part.parameters())]
+    lesson.optimizer = Optimizer(protocol, [lesson.weights, *others])
     lesson.optimizer.load(optimizer_state or [])
     lesson._observers = [
         part.after_extra_update for part in parts if part.overrides("after_extra_update")
     ]
     total_loss = torch.zeros((), device=lesson.device)
-    lesson.network.train()
+    bf16 = acceleration.precision == "bf16"
+    network.train()
 
     def plain_step(step: int, inputs: Inputs) -> None:
-        frozen, bf16 = step < warmup_steps, acceleration.precision == "bf16"
-        loss = _loss(lesson, parts, *_forward(lesson, step, inputs, frozen=frozen, bf16=bf16))
+        frozen = step < protocol.warmup_steps
+        batch, views = _forward(lesson, parts, step, inputs, frozen=frozen, bf16=bf16)
+        loss = _loss(lesson, parts, batch, views)
         total_loss.add_(loss.detach())
         if frozen:
-            gradients = torch.autograd.grad(loss, others, materialize_grads=True)
-            lesson.optimizer.step(gradients, start=1)
+            _update_heads(lesson, loss, others)
         else:
             _update(lesson, parts, lesson.gradients(loss, others))
+        for part, seen in zip(parts, views, strict=True):
+            part.observe(lesson, seen)
 
     full_step: Step = plain_step
-    if acceleration.cuda_graph and can_capture(parts, lesson.protocol):
-        changing = [total_loss, lesson.network, lesson.optimizer.state, parts]
+    if acceleration.cuda_graph and can_capture(parts, protocol):
+        changing = [total_loss, network, lesson.optimizer.state, parts]
         full_step = GraphedStep(plain_step, changing, on_graph_fault)
 
-    for step, index in enumerate(batches.to(lesson.device)):
-        inputs = [index, *(part.extra_images(lesson, step) for part in parts)]
-        if step < warmup_steps:
+    before, length = lesson._place_in_schedule or (0, len(batches))
+    rows = _on_device(batches, lesson.pixels.device)
+    for step in range(start, len(rows)):
+        lesson.optimizer.schedule(before + step, length)
+        lesson._augmenting = step, 0
+        index = rows[step]
+        images = lesson.augmented(lesson.take(index))
+        extras = (part.extra_images(lesson, step) for part in parts)
+        inputs = [index.to(lesson.device), images, *extras]
+        if step < protocol.warmup_steps:
             plain_step(step, inputs)
         else:
-            full_step(step, inputs)
+            # A graph has fixed shapes, and an epoch may end in a short batch.
+            (full_step if index.shape == rows[0].shape else plain_step)(step, inputs)
             for part in parts:
                 part.after_step(lesson, step)
         yield step + 1
 
-    if not (total_loss.isfinite() and lesson.network.is_finite()):
+    if not (total_loss.isfinite() and network.is_finite()):
         raise Diverged(
             f"Training diverged: the loss or a weight was NaN or infinite after task "
             f"{lesson.task}. Try a lower learning rate or a lower strength."
         )
+
+
+def _on_device(batches: Batches, device: torch.device) -> Sequence[Tensor]:
+    """In one transfer."""
+    if isinstance(batches, Tensor):
+        return batches.to(device).unbind()
+    return torch.cat(batches).to(device).split_with_sizes([batch.shape[0] for batch in batches])
+
+
+def _forward(
+    lesson: Lesson, parts: Sequence[Method], step: int, inputs: Inputs, *, frozen: bool, bf16: bool
+) -> tuple[Batch, list[Batch]]:
+    """The batch, and each method's view of it. Extra images share its pass, and so its norm."""
+    index, images, *offered = inputs
+    assert index is not None
+    assert images is not None
+    for part in parts:
+        images = part._mixed(images, step)
+    together = [images, *(extra for extra in offered if extra is not None)]
+    dense: list[Tensor] = []
+    with ExitStack() as modes:
+        if frozen:
+            modes.enter_context(torch.no_grad())
+        if bf16:
+            modes.enter_context(in_bf16(lesson.device))
+        if any(part._reads_dense for part in parts):
+            watched = [layer.last for layer in lesson.network.layers if layer.dense]
+            modes.enter_context(
+                watching(watched, lambda *seen: dense.append(seen[2][: len(index)]))
+            )
+        output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
+    if bf16:  # heads and losses stay in single precision
+        output, dense = output.float(), [layer.float() for layer in dense]
+    sizes = [piece.shape[0] for piece in together]
+    pieces = iter(output.split_with_sizes(sizes) if len(sizes) > 1 else [output])
+    features = next(pieces)
+    shared = step, index, images, lesson.targets.index_select(0, index), features
+    logits = lesson.head(features)
+    batch = Batch(*shared, logits, dense)
+    return batch, [
+        batch if extra is None else Batch(*shared, logits, dense, next(pieces)) for extra in offered
+    ]
 
 
 def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch]) -> Tensor:
@@ -90,32 +143,16 @@ def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch
     return loss
 
 
-def _forward(
-    lesson: Lesson, step: int, inputs: Inputs, *, frozen: bool, bf16: bool
-) -> tuple[Batch, list[Batch]]:
-    """The batch, and each method's view of it. Extra images share its pass, and so its norm."""
-    index, *offered = inputs
-    assert index is not None
-    images = lesson.images(index)
-    together = [images, *(extra for extra in offered if extra is not None)]
-    dense: list[Tensor] = []
-    watched = [layer.last for layer in lesson.network.layers if layer.dense]
-    with (
-        torch.set_grad_enabled(not frozen),
-        watching(watched, lambda _module, _inputs, output: dense.append(output[: len(images)])),
-        in_bf16(lesson.device) if bf16 else nullcontext(),
-    ):
-        output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
-    if bf16:  # heads and losses stay in single precision
-        output, dense = output.float(), [layer.float() for layer in dense]
-    pieces = iter(torch.split(output, [len(piece) for piece in together]))
-    features = next(pieces)
-    batch = Batch(
-        step, index, images, lesson.targets[index], features, lesson.head(features), dense
-    )
-    return batch, [
-        batch if extra is None else replace(batch, extra_features=next(pieces)) for extra in offered
-    ]
+def _update_heads(lesson: Lesson, loss: Tensor, others: list[Tensor]) -> None:
+    """A step of the warm-up."""
+    if not lesson.network.heads.shared:
+        lesson.optimizer.step(torch.autograd.grad(loss, others, materialize_grads=True), start=1)
+        return
+    backbone = lesson.network.weights.of_backbone  # in one vector with the head
+    held, gradients = backbone.clone(), lesson.gradients(loss, others)
+    gradients[0][: len(backbone)] = 0
+    lesson.optimizer.step(gradients)
+    backbone.copy_(held)
 
 
 def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) -> None:
@@ -148,9 +185,12 @@ def _hastening(lesson: Lesson, places: Tensor) -> Iterator[None]:
 
 
 def can_capture(parts: Sequence[Method], protocol: Protocol) -> bool:
-    """Not a user's code: it may depend on the step in ways that a few steps don't show."""
-    return not is_own(protocol.network) and all(
-        type(part).__module__.startswith("clmodels.methods.")
-        and part.name not in _READ_THE_STEP_NUMBER
+    """Whether every step runs the same kernels on the same memory.
+
+    Not a user's code: it may depend on the step in ways that a few steps don't show.
+    """
+    steady = protocol.schedule == "constant" and not is_own(protocol.network)
+    return steady and all(
+        part.is_built_in() and part.name != "der" and not isinstance(part, Buffered)
         for part in parts
     )

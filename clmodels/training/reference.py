@@ -1,27 +1,30 @@
-"""The reference: the same network, trained on all tasks at once."""
+"""The reference: the same network, trained on the tasks together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from clmodels.data import Task
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.outcome import Outcome, Scores
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
-from clmodels.tensors.images import to_pixels
-from clmodels.tensors.streams import draw_batches, stream
+from clmodels.tensors.images import placed
+from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, stream
 from clmodels.training.evaluation import Scorer
-from clmodels.training.loop import train_steps
 from clmodels.training.task_by_task import Training
 
 
 class Reference(Training):
-    """One softmax over all the sequence's labels, scored within each task's classes.
+    """One softmax over all the sequence's labels, in as many stretches as there are tasks.
 
-    Its steps are cut into as many stretches as there are tasks, so that it saves like a run.
+    In the class scenario a task is to be compared with a network that knows only the classes so
+    far. There each stretch adds one task to the training images, and then scores that task.
     """
 
     def __init__(
@@ -34,50 +37,91 @@ class Reference(Training):
         acceleration: Acceleration = PLAIN,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
-        labels = sorted({label for task in tasks for label in task.labels})
-        column_of = {label: column for column, label in enumerate(labels)}
-        columns = [[column_of[label] for label in task.labels] for task in tasks]
-        self.network.add_head(len(labels))
-        self._pixels = to_pixels(np.concatenate([task.train.pixels for task in tasks]), self.device)
+        self._cumulative = protocol.scenario == "class"
+        columns, labels = self.network.heads.columns, self.network.heads.labels
+        if protocol.scenario == "task":
+            labels = sorted(set(labels))
+            columns = [[labels.index(label) for label in task.labels] for task in tasks]
+            self.network.add_head(len(labels))
         targets = [
             np.take(own, task.train.targets) for own, task in zip(columns, tasks, strict=True)
         ]
-        self._targets = torch.tensor(np.concatenate(targets)).to(self.device)
+        self._targets = np.concatenate(targets)
+        #: Where each task's images start, when all are laid end to end.
+        self._starts = np.cumsum([0, *map(len, targets)])
         self._scorers = {
             split: Scorer(tasks, split, columns, labels, self.device) for split in tasks[0].splits
         }
-        steps = protocol.reference_steps or protocol.steps * len(tasks)
-        order = stream(seed, "reference batches")
-        batches = draw_batches(len(self._pixels), protocol.batch_size, steps, order)
-        self._stretches = batches.tensor_split(len(tasks))
-        self._scores: dict[str, tuple[list[float], list[float]]] = {}
+        self._scores: dict[str, Scores] = {}
+        self._joint: Batches = []
+        if not self._cumulative:
+            order = stream(seed, "reference batches")
+            self._joint = self._draw(len(self._targets), len(tasks), order)
 
-    def _learn(self, task: int) -> None:
-        network = self.network
-        lesson = Lesson(task, self._pixels, self._targets, network, network.head(0), self.protocol)
-        for _ in train_steps(
-            lesson, (), self._stretches[task],
-            0, self._optimizer_state, self.acceleration, self._give_up_graph,
-        ):  # fmt: skip
-            pass
-        self._optimizer_state = lesson.optimizer.state
-        if task == len(self.tasks) - 1:
+    def _draw(self, images: int, tasks: int, order: torch.Generator) -> Batches:
+        """Batches for the time of `tasks` tasks."""
+        protocol, size = self.protocol, self.protocol.batch_size
+        if protocol.epochs and not protocol.reference_steps:
+            return draw_epochs(images, size, protocol.epochs, order)
+        whole = protocol.reference_steps or protocol.steps * len(self.tasks)
+        return draw_batches(images, size, -(-whole * tasks // len(self.tasks)), order)
+
+    def _learn(self, task: int) -> Iterator[None]:
+        if self._cumulative:
+            self.network.heads.begin(task)
+            order = stream(self.seed, "reference batches", task)
+            batches = self._draw(int(self._starts[task + 1]), 1, order)
+            before, length = 0, len(batches)
+        else:
+            if self.protocol.scenario == "domain":
+                self.network.heads.begin(task)
+            before, length = self._start_of_stretch(task), len(self._joint)
+            batches = self._joint[before : self._start_of_stretch(task + 1)]
+        if len(batches):
+            lesson, batches = self._lesson_on(task, batches)
+            lesson._place_in_schedule = before, length
+            yield from self._train_on(lesson, (), batches)
+            if not self._cumulative or self.protocol.keep_optimizer:
+                self._optimizer_state = lesson.optimizer.state
+        if self._cumulative or task == len(self.tasks) - 1:
             with self._stopwatch.paused():
-                self._scores = {
-                    split: scorer.score(network, len(self.tasks))
-                    for split, scorer in self._scorers.items()
-                }
+                self._score(task)
+
+    def _start_of_stretch(self, task: int) -> int:
+        each, longer = divmod(len(self._joint), len(self.tasks))
+        return task * each + min(task, longer)
+
+    def _lesson_on(self, task: int, batches: Batches) -> tuple[Lesson, list[Tensor]]:
+        """It holds only the images that these batches show, and they are numbered again."""
+        shown, order = torch.cat(list(batches)).unique(return_inverse=True)
+        rows = np.split(shown.numpy(), np.searchsorted(shown.numpy(), self._starts[1:-1]))
+        pieces = zip(self.tasks, rows, self._starts, strict=False)
+        pixels = np.concatenate([each.train.take(own - start) for each, own, start in pieces])
+        targets = torch.tensor(self._targets[shown.numpy()]).to(self.device)
+        head = self.network.heads.of_task(task if self._cumulative else 0, with_earlier=True)
+        protocol = replace(self.protocol, warmup_steps=0)
+        lesson = Lesson(task, placed(pixels, self.device), targets, self.network, head, protocol)
+        return lesson, list(order.split_with_sizes([*map(len, batches)]))
+
+    def _score(self, task: int) -> None:
+        for split, scorer in self._scorers.items():
+            given, without = scorer.score(self.network, task + 1)
+            scores = Scores([given], [without], list(scorer.images))
+            if self._cumulative:
+                earlier = self._scores[split].accuracy[0] if task else []
+                weights = self.network.heads.sizes()
+                scores = replace(
+                    scores, accuracy=[[*earlier, without[-1]]], task_aware=[given], weights=weights
+                )
+            self._scores[split] = scores
 
     def outcome(self) -> Outcome:
-        scores = {
-            split: Scores([list(multi)], [list(single)], list(self._scorers[split].images))
-            for split, (multi, single) in self._scores.items()
-        }
-        return Outcome(scores, self._stopwatch.seconds)
+        return Outcome(deepcopy(self._scores), self._stopwatch.seconds, steps=[*self._steps_taken])
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"scores": dict(self._scores)}
+        scores = {split: asdict(scores) for split, scores in self._scores.items()}
+        return super().state_dict() | {"scores": scores}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._scores = dict(state["scores"])
+        self._scores = {split: Scores(**deepcopy(each)) for split, each in state["scores"].items()}

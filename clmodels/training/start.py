@@ -23,7 +23,7 @@ def start_training(
     first_tasks: FirstTasks | None = None,
 ) -> Run | Reference:
     """Without a method, it is the reference. `clmodels.train` and every command start here."""
-    tasks = images.tasks(seed)
+    tasks = images.shared_tasks(seed)
     if method is None:
         return Reference(tasks, protocol, seed=seed, device=device, acceleration=acceleration)
     source = method.unlabelled_source

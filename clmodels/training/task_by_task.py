@@ -1,21 +1,26 @@
-"""What a run and a reference share: going task by task, timing, and saving between tasks."""
+"""What a run and a reference share: going task by task, timing, pausing and saving."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from torch import Tensor
 
 from clmodels.data import Task
 from clmodels.errors import InputError
+from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.method import Method
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
-from clmodels.tensors.state import snapshot
-from clmodels.tensors.streams import seeded
+from clmodels.tensors.state import restored, snapshot
+from clmodels.tensors.streams import Batches, GlobalStream
+from clmodels.training.loop import train_steps
 from clmodels.training.stopwatch import Stopwatch
 
 
@@ -35,30 +40,73 @@ class Training(ABC):
         self.tasks = list(tasks)
         self.protocol = protocol
         self.seed = seed
-        self.network = Network(protocol, seed, device)
+        self.network = Network(protocol, seed, device, [task.labels for task in tasks])
         self.device = self.network.device
         self.acceleration = acceleration if self.device.type == "cuda" else PLAIN
         #: Why the CUDA graph was given up, if it was.
         self.graph_fault: str | None = None
         self.done = 0
+        #: Within the task that is being learned: the steps taken, and how many it has.
+        self.step = self.steps = 0
+        self._steps_taken: list[int] = []
         self._stopwatch = Stopwatch(self.device)
         self._optimizer_state: list[list[Tensor]] = []
+        self._random = GlobalStream(self.device, seed, "steps", 0)
+        #: The task that `advance` paused in, with its lesson and methods.
+        self._learning: Iterator[None] | None = None
+        self._paused: tuple[Lesson, Sequence[Method]] | None = None
+        #: What was saved within a task, until that task has begun again.
+        self._within: dict[str, Any] | None = None
 
     def __iter__(self) -> Iterator[int]:
         while self.done < len(self.tasks):
-            self._advance()
+            self.advance()
             yield self.done
 
-    def _advance(self) -> None:
+    def advance(self, seconds: float = math.inf) -> None:
+        """Train to the end of the task, or pause at the first step that ends after `seconds`."""
+        if self.done == len(self.tasks):
+            return
+        learning, self._learning = self._learning or self._learn(self.done), None
+        deadline = monotonic() + seconds
         with (
             flushing_denormals(),
             computing(self.device, self.acceleration),
-            seeded(self.device, self.seed, "steps", self.done),
+            self._random.active(),
             self._stopwatch.running(),
         ):
-            self._learn(self.done)
+            for _ in learning:
+                if monotonic() >= deadline:
+                    self._learning = learning
+                    return
+        self._steps_taken.append(self.steps)
+        self._stand_before(self.done + 1)
+
+    def _stand_before(self, task: int) -> None:
         self.network.eval()
-        self.done += 1
+        self.done, self.step, self.steps = task, 0, 0
+        self._learning = self._paused = self._within = None
+        self._random = GlobalStream(self.device, self.seed, "steps", task)
+
+    def _train_on(
+        self, lesson: Lesson, parts: Sequence[Method], batches: Batches
+    ) -> Iterator[None]:
+        """The task's steps, from where it was saved."""
+        optimizer = self._optimizer_state
+        if within := self._within:
+            # Starting the task again has built the methods' objects, and may have changed more.
+            self.network.load_state_dict(within["network"])
+            for part, saved in zip(parts, within["methods"], strict=True):
+                for name, value in saved.items():
+                    setattr(part, name, restored(vars(part).get(name), value, self.device))
+            self._random.go_to(within["random"])
+            optimizer, self._within = within["optimizer"], None
+        self._paused, self.steps = (lesson, parts), len(batches)
+        for step in train_steps(
+            lesson, parts, batches, optimizer, self.acceleration, self._give_up_graph, self.step
+        ):
+            self.step = step
+            yield
 
     def _give_up_graph(self, fault: str) -> None:
         self.graph_fault = fault
@@ -70,27 +118,51 @@ class Training(ABC):
             pass
         return self.outcome()
 
+    @property
+    def can_save(self) -> bool:
+        """Between tasks it always can. Within one, if all its methods declare that they can."""
+        return not self._paused or all(part.saves_within_task for part in self._paused[1])
+
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that the next task needs, which `weights_only=True` can load."""
+        """A copy of all that is needed to go on, which `weights_only=True` can load."""
+        if not self.can_save:
+            raise RuntimeError("This method can be saved only between tasks. See Run.can_save.")
+        network, within = self.network.checkpoint(), self._within
+        if self._paused:
+            lesson, parts = self._paused
+            within = {
+                "step": self.step,
+                "network": network["tensors"],
+                "optimizer": snapshot(lesson.optimizer.state),
+                "methods": [snapshot(vars(part)) for part in parts],
+                "random": snapshot(self._random.states),
+            }
         return {
             "done": self.done,
             "seconds": self._stopwatch.seconds,
-            "network": self.network.checkpoint(),
+            "steps": list(self._steps_taken),
+            "network": network,
             "optimizer": snapshot(self._optimizer_state),
+            "within": within,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.done, self._stopwatch.seconds = state["done"], state["seconds"]
         self.network.restore(state["network"])
-        self.network.eval()
+        self._stand_before(state["done"])
+        self._stopwatch.seconds = state["seconds"]
         self._optimizer_state = snapshot(state["optimizer"])
+        # Earlier releases saved neither of these.
+        self._steps_taken = list(state.get("steps", [self.protocol.steps] * self.done))
+        if within := state.get("within"):
+            self._within, self.step = within, within["step"]
 
     @abstractmethod
     def outcome(self) -> Outcome:
         """What has been measured so far."""
 
     @abstractmethod
-    def _learn(self, task: int) -> None: ...
+    def _learn(self, task: int) -> Iterator[None]:
+        """Yields wherever it may be paused and saved."""
 
 
 def _check(tasks: Sequence[Task], protocol: Protocol) -> None:
@@ -98,10 +170,10 @@ def _check(tasks: Sequence[Task], protocol: Protocol) -> None:
         raise InputError("There is no task to learn. Give at least one.")
     shape = (protocol.image_size, protocol.image_size, protocol.channels)
     for task in tasks:
-        if not len(task.train.pixels):
+        if not len(task.train):
             raise InputError(f"Task {task.name} has no training image. Give it at least one.")
-        if task.train.pixels.shape[1:] != shape:
+        if task.train.shape != shape:
             raise InputError(
-                f"Task {task.name} has images of shape {task.train.pixels.shape[1:]}, but the "
+                f"Task {task.name} has images of shape {task.train.shape}, but the "
                 f"protocol asks for {shape}. Prepare the sequence with the same protocol."
             )

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,12 +19,9 @@ from sweep.plan.build import Plan, make_plan
 from sweep.plan.cost import Kind, count_steps, describe_time, pace, runs_left
 from sweep.plan.job import Job
 from sweep.plan.place import Place
-from sweep.results.trials import Results
-from sweep.store.folder import Store
 from sweep.store.lock import already_running, driver_pid
 from sweep.store.merge import Unlike
-from sweep.thesis.experiments import Exhibit
-from sweep.thesis.launches import Launch, Launches
+from sweep.thesis.launches import Launch
 from sweep.thesis.request import ReproduceRequest
 
 log = logging.getLogger(__name__)
@@ -34,22 +30,23 @@ log = logging.getLogger(__name__)
 class Reproduction:
     def __init__(self, request: ReproduceRequest, place: Place, console: Console) -> None:
         self._request, self._place, self._console = request, place, console
+        self._parts = request.parts(has_gpu=place.has_gpu)
         self._protocol = request.protocol(has_gpu=place.has_gpu)
         self._resume = request.command(self._protocol)
         self._started = time.monotonic()
 
     def run(self) -> int:
-        titles = ", ".join(exhibit.title for exhibit in self._request.exhibits)
-        self._say(f"{titles}: protocol={self._protocol}, on {self._place.description}")
+        titles = ", ".join(part.title for part in self._parts)
+        protocol = f"protocol={self._protocol}, " if self._protocol else ""
+        self._say(f"{titles}: {protocol}on {self._place.description}")
         self._say(*self._cost())
         if self._request.settings.dry_run:
             return DONE
         stops = []
-        for exhibit in self._request.exhibits:
-            launches = self._request.launches(exhibit.experiment, self._protocol)
-            statuses = (self._train(launch) for launch in _in_turn(exhibit, launches))
+        for part in self._parts:
+            statuses = map(self._train, part)
             stop = next((status for status in statuses if status is not None), None)
-            self._compare(exhibit, launches)
+            part.compare(self._console)
             if stop is not None:
                 stops.append(stop)
                 if stop != FAILED:  # a failed run need not hold up the other tables
@@ -60,11 +57,7 @@ class Reproduction:
 
     def _cost(self) -> list[str]:
         """Planning every launch also finds any bad input before the first one starts."""
-        foreseen = {
-            launch.config: launch
-            for each in self._request.exhibits
-            for launch in _in_turn(each, self._request.launches(each.experiment, self._protocol))
-        }
+        foreseen = {launch.config: launch for part in self._parts for launch in part}
         counted: dict[Path, Counter[Kind]] = defaultdict(Counter)
         paces: dict[Path, tuple[float, str]] = {}
         total = 0.0
@@ -119,34 +112,5 @@ class Reproduction:
         except Unlike as error:
             raise InputError(f"{error.cause} Choose another folder with out=.") from None
 
-    def _compare(self, exhibit: Exhibit, launches: Launches) -> None:
-        from sweep.thesis.comparison import compare  # matplotlib would delay the first run
-
-        is_figure = exhibit.kind == "figure"
-        if results := _stored(launches.figure(exhibit).folder if is_figure else launches.folder):
-            tuning = None if is_figure else _tuned(exhibit, launches)
-            compare(exhibit, launches, results, tuning, self._console)
-
     def _say(self, *lines: str) -> None:
         self._console.print(*lines, sep="\n", soft_wrap=True)
-
-
-def _in_turn(exhibit: Exhibit, launches: Launches) -> Iterator[Launch]:
-    """The table's come last, with whichever strengths are tuned by the time they are asked for."""
-    if exhibit.kind == "figure":
-        yield launches.figure(exhibit)
-        return
-    if tuning := launches.tuning(exhibit.methods):
-        yield tuning
-    tuned = _tuned(exhibit, launches)
-    yield from launches.table(exhibit, launches.strengths(exhibit.methods, tuned) if tuned else {})
-
-
-def _tuned(exhibit: Exhibit, launches: Launches) -> Results | None:
-    tuning = launches.tuning(exhibit.methods)
-    return _stored(tuning.folder) if tuning else None
-
-
-def _stored(folder: Path) -> Results | None:
-    store = Store(folder)
-    return Results.load(store) if store.exists() else None

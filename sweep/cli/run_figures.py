@@ -21,7 +21,7 @@ def print_run(run: Mapping[str, Any], console: Console) -> None:
     for name, measure in MEASURES.items():
         if (value := run[name]) is not None:
             number = format(value, {"stored_bytes": ",.0f", "kl_drift": ".3g"}.get(name, "z.2f"))
-            console.print(f"{name:<21}{number:>11} {measure.unit}")
+            console.print(f"{name:<28}{number:>11} {measure.unit}")
 
 
 def _matrix(accuracy: list[list[float]]) -> Table:

@@ -1,11 +1,13 @@
 """One run in this process, for `sweep.train`. It trains exactly as a sweep's worker does."""
 
 import dataclasses
+import time
 from typing import Any
 
 import torch
 from rich.console import Console
-from rich.progress import track
+from rich.markup import escape
+from rich.progress import Progress
 
 import clmodels
 from clmodels.data import load_sequence
@@ -20,6 +22,7 @@ from sweep.plan.keys import Keys
 from sweep.plan.methods import read_variants
 from sweep.plan.studies import checked_method
 from sweep.results.measures import run_figures
+from sweep.worker.messages import Position
 from sweep.worker.training import Choice, all_probes, start_run
 
 
@@ -40,6 +43,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
 
     sequence = load_sequence(keys.seq, settings.data)
     protocol = keys.protocol(protocol_name, sequence.name, sequence.protocol_fields)
+    checked_method(variant, setting, protocol, sequence.labels()[: settings.tasks])
     count = settings.tasks or len(sequence)
     if count > len(sequence):
         raise InputError(
@@ -66,10 +70,8 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
             acceleration=settings.acceleration,
             probes=probes,
         )
-        silent = not console.is_terminal
         try:
-            for _ in track(run, title, count, console=console, transient=True, disable=silent):
-                pass
+            _follow(run, title, console)
         except Diverged as error:
             raise SweepError(
                 f"The run of {title} diverged: {error} Lower its strength or the learning rate."
@@ -96,3 +98,17 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
         "split": settings.split,
         "device": device,
     }
+
+
+def _follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console) -> None:
+    """A bar on a terminal, and a line each minute in a piped log."""
+    tasks, printed = len(run.tasks), time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(escape(title), total=tasks)
+        while run.done < tasks:
+            run.advance(seconds=0.25)
+            progress.update(bar, completed=run.done + run.step / max(run.steps, 1))
+            if not console.is_terminal and run.step and time.monotonic() - printed >= 60:
+                position = Position(run.done, tasks, run.step, run.steps)
+                console.print(f"{title}: {position}.", soft_wrap=True)
+                printed = time.monotonic()

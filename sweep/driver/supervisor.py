@@ -44,7 +44,8 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         handler = logging.StreamHandler(self._stderr)
-        handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+        handler.setFormatter(_Plain())
+        logging.getLogger("sweep").setLevel(logging.INFO)
         logging.getLogger("sweep").addHandler(handler)
         logging.getLogger("sweep").propagate = False
         self.claim_signals()
@@ -131,3 +132,8 @@ def _is_alive(process: psutil.Process) -> bool:
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno >= logging.WARNING) + super().format(record)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clmodels.options import option
-from clmodels.protocol import NormStats
+from clmodels.protocol import MOST_IMAGES, NormStats
 from clmodels.speed.acceleration import Acceleration
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -20,6 +20,26 @@ class TrialOptions:
         None,
         "Learning rate of the method, but not of the reference; auto uses protocol.learning_rate",
         above=0,
+        none_means="auto",
+    )
+
+
+@dataclass(frozen=True)
+class BufferOptions:
+    """Each sets the option of that name in every method that has it."""
+
+    buffer: int | None = option(
+        None,
+        "How many images every method with a buffer stores; auto is each method's default",
+        at_least=1,
+        at_most=MOST_IMAGES,
+        none_means="auto",
+    )
+    replay_batch: int | None = option(
+        None,
+        "Stored images replayed per step; auto is protocol.batch_size",
+        at_least=2,
+        at_most=65536,
         none_means="auto",
     )
 
@@ -44,7 +64,7 @@ class Machine(Acceleration):
 
 
 @dataclass(frozen=True)
-class TrainingSettings(Machine, TrialOptions):
+class TrainingSettings(Machine, BufferOptions, TrialOptions):
     """The keys that `sweep.launch` and `sweep.train` share."""
 
     seq: str | None = option(
@@ -54,7 +74,8 @@ class TrainingSettings(Machine, TrialOptions):
     )
     protocol: str = option(
         "auto",
-        "The network and training settings: quick, thesis, thesis-relu or thesis-single-head; "
+        "The network and training settings: quick, thesis, thesis-relu, thesis-single-head, "
+        "der-mnist, der-mnist-domain or der-cifar; "
         "auto is thesis if there is a GPU, and otherwise quick",
     )
 
@@ -125,13 +146,16 @@ class Location(OutAndCluster):
 
 @dataclass(frozen=True)
 class Scheduling:
-    """The resources that a sweep may use. None of these keys changes a run's results."""
+    """The resources that a sweep may use. Only `cpus_per_trial` can change a run's rounding."""
 
     cpus: int | None = option(
         None, "Maximum number of CPU cores to use", at_least=1, at_most=1_000_000, none_means="all"
     )
     gpus: int | None = option(
         None, "Maximum number of GPUs to use", at_least=0, at_most=1_000_000, none_means="all"
+    )
+    cpus_per_trial: int = option(
+        1, "CPU cores, and so threads, for each run", at_least=1, at_most=1024
     )
     gpus_per_trial: float | None = option(
         None,
@@ -151,8 +175,7 @@ class Scheduling:
     worker_timeout: str = option("15m", "Stop if no worker has been available for this much time")
     checkpoint_every: str = option(
         "3m",
-        "A run saves a checkpoint at the end of a task if it has trained this long since the last "
-        "one",
+        "A run saves a checkpoint when it has trained this long since the last one",
     )
     keep_models: bool = option(False, "Keep each run's final weights in <out>/<name>/models/")
 
@@ -171,7 +194,8 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     methods: tuple[str, ...] = option(
         ("vanilla", "l2", "ewc", "lwf", "aux-us"),
         "The methods to compare, separated by commas. Use + to combine methods, FILE.py:CLASS for "
-        "your own, or all. A config file can also list several variants of one method",
+        "your own, or all for all that work in the scenario. A config file can also list several "
+        "variants of one method",
     )
     trials: int = option(
         40,
@@ -268,6 +292,7 @@ class ReproduceSettings(Scheduling, OutAndCluster, Machine):
         (), "The thesis's tables to reproduce: 3.1 to 3.3, 4.1, 4.2, 5.1 to 5.5, or all"
     )
     figure: tuple[str, ...] = option((), "The thesis's figure to reproduce: 4.9")
+    paper: str | None = option(None, "Another paper's experiments to reproduce: buzzega-2020")
     seq: tuple[str, ...] = option((), "Run only these sequences (columns of the tables)")
     methods: tuple[str, ...] = option((), "Run only these methods (rows of the tables)")
     protocol: Literal["auto", "quick", "thesis"] = option(

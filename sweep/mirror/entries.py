@@ -87,14 +87,15 @@ def _trial_points(trial: Trial) -> list[Point]:
     split = split_of(trial)
     points = _figures(trial.means[split])
     if trial.record.phase == "confirm":
-        points += _figures(trial.means["validation"], "validation/")
+        points += _figures(trial.means.get("validation", {}), "validation/")
         found = {name: estimate_of(trial, name) for name in trial.means[split]}
         points += _figures({n: value.margin for n, value in found.items() if value}, "margin95/")
-    matrices = [outcome.scores[split].accuracy for outcome in outcomes_of(trial)]
+    scores = [outcome.scores[split] for outcome in outcomes_of(trial)]
+    matrices = [each.accuracy for each in scores]
     digits = len(str(len(matrices[0]) - 1))
     for step, rows in enumerate(zip(*matrices, strict=True)):
         row = [fmean(values) for values in zip(*rows, strict=True)]
-        points.append(("accuracy/average", fmean(row), step))
+        points.append(("accuracy/average", scores[0].average(row), step))
         points += [(f"accuracy/task_{j:0{digits}}", value, step) for j, value in enumerate(row)]
     return points
 

@@ -7,6 +7,7 @@ from operator import or_
 from clmodels.data import Sequence, load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
+from clmodels.methods import spelt_plainly
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.images import SweepImages, prepare_images
@@ -19,6 +20,7 @@ from sweep.plan.sizes import Sizes, choose_sizes
 from sweep.plan.spaces import read_overrides
 from sweep.plan.studies import (
     check_confirm_trials,
+    check_on_tasks,
     continue_or_redo,
     plan_budget,
     plan_study,
@@ -67,12 +69,12 @@ def make_plan(request: Request, place: Place) -> Plan:
     scheduling = settings.scheduling
     if place.node_types:
         plan_slots(place.node_types, scheduling, settings.device)
-    variants = read_variants(request.methods, keys.pins)
+    bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
+    variants = read_variants(request.methods, keys.pins, bare.scenario)
     labels = [variant.label for variant in variants]
-    redo = {match_name(name, labels, "method to redo") for name in settings.redo}
+    redo = {match_name(spelt_plainly(name), labels, "method to redo") for name in settings.redo}
 
     # Methods are checked before the data are looked for, which may mean a download.
-    bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
     overrides = read_overrides(request.space, variants)
     budgets = [plan_budget(variant, overrides, settings, bare) for variant in variants]
     needs = [unlabelled_sources(v, b, bare) for v, b in zip(variants, budgets, strict=True)]
@@ -84,6 +86,9 @@ def make_plan(request: Request, place: Place) -> Plan:
         name: keys.protocol(protocol_name, name, sequence.protocol_fields)
         for name, sequence in loaded.items()
     }
+    for name, sequence in loaded.items():
+        for variant, budget in zip(variants, budgets, strict=True):
+            check_on_tasks(variant, budget, protocols[name], sequence.labels())
     first = next(iter(loaded))
     store = Store(request.folder(first, protocols[first]))
     if place.cluster:
@@ -159,6 +164,7 @@ def _sequence_record(sequence: Sequence, protocol: Protocol, images: SweepImages
         tasks=tuple(sequence.task_names),
         classes=tuple(len(row.classes) for row in prepared.summary()),
         labels_so_far=tuple(len(seen) for seen in accumulate(labels, or_)),
+        steps=tuple(protocol.count_steps(row.train) for row in prepared.summary()),
         protocol=protocol,
         file_fields=tuple(sequence.protocol_fields),
         fingerprint=sequence.fingerprint(),

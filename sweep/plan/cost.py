@@ -16,7 +16,7 @@ from sweep.keys.durations import duration
 from sweep.plan.build import Plan
 from sweep.plan.job import Job
 from sweep.plan.place import Place
-from sweep.plan.resources import plan_slots
+from sweep.plan.resources import cores, plan_slots
 from sweep.results.trials import Results, is_settled
 from sweep.results.work import Work, most_confirmed, runs_per_trial, seeds_searched
 from sweep.store.records import Phase, RunRecord, RunSpec
@@ -76,8 +76,9 @@ def pace(plan: Plan, place: Place) -> tuple[float, str]:
             ". The cluster's GPUs have not been timed yet: for a better estimate, "
             "run with time_budget=10m, then repeat the dry run"
         )
-    tasks = plan.images[plan.job.header.sequence, "search"].first(1).tasks(0)
-    arguments = tasks, plan.job.header.protocol, device
+    header = plan.job.header
+    tasks = plan.images[header.sequence, "search"].first(1).tasks(header.seeds_of("search", 1)[0])
+    arguments = tasks, header.protocol, device
     timed = in_child_process(_seconds_a_step, *arguments) if on_gpu else _seconds_a_step(*arguments)
     return timed, basis
 
@@ -101,7 +102,9 @@ def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
         slots = plan_slots(job.node_types, job.scheduling, job.device)
         at_once = slots.count
         share = f" and {slots.gpu_share:g} of a GPU" if slots.gpu_share else ""
-        lines.append(f"Up to {at_once} runs train at the same time, each on one CPU core{share}.")
+        lines.append(
+            f"Up to {at_once} runs train at the same time, each on {cores(slots.cpus)}{share}."
+        )
     return [
         *lines,
         f"The estimate is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
@@ -134,7 +137,7 @@ def _seconds_a_step(tasks: Sequence[Task], base: Protocol, device: str) -> float
     torch.set_num_threads(1)
 
     def timed(steps: int) -> float:
-        protocol = base.replace(steps=steps, warmup_steps=0)
+        protocol = base.replace(steps=steps, epochs=None, warmup_steps=0)
         method = make_method("vanilla", {}, protocol)
         started = time.perf_counter()
         for _ in clmodels.Run(tasks, method, protocol, seed=0, device=device):

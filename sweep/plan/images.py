@@ -47,6 +47,7 @@ def worker_inputs(job: Job, images: SweepImages | None = None) -> WorkerInputs:
         acceleration=job.acceleration,
         checkpoint_seconds=seconds(job.scheduling.checkpoint_every, "checkpoint_every"),
         keep_models=job.scheduling.keep_models,
+        threads=job.scheduling.cpus_per_trial,
         search_drift="kl_drift" in job.header.objectives,
         halfway_seeds=_halfway_seeds(job),
     )

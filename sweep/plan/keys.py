@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from clmodels.errors import InputError, match_name
+from clmodels.methods import method_names, spelt_plainly
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
-from sweep.keys.settings import TrainingSettings, TrialOptions
+from sweep.keys.settings import BufferOptions, TrainingSettings, TrialOptions
 from sweep.store.records import Setting
 
 S = TypeVar("S", bound=TrainingSettings)
@@ -57,17 +58,16 @@ def sort_keys(cls: type[S], arguments: Mapping[str, Any]) -> Keys[S]:
             raise InputError(f"Unknown key {key!r}. Did you mean 'protocol.{key}'?")
         match_name(key, [*options_of(cls), "config"], "key")
     pins = {
-        key: value
+        spelt_plainly(key): value
         for key, value in arguments.items()
-        if key in options_of(TrialOptions) or ("." in key and not key.startswith("protocol."))
+        if key in options_of(TrialOptions) | options_of(BufferOptions)
+        or ("." in key and not key.startswith("protocol."))
     }
     return Keys(cls, parse_options(cls, own), parse_options(Protocol, fields, "protocol."), pins)
 
 
 def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
     """A pin that no method takes would silently do nothing."""
-    from clmodels.methods import method_names
-
     used = [*used]
     for key in pins:
         owner = key.rpartition(".")[0]

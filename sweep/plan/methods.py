@@ -8,11 +8,11 @@ from typing import Any
 
 from clmodels import Method, revisions
 from clmodels.errors import InputError, match_name
-from clmodels.methods import default_options, find_parts, method_names, split_method
+from clmodels.methods import default_options, find_parts, method_names, spelt_plainly, split_method
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.arguments import flatten
-from sweep.keys.settings import TrialOptions
+from sweep.keys.settings import BufferOptions, TrialOptions
 from sweep.plan.keys import refuse_unused, without_nothing
 from sweep.store.records import Setting
 from sweep.worker.own_code import OwnCode, collect
@@ -44,7 +44,8 @@ class Variant:
         return _key(name, self.parts)
 
     def defaults(self, protocol: Protocol) -> Setting:
-        own: dict[str, Any] = default_options(self.method, protocol)
+        usual: dict[str, Any] = default_options(self.method, protocol)
+        own = {key: value for key, value in usual.items() if not self.options[key].added}
         return without_nothing(own | vars(TrialOptions()) | self.pins)
 
     def own_code(self) -> dict[str, OwnCode]:
@@ -59,13 +60,19 @@ class Variant:
         return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}
 
 
-def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
+def read_variants(methods: Any, pins: Mapping[str, Any], scenario: str = "task") -> list[Variant]:
     """`methods` is text, a list, or a mapping from labels to a `method` and its pins."""
-    entries = list(_entries(methods))
+    entries = list(_entries(methods, scenario))
     if not 0 < len(entries) <= MOST_METHODS:
         raise InputError(f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf.")
     variants = [_variant(label, body, pins) for label, body in entries]
     refuse_unused(pins, (part.name for variant in variants for part in variant.parts))
+    for name in _for_every_buffer(pins):
+        if not any(name in options_of(part) for variant in variants for part in variant.parts):
+            raise InputError(
+                f"{name}={pins[name]} would do nothing, because none of the methods has that "
+                "option. Add a method that has it, such as er, or remove the key."
+            )
     for label, count in Counter(variant.label.casefold() for variant in variants).items():
         if count > 1:
             raise InputError(
@@ -75,14 +82,23 @@ def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
     return variants
 
 
-def _entries(methods: Any) -> Iterator[tuple[str | None, dict[str, Any]]]:
+def _working_in(scenario: str) -> list[str]:
+    return [name for name in method_names() if scenario in find_parts(name)[0].scenarios]
+
+
+def _for_every_buffer(pins: Mapping[str, Any]) -> list[str]:
+    given = ((name, spec) for name, spec in options_of(BufferOptions).items() if name in pins)
+    return [name for name, spec in given if spec.parse(pins[name]) is not None]
+
+
+def _entries(methods: Any, scenario: str) -> Iterator[tuple[str | None, dict[str, Any]]]:
     if isinstance(methods, str):
         for name in filter(None, map(str.strip, methods.split(","))):
-            names = method_names() if name.casefold() == "all" else [name]
+            names = _working_in(scenario) if name.casefold() == "all" else [name]
             yield from ((None, {"method": each}) for each in names)
     elif not isinstance(methods, Mapping):
         for item in methods:
-            yield from _entries(item)
+            yield from _entries(item, scenario)
     elif isinstance(methods.get("method"), str):
         body = flatten(methods, "methods")
         yield body.pop("label", None), body
@@ -113,8 +129,17 @@ def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any])
     if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", label):
         raise InputError(f"The label {label!r} must have 1 to 100 characters and no comma.")
     owners = {"", *(part.name for part in parts)}
-    given = {key: value for key, value in shared.items() if key.rpartition(".")[0] in owners}
     options = _options(parts)
+    given = {
+        f"{part.name}.{name}": shared[name]
+        for name in _for_every_buffer(shared)
+        for part in parts
+        if name in options_of(part)
+    } | {
+        key: value
+        for key, value in shared.items()
+        if key.rpartition(".")[0] in owners and key not in options_of(BufferOptions)
+    }
     keyed = [(_key(key, parts), value) for key, value in [*given.items(), *body.items()]]
     pins = {key: options[key].parse(value, key) for key, value in keyed}
     return Variant(label, references, parts, pins, space)
@@ -127,7 +152,7 @@ def _options(parts: tuple[type[Method], ...]) -> dict[str, Option]:
 
 def _key(name: str, parts: tuple[type[Method], ...]) -> str:
     """An option's full key. Without its method's name, it is an option of the first part."""
-    name = name.strip().casefold().replace("protocol.learning", "learning")
+    name = spelt_plainly(name).strip().casefold().replace("protocol.learning", "learning")
     if "." not in name and name.replace("-", "_") not in options_of(TrialOptions):
         name = f"{parts[0].name}.{name}"
     return match_name(name, _options(parts), "key")

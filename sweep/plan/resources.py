@@ -16,12 +16,13 @@ NodeType = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Slots:
-    """Each run takes one core and `gpu_share` of a GPU, and `count` runs train at once."""
+    """Each run takes `cpus` cores and `gpu_share` of a GPU, and `count` runs train at once."""
 
     count: int
     gpu_share: float
     #: The most that their shares may add up to, since a run out of memory gets a larger one.
     gpus: float = math.inf
+    cpus: int = 1
 
     def device(self, asked: Device) -> Device:
         """Ray does not hide the cards from a run that has no share of one, so we must choose."""
@@ -35,7 +36,7 @@ def plan_slots(
 ) -> Slots:
     """`may_grow`: nodes of unknown types may join, so `max_concurrent` is taken at its word."""
     nodes = [node for node in nodes if node.get("count", 1)]
-    share = scheduling.gpus_per_trial
+    share, cpus = scheduling.gpus_per_trial, scheduling.cpus_per_trial
     if device == "cuda" and 0 in (share, scheduling.gpus):
         key = "gpus_per_trial" if share == 0 else "gpus"
         raise InputError(f"device=cuda asks for a GPU, but {key}=0 forbids it. Remove one of them.")
@@ -43,32 +44,38 @@ def plan_slots(
         usable = device in ("auto", "cuda") and scheduling.gpus != 0
         wanted = device == "cuda" or any(node.get("GPU") for node in nodes)
         share = DEFAULT_GPU_SHARE if usable and wanted else 0
-    count = sum(int(node.get("count", 1)) * fit(node, share) for node in nodes)
+    count = sum(int(node.get("count", 1)) * fit(node, share, cpus) for node in nodes)
     if may_grow and scheduling.max_concurrent:
         count = scheduling.max_concurrent
-    limits = [count, scheduling.cpus, scheduling.max_concurrent]
+    limits = [count, scheduling.cpus and scheduling.cpus // cpus, scheduling.max_concurrent]
     if share and scheduling.gpus is not None:
         limits.append(scheduling.gpus * _per_card(share))
     count = min(limit for limit in limits if limit is not None)
     if count == 0:
-        raise InputError(_refusal(nodes, share, may_grow))
-    return Slots(count, share, scheduling.gpus or math.inf)
+        raise InputError(_refusal(nodes, share, cpus, may_grow))
+    return Slots(count, share, scheduling.gpus or math.inf, cpus)
 
 
 def _per_card(share: float) -> int:
     return math.floor(1 / share + 1e-9)
 
 
-def fit(node: NodeType, share: float) -> int:
+def cores(count: int) -> str:
+    return "one CPU core" if count == 1 else f"{count} CPU cores"
+
+
+def fit(node: NodeType, share: float, cpus: int = 1) -> int:
     """How many runs one such node takes."""
-    cores = int(node.get("CPU", 0))
-    return min(cores, int(node.get("GPU", 0)) * _per_card(share)) if share else cores
+    runs = int(node.get("CPU", 0)) // cpus
+    return min(runs, int(node.get("GPU", 0)) * _per_card(share)) if share else runs
 
 
-def _refusal(nodes: list[NodeType], share: float, may_grow: bool) -> str:
+def _refusal(nodes: list[NodeType], share: float, cpus: int, may_grow: bool) -> str:
     kinds = {f"{node.get('CPU', 0):g} cores and {node.get('GPU', 0):g} GPUs" for node in nodes}
-    need = f"one CPU core and {share:g} of a GPU" if share else "one CPU core"
+    need = f"{cores(cpus)} and {share:g} of a GPU" if share else cores(cpus)
     fix = "Set gpus_per_trial=0 and device=cpu to train on the CPU" if share else "Add a worker"
+    if cpus > 1:
+        fix += ", or lower cpus_per_trial"
     if may_grow:
         fix += ", or set max_concurrent if the cluster adds such nodes on demand"
     return (

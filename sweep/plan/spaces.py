@@ -9,7 +9,7 @@ from typing import Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.files.yamlfile import read_yaml
-from clmodels.methods import method_names
+from clmodels.methods import method_names, spelt_plainly
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
@@ -113,7 +113,7 @@ def _conditions_first(space: Mapping[str, Range]) -> list[str]:
 def _sections(content: Mapping[str, Any], where: str, subjects: list[str]) -> Iterator[Section]:
     for name, ranges in content.items():
         try:
-            subject = match_name(name, subjects, "method")
+            subject = match_name(spelt_plainly(name), subjects, "method")
         except InputError as error:
             raise InputError(
                 f"{where} must list the ranges under the names of methods. {error}"
@@ -125,7 +125,7 @@ def _sections(content: Mapping[str, Any], where: str, subjects: list[str]) -> It
 
 def _subject_of(file: Path, subjects: list[str]) -> str | None:
     try:
-        return match_name(file.stem, subjects, "method")
+        return match_name(spelt_plainly(file.stem), subjects, "method")
     except InputError:
         return None
 

@@ -6,6 +6,7 @@ import clmodels
 from clmodels import Method
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method, thesis_strength
+from clmodels.networks.heads import Labels
 from clmodels.protocol import Protocol
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.methods import Variant
@@ -39,11 +40,13 @@ def with_default_rate(budget: Budget, protocol: Protocol) -> Budget:
     return budget.model_copy(update={"defaults": defaults})
 
 
-def checked_method(variant: Variant, setting: Setting, protocol: Protocol) -> Method:
+def checked_method(
+    variant: Variant, setting: Setting, protocol: Protocol, labels: Labels = ((0, 1),)
+) -> Method:
     """The method at this setting, if it can work under the protocol."""
     options = {key: value for key, value in setting.items() if "." in key}
     method = make_method(variant.method, options, protocol)
-    clmodels.check_run(method, protocol)
+    clmodels.check_run(method, protocol, labels, str(setting.get("norm_stats")))
     return method
 
 
@@ -51,6 +54,16 @@ def unlabelled_sources(variant: Variant, budget: Budget, protocol: Protocol) -> 
     """What any of the study's trials may need."""
     methods = (checked_method(variant, setting, protocol) for setting in _named_choices(budget))
     return sorted({method.unlabelled_source for method in methods if method.unlabelled_source})
+
+
+def check_on_tasks(variant: Variant, budget: Budget, protocol: Protocol, labels: Labels) -> None:
+    """What depends on the tasks' sizes, at the smallest buffer that a trial may get."""
+    smallest = {
+        key: min(map(float, filter(None, (bounds.low, *bounds.choices))))  # type: ignore[arg-type]
+        for key, bounds in budget.space.items()
+        if key.endswith(".buffer") and (bounds.low or any(bounds.choices))
+    }
+    checked_method(variant, budget.defaults | smallest, protocol, labels)
 
 
 def plan_study(

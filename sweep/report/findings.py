@@ -78,7 +78,9 @@ class Findings:
     @property
     def measures(self) -> list[str]:
         """What the tables give for each setting."""
-        return list(dict.fromkeys([self.rank_by, "final_accuracy", *self.objectives]))
+        usual = ["final_accuracy"]
+        usual += ["average_incremental_accuracy"] * (self.header.protocol.scenario == "class")
+        return list(dict.fromkeys([self.rank_by, *usual, *self.objectives]))
 
     @property
     def curve_measures(self) -> list[str]:

@@ -11,7 +11,6 @@ from sweep.report.text import spreadsheet
 from sweep.results import fronts
 from sweep.results.measures import MEASURES
 from sweep.results.trials import Trial
-from sweep.store.records import SPLITS
 
 _FIGURES = ("forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion")
 _KEYS = {"method": "str", "trial": "int64", "phase": "str", "split": "str", "state": "str"}
@@ -36,7 +35,7 @@ def trials_frame(findings: Findings) -> pd.DataFrame:
 def runs_frame(findings: Findings) -> pd.DataFrame:
     rows, owners = [], []
     for trial in _trials(findings):
-        for split in SPLITS[trial.record.phase]:
+        for split in findings.header.splits(trial.record.phase):
             references = findings.references(trial, split)
             for seed, run in trial.runs.items():
                 row = _keys(trial, split) | trial.samples[split].get(seed, {})

@@ -5,10 +5,10 @@ from statistics import fmean
 import moocore
 
 from sweep.report.findings import Findings, MethodFindings, values_of
-from sweep.results.measures import losses
+from sweep.results.measures import MEASURES, losses
 
 #: One objective must be among these, or a model that learns nothing would dominate the plane.
-_LEARNING = {"intransigence", "final_accuracy", "single_head_accuracy"}
+_LEARNING = {"intransigence", *(name for name in MEASURES if name.endswith("_accuracy"))}
 
 
 def worst_point(findings: Findings) -> dict[str, float] | None:
@@ -26,19 +26,26 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     if not classes:
         return None
     chance = fmean(100 / count for count in classes)
-    single_head_chance = 100 / sequence.count_labels(header.tune_tasks)
+    given_chance, scenario = chance, header.protocol.scenario
+    labels = classes[0] if scenario == "domain" else sequence.count_labels(header.tune_tasks)
+    single_head_chance = 100 / labels
+    chance = chance if scenario == "task" else single_head_chance
     references = findings.references(trials[0], "validation").values()
     best = fmean(fmean(scores.accuracy[-1]) for scores in references)
     point = {
         "intransigence": best - chance,
         "final_accuracy": chance,
         "single_head_accuracy": single_head_chance,
+        "average_incremental_accuracy": chance,
+        "task_aware_accuracy": given_chance,
         # These four: a model that learns as much as the reference, and then loses it all.
         "forgetting": best - chance,
         "peak_forgetting": best - chance,
         "backward_transfer": chance - best,
         "confusion": best - single_head_chance,
     }
+    if scenario == "class":  # a task is learned better than by the reference, and then lost
+        point |= {"forgetting": 100.0, "peak_forgetting": 100.0, "backward_transfer": -100.0}
     for name in set(findings.objectives) - set(point):  # costs, which have no natural bound
         seen = [value for t in trials for value in values_of(t, name, "validation").values()]
         point[name] = 1.1 * max(seen) or 1.0

@@ -20,10 +20,19 @@ CURVES = (
     f"runs. A band needs runs on at least {FEWEST_BAND_SEEDS} seeds. The axes show the region "
     "around the chosen settings, so a curve may leave them."
 )
-IDENTITY = (
-    "Every setting uses the task identity at test time to choose the output head. A setting marked "
-    "as needing it also uses it to choose that task's batch-norm statistics."
-)
+_IDENTITY = {
+    "task": "Every setting uses the task identity at test time to choose the output head. A "
+    "setting marked as needing it also uses it to choose that task's batch-norm statistics.",
+    "class": "The scenario is class-incremental: no method is told the task of a test image, and "
+    "each chooses among all classes so far. Intransigence is measured from cumulative training.",
+    "domain": "The scenario is domain-incremental: all tasks have the same outputs, and no method "
+    "is told the task of a test image.",
+}
+
+
+def identity(findings: Findings) -> str:
+    """What a method is told about a test image."""
+    return _IDENTITY[findings.header.protocol.scenario]
 
 
 def protocol(findings: Findings) -> str:
@@ -126,7 +135,8 @@ def scoring(findings: Findings) -> str:
     seeds, most = fresh_seeds(confirmed), max(len(trial.seeds) for trial in confirmed)
     interval = "± is a 95% confidence interval (Student's t) over seeds only, not over images."
     ending = interval if most > 1 else "With one seed there is no confidence interval."
-    return f"Confirmed results are means over {seeds} on {images}. {ending} {_UNITS}"
+    refit = " These runs also trained on the validation images." * findings.header.protocol.refit
+    return f"Confirmed results are means over {seeds} on {images}.{refit} {ending} {_UNITS}"
 
 
 def fresh_seeds(trials: list[Trial]) -> str:

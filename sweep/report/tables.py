@@ -33,8 +33,10 @@ def ranking(findings: Findings) -> Table:
     ]
     columns = [_sequence(findings), *ranking_columns(findings.measures)]
     said = [notes.choice(findings), notes.scoring(findings), *notes.unequal_seeds(findings)]
-    caption = " ".join([*said, notes.IDENTITY])
+    caption = " ".join([*said, notes.identity(findings)])
     table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence",))
+    if findings.header.protocol.scenario != "task":
+        table = table.hiding("needs_task_identity")
     return without_constant_status(table)
 
 
@@ -224,7 +226,7 @@ def _standing_row(standing: Standing) -> dict[str, Cell]:
 
 def _optimism(seen: Estimate | None, trial: Trial, measure: str) -> dict[str, Cell]:
     validation, test = values_of(trial, measure, "validation"), values_of(trial, measure, "test")
-    if not test:
+    if not (test and validation):  # with `refit`, fresh runs have no validation split
         return {}
     sign = 1 if MEASURES[measure].higher_is_better else -1
     row: dict[str, Cell] = {

@@ -14,6 +14,8 @@ def changed_fields(
 ) -> dict[str, object]:
     """The fields in which a protocol differs from the one it is named after, as users give them."""
     base = dataclasses.asdict(get_protocol(protocol.name, sequence))
+    if protocol.epochs:  # which leaves the steps without effect, and forbids setting them
+        base["steps"] = protocol.steps
     return {
         name: option.none_means if value is None else value
         for name, option in options_of(Protocol).items()
@@ -38,9 +40,12 @@ def train_command(results: Results, trial: Trial) -> str:
     sequence = results.sequences[record.sequence]
     protocol = sequence.protocol
     fields = changed_fields(protocol, record.sequence, also=sequence.file_fields)
+    first = trial.runs.get(trial.seeds[0])
+    threads = first.environment.get("threads", 1) if first else 1
     optional = {
         "data": launch.data,
         "tasks": results.header.tune_tasks if record.phase == "search" else None,
+        "threads": threads if threads != 1 else None,
         "precision": None if results.header.precision == "float32" else results.header.precision,
     }
     keys = {

@@ -28,6 +28,10 @@ MEASURES = {
     "confusion": Measure("Confusion", "percentage points"),
     "peak_forgetting": Measure("Forgetting from the peak", "percentage points"),
     "backward_transfer": Measure("Backward transfer", "percentage points", higher_is_better=True),
+    "average_incremental_accuracy": Measure(
+        "Average incremental accuracy", "%", higher_is_better=True
+    ),
+    "task_aware_accuracy": Measure("Accuracy given the task", "%", higher_is_better=True),
     "kl_drift": Measure("KL drift, first to last task", "nats"),
     "stored_bytes": Measure("Stored", "bytes"),
     "seconds": Measure("Training time", "seconds"),

@@ -145,7 +145,7 @@ class Results:
     def trial_on(self, record: TrialRecord, seeds: Sequence[int]) -> Trial:
         """The trial as it stands on just these seeds."""
         runs: dict[int, RunRecord] = {}
-        samples: dict[str, dict[int, Figures]] = {split: {} for split in SPLITS[record.phase]}
+        samples: dict[str, dict[int, Figures]] = {s: {} for s in self.header.splits(record.phase)}
         for seed in seeds:
             spec = self.spec(record, seed)
             run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)

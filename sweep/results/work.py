@@ -15,8 +15,8 @@ class Work:
         """Those of one run. A sequence whose record is lost counts as one task."""
         if not (record := self.sequences.get(sequence)):
             return self.header.protocol.steps
-        tasks = record.tasks[: self.header.tune_tasks if phase == "search" else None]
-        return len(tasks) * record.protocol.steps
+        steps = record.steps or (record.protocol.steps,) * len(record.tasks)
+        return sum(steps[: self.header.tune_tasks if phase == "search" else None])
 
     def seconds_per_step(self, runs: Iterable[RunRecord]) -> float | None:
         """The mean over those of `runs` that are complete, if there are any."""

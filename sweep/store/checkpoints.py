@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run's state after `tasks` tasks, as `torch.save` writes it."""
+    """A run's state as `torch.save` writes it, after `tasks` tasks and maybe within the next."""
 
     tasks: int
     state: bytes

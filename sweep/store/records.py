@@ -69,6 +69,10 @@ class Header(Model):
     def search_seeds(self) -> range:
         return self.seeds_of("search", self.seeds)
 
+    def splits(self, phase: Phase) -> tuple[str, ...]:
+        """Those that a run is scored on. With `refit` it may have trained on validation."""
+        return ("test",) if phase == "confirm" and self.protocol.refit else SPLITS[phase]
+
     def seeds_of(self, phase: Phase, count: int) -> range:
         first = self.seed * SEEDS_PER_SWEEP + (FIRST_CONFIRM_SEED if phase == "confirm" else 0)
         return range(first, first + count)
@@ -95,6 +99,8 @@ class SequenceRecord(Record):
     classes: tuple[int, ...] = ()
     #: How many different labels the tasks up to each one have. Format 1 lacks it.
     labels_so_far: tuple[int, ...] = ()
+    #: The steps of each task, which may follow from epochs. Format 1 lacks it.
+    steps: tuple[int, ...] = ()
     protocol: Protocol
     #: The protocol's fields that the sequence's file sets.
     file_fields: tuple[str, ...] = ()

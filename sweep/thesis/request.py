@@ -13,15 +13,19 @@ from sweep.keys.settings import ReproduceSettings
 from sweep.keys.spelling import command, spell
 from sweep.thesis.experiments import Exhibit, Experiment, choose, find_exhibits
 from sweep.thesis.launches import Launches
+from sweep.thesis.papers import PaperLaunches, PaperTable, find_tables
+from sweep.thesis.parts import OfPaper, OfThesis, Part
 
 #: The rest go to `sweep.launch` as they are.
-_OWN_KEYS = ("table", "figure", "seq", "methods", "seeds", "protocol", "dry_run")
+_OWN_KEYS = ("table", "figure", "paper", "seq", "methods", "seeds", "protocol", "dry_run")
 
 
 @dataclass(frozen=True)
 class ReproduceRequest:
     #: Narrowed to the sequences and methods that were asked for.
     exhibits: list[Exhibit]
+    #: Another paper's, narrowed likewise. There are either these or `exhibits`.
+    tables: list[PaperTable]
     given: dict[str, Any]
     fields: dict[str, Any]
     typed: dict[str, str]
@@ -38,18 +42,28 @@ class ReproduceRequest:
         paths = ["out", "data", *["cluster"] * found.get("cluster", "").endswith((".yaml", ".yml"))]
         return found | {key: str(Path(found[key]).absolute()) for key in paths if key in found}
 
-    def protocol(self, *, has_gpu: bool) -> str:
+    def protocol(self, *, has_gpu: bool) -> str | None:
+        """None for another paper, whose tables have their own."""
+        if self.tables:
+            return None
         chosen = self.settings.protocol
         return chosen if chosen != "auto" else "thesis" if has_gpu else "quick"
+
+    def parts(self, *, has_gpu: bool) -> list[Part]:
+        if protocol := self.protocol(has_gpu=has_gpu):
+            return [OfThesis(e, self.launches(e.experiment, protocol)) for e in self.exhibits]
+        tables = [table for table in self.tables if has_gpu or not table.needs_gpu] or self.tables
+        shared = self.settings.seeds, self.fields, self.passed
+        return [OfPaper(PaperLaunches(table, *shared)) for table in tables]
 
     def launches(self, experiment: Experiment, protocol: str) -> Launches:
         usual = options_of(ReproduceSettings)["seeds"].default_for(protocol)
         seeds = self.given.get("seeds", usual)
         return Launches(experiment, protocol == "quick", seeds, self.fields, self.passed)
 
-    def command(self, protocol: str) -> str:
+    def command(self, protocol: str | None) -> str:
         """The one that resumes it."""
-        keys = self.typed | {"protocol": protocol}
+        keys = self.typed | ({"protocol": protocol} if protocol else {})
         return command("reproduce", [f"{key}={value}" for key, value in keys.items()])
 
 
@@ -62,9 +76,27 @@ def read_request(argv: Sequence[str]) -> ReproduceRequest:
     }
     given = parse_options(ReproduceSettings, arguments)
     settings = ReproduceSettings(**given)
+    fields = parse_options(Protocol, fields, "protocol.")
+    if ".py:" in fields.get("network", ""):  # as for the paths in `ReproduceRequest.passed`
+        fields["network"] = str(Path(fields["network"]).absolute())
+    if not settings.paper:
+        return ReproduceRequest(_exhibits(settings), [], given, fields, split_arguments(argv))
+    if settings.table or settings.figure or settings.protocol != "auto":
+        raise InputError(
+            "table, figure and protocol choose among the thesis's experiments, and paper names "
+            "another paper. Remove them, or remove paper."
+        )
+    tables = find_tables(settings.paper, settings.seq, settings.methods)
+    return ReproduceRequest([], tables, given, fields, split_arguments(argv))
+
+
+def _exhibits(settings: ReproduceSettings) -> list[Exhibit]:
     exhibits = find_exhibits("table", settings.table) + find_exhibits("figure", settings.figure)
     if not exhibits:
-        raise InputError("Give a table or a figure, as in table=4.1 or figure=4.9. See --help.")
+        raise InputError(
+            "Give a table or a figure, as in table=4.1 or figure=4.9, or a paper, as in "
+            "paper=buzzega-2020. See --help."
+        )
     columns = [name for exhibit in exhibits for name in exhibit.sequences]
     rows = [name for exhibit in exhibits for name in exhibit.methods]
     sequences = choose(settings.seq, columns, "sequence") or columns
@@ -75,10 +107,7 @@ def read_request(argv: Sequence[str]) -> ReproduceRequest:
             "None of these tables has those methods on those sequences. "
             "Change or remove methods= and seq=."
         )
-    fields = parse_options(Protocol, fields, "protocol.")
-    if ".py:" in fields.get("network", ""):  # as for the paths in `ReproduceRequest.passed`
-        fields["network"] = str(Path(fields["network"]).absolute())
-    return ReproduceRequest(list(filter(None, narrowed)), given, fields, split_arguments(argv))
+    return list(filter(None, narrowed))
 
 
 def _narrow(exhibit: Exhibit, sequences: list[str], methods: list[str]) -> Exhibit | None:

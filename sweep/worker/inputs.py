@@ -25,6 +25,7 @@ class WorkerInputs:
     acceleration: Acceleration = PLAIN
     checkpoint_seconds: float = float("inf")
     keep_models: bool = False
+    threads: int = 1
     #: Whether the search needs the drift probe for an objective.
     search_drift: bool = False
     #: The confirmation runs on these seeds are also scored in the middle of each task.

@@ -20,4 +20,19 @@ class DeviceFault:
     message: str
 
 
-Message = Checkpoint | Finished | DeviceFault
+@dataclass(frozen=True)
+class Position:
+    """How far a long run has come."""
+
+    task: int
+    tasks: int
+    step: int
+    steps: int
+
+    def __str__(self) -> str:
+        return f"step {self.step:,} of {self.steps:,}, with {self.task} of {self.tasks} tasks done"
+
+
+#: After these, the run goes on.
+Underway = Checkpoint | Position
+Message = Underway | Finished | DeviceFault

@@ -22,8 +22,13 @@ from clmodels.training.start import start_training
 from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.worker.inputs import WorkerInputs
-from sweep.worker.messages import DeviceFault, Finished, Message
+from sweep.worker.messages import DeviceFault, Finished, Message, Position, Underway
 from sweep.worker.own_code import explain_missing_file, installed_method
+
+#: A run says how far it is after each such time.
+REPORT_SECONDS = 60.0
+#: A run is paused this often to see whether a report or a checkpoint is due.
+PAUSE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,8 @@ def start_run(
 
 
 def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
+    if protocol.epochs:
+        return clmodels.Probes(halfway=halfway, drift=True, units=True)
     every = max(1, protocol.steps // 2) if halfway else None
     return clmodels.Probes(every=every, drift=True, units=True)
 
@@ -79,14 +86,14 @@ class Worker:
     """Lives as long as its process, and trains one run after another."""
 
     def __init__(self, inputs: WorkerInputs, folder: Path) -> None:
-        torch.set_num_threads(1)
+        torch.set_num_threads(inputs.threads)
         self._inputs = inputs
         self._device: str = inputs.device
         self._folder, self._own = folder, inputs.code.install(folder)
         self._first_tasks = clmodels.FirstTasks()
 
     def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]:
-        """Yield a checkpoint whenever enough work is unsaved, and last the record."""
+        """Yield its position now and then, a checkpoint when one is due, and last the record."""
         try:
             self._device = pick_device(self._device)
         except InputError as error:
@@ -129,18 +136,22 @@ class Worker:
 
     def _advance(
         self, spec: RunSpec, checkpoint: Checkpoint | None
-    ) -> Generator[Checkpoint, None, clmodels.Run | clmodels.Reference]:
+    ) -> Generator[Underway, None, clmodels.Run | clmodels.Reference]:
         with self._inputs.code.working_folder(self._folder):
             run = self._start(spec)
-        tasks = spec.tasks or len(self._inputs.sequences[spec.sequence].tasks)
         if checkpoint:
             state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
             run.load_state_dict(state)
-        saved_at = time.monotonic()
-        for done, _ in enumerate(run, start=1 + (checkpoint.tasks if checkpoint else 0)):
-            if done < tasks and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
-                yield Checkpoint(done, _saved(run.state_dict()))
+        saved_at = reported_at = time.monotonic()
+        run.advance(PAUSE_SECONDS)
+        while run.done < len(run.tasks):
+            if run.can_save and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
+                yield Checkpoint(run.done, _saved(run.state_dict()))
                 saved_at = time.monotonic()
+            if run.step and time.monotonic() - reported_at >= REPORT_SECONDS:
+                yield Position(run.done, len(run.tasks), run.step, run.steps)
+                reported_at = time.monotonic()
+            run.advance(PAUSE_SECONDS)
         return run
 
     def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:

@@ -3,7 +3,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from clmodels import Lesson, Method, Network
-from clmodels.methods import make_method
+from clmodels.methods import find_parts, make_method
+from clmodels.methods.shared.buffered import Buffered
+from clmodels.methods.shared.method import EVERY_SCENARIO
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run, toy_tasks
 
@@ -14,6 +16,10 @@ def method(name, **options):
     for part in name.split("+"):
         if part.startswith("pre-"):
             options.setdefault(f"{part}.strength", 3)
+        if issubclass(find_parts(part)[0], Buffered):
+            options.setdefault(f"{part}.buffer", 14)  # far fewer than the toy tasks' images
+        if part == "gdumb":
+            options.setdefault("gdumb.strength", 4)
     return make_method(name, options, TOY)
 
 
@@ -48,4 +54,4 @@ def lesson_of(protocol=TOY, task=1):
 def spy(**hooks):
     """A method made of the given hooks, which take no `self`."""
     hooks = {name: staticmethod(hook) for name, hook in hooks.items()}
-    return dataclass(type("Spy", (Method,), hooks))()
+    return dataclass(type("Spy", (Method,), hooks | {"scenarios": EVERY_SCENARIO}))()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clmodels.errors import Diverged
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.method import Method, kept
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.options import option
 
 
@@ -26,7 +26,9 @@ def normalised(values: Tensor) -> Tensor:
 
 @dataclass
 class AnchoredPenalty(Method, ABC):
-    """Eq. 3.7: λ Σ Ω (θ − θ*)² over the backbone, with θ* the weights after the last task."""
+    """Eq. 3.7: λ Σ Ω (θ − θ*)² over the shared weights, with θ* the weights after the last task."""
+
+    scenarios = EVERY_SCENARIO
 
     strength: float = strength_option(1.0)
 

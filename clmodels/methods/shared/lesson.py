@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clmodels.networks.network import Network
 from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol
-from clmodels.tensors.images import to_images
-from clmodels.tensors.streams import draw_batches
-
-#: The logit of a class that a head does not have. Finite, so that 0 × it is 0.
-ABSENT = -1e9
+from clmodels.tensors.augmentation import crop_and_flip
+from clmodels.tensors.images import take, to_images
+from clmodels.tensors.streams import draw_batches, stream
 
 #: How logits become probabilities: one softmax over the classes, or a sigmoid for each.
 Likelihood = Literal["softmax", "binary"]
@@ -41,16 +37,19 @@ class Batch:
 
 @dataclass
 class Lesson:
-    """One task while it is being learned. Nothing in it leads to another task's images."""
+    """One task while it is being learned. It has no other task's images, unless given some."""
 
     #: The task's place in the sequence, from 0.
     task: int
-    #: The training images as bytes: images × height × width × channels.
+    #: The training images as bytes: images × height × width × channels. They stay on the host if
+    #: they are too many for the device.
     pixels: Tensor
-    #: Each image's class within the task, from 0.
+    #: Each image's right output of `head`. In the task scenario, its class within the task.
     targets: Tensor
     network: Network
-    head: nn.Linear
+    #: From features to the logits that the task's loss sees.
+    head: nn.Module
+    #: Its `steps` are those of this task, also where the run's protocol counts epochs.
     protocol: Protocol
     #: Bytes like `pixels`, for a method with an `unlabelled_source`.
     unlabelled: Tensor | None = None
@@ -62,6 +61,12 @@ class Lesson:
     _observers: list[Callable[["Lesson", Tensor, Tensor], None]] = field(
         default_factory=list, init=False, repr=False
     )
+    #: The step, and how many batches it has augmented.
+    _augmenting: tuple[int, int] = field(default=(0, 0), init=False, repr=False)
+    #: For a part of a longer training: the steps before it, and the steps of the whole.
+    _place_in_schedule: tuple[int, int] | None = field(default=None, init=False, repr=False)
+    #: Whether the task goes on from a state that was saved within it.
+    _resumed: bool = field(default=False, init=False, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -69,18 +74,37 @@ class Lesson:
 
     @property
     def classes(self) -> int:
-        return self.head.out_features
+        """The number of outputs of `head`."""
+        return cast(int, self.head.out_features)
+
+    def classes_within_task(self) -> tuple[Tensor, int]:
+        """Each image's class, counted within the task, and the number of those classes."""
+        heads = self.network.heads
+        return heads.classes(self.task, self.targets), heads.sizes()[self.task]
 
     @property
     def weights(self) -> Tensor:
-        """θ: the backbone's parameters as one live vector, outside autograd. Clone to keep it."""
+        """θ: what all tasks train, as one live vector outside autograd. Clone to keep it."""
         return self.network.weights.vector
 
     def images(self, index: Tensor | slice = slice(None)) -> Tensor:
         """Some or all of the task's images, as the network takes them."""
         if isinstance(index, slice):
-            return to_images(self.pixels[index])
-        return to_images(self.pixels.index_select(0, index))  # much faster than pixels[index]
+            return to_images(self.pixels[index].to(self.device))
+        return to_images(self.take(index))
+
+    def take(self, index: Tensor) -> Tensor:
+        """Some of `pixels`, on the device."""
+        return take(self.pixels, index, self.network.device)
+
+    def augmented(self, pixels: Tensor) -> Tensor:
+        """Bytes as images to train on, with the protocol's augmentation drawn anew."""
+        if self.protocol.augment != "none":
+            step, count = self._augmenting
+            self._augmenting = step, count + 1
+            draws = stream(self.network.seed, "augment", self.task, step, count)
+            pixels = crop_and_flip(pixels, draws, flip=self.protocol.augment == "crop-flip")
+        return to_images(pixels)
 
     def features(self, pixels: Tensor | None = None) -> Tensor:
         """The backbone's output in evaluation mode, for `pixels` or else all the task's images."""
@@ -91,27 +115,22 @@ class Lesson:
     def old_logits(self, features: Tensor) -> Tensor:
         """The earlier tasks' heads in one product: images × tasks × classes.
 
-        Heads with fewer classes than the widest are padded with `ABSENT`.
+        Narrower heads are padded with very low logits. A head that all tasks share counts as one.
         """
-        weight, bias = self._old_heads
-        return torch.unflatten(F.linear(features, weight, bias), 1, (self.task, -1))
+        return self.network.heads.old_logits(features)
 
-    @cached_property
-    def _old_heads(self) -> tuple[Tensor, Tensor]:
-        heads = [self.network.head(task) for task in range(self.task)]
-        widest = max(head.out_features for head in heads)
-        weights = [F.pad(head.weight, (0, 0, 0, widest - head.out_features)) for head in heads]
-        biases = [F.pad(head.bias, (0, widest - head.out_features), value=ABSENT) for head in heads]
-        return torch.cat(weights).detach(), torch.cat(biases).detach()
+    def stored_logits(self, features: Tensor, tasks: Tensor) -> Tensor:
+        """The logits to train stored images on, given the task that each is from."""
+        return self.network.heads.stored_logits(features, tasks, earlier_only=False)
 
     def gradients(self, loss: Tensor, others: Iterable[Tensor] = ()) -> list[Tensor]:
-        """The gradient of `loss` for the backbone, as one vector, and then for each of `others`."""
+        """The gradient of `loss` for `weights`, as one vector, and then for each of `others`."""
         core = self.network.weights.parameters
         found = torch.autograd.grad(loss, [*core, *others], materialize_grads=True)
         return [self.network.weights.join(found[: len(core)]), *found[len(core) :]]
 
     def update_core(self, loss: Tensor) -> None:
-        """One more step of the loop's optimiser, on the backbone and on `loss` alone.
+        """One more step of the loop's optimiser, on `weights` and on `loss` alone.
 
         No penalty joins it, as in the thesis's Algorithm 2. `after_extra_update` sees it.
         """

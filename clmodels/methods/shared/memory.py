@@ -1,42 +1,68 @@
-"""The memory of earlier images that replay and DER share."""
+"""The memory of earlier images that replay and der share. It is filled at each task's end."""
 
 import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from clmodels.methods.shared.buffered import require_room
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.method import Method, kept
-from clmodels.options import option
+from clmodels.methods.shared.method import EVERY_SCENARIO, KEEPS_IMAGES, Method, kept
+from clmodels.networks.network import Network
+from clmodels.options import added, option
+from clmodels.protocol import MOST_IMAGES, Protocol
 from clmodels.tensors.streams import draw_batches
+
+
+def places_in_class(targets: Tensor) -> Tensor:
+    """For each image, how many of its class come before it."""
+    ordered, order = targets.sort(stable=True)
+    places = torch.arange(len(targets)) - torch.searchsorted(ordered, ordered)
+    return places[order.argsort()]
+
+
+def evenly_over_classes(targets: Tensor) -> Tensor:
+    """The images' numbers in a random order, in which the classes take turns."""
+    order = torch.randperm(len(targets))
+    return order[places_in_class(targets.cpu()[order]).argsort(stable=True)]
 
 
 @dataclass
 class Memory(Method):
     """Keeps a share of each task's images, as evenly over its classes as it can."""
 
-    role = "keep a memory of earlier images"
+    scenarios = EVERY_SCENARIO
+    role = KEEPS_IMAGES
 
     budget: float = option(1.0, "Percent of each task's images to keep", above=0, at_most=100)
+    buffer: int | None = added(
+        option(
+            None,
+            "Instead of the budget: how many images to keep in all, an equal share for each task",
+            at_least=1,
+            at_most=MOST_IMAGES,
+        )
+    )
 
     pixels: Tensor = kept()
     targets: Tensor = kept()
     tasks: Tensor = kept()
 
+    def start(self, network: Network, protocol: Protocol) -> None:
+        if self.buffer:
+            require_room(self, self.buffer, len(network.labels), "tasks")
+
     def memory_budget(self, images: int) -> int:
-        return max(1, math.floor(images * self.budget / 100 + 1e-9))
+        return self.buffer or max(1, math.floor(images * self.budget / 100 + 1e-9))
 
     def after_task(self, lesson: Lesson) -> None:
-        order = torch.randperm(len(lesson.targets))
-        members = F.one_hot(lesson.targets.cpu()[order], lesson.classes)
-        place_in_class = (members.cumsum(0) * members).sum(1)
-        chosen = order[place_in_class.argsort(stable=True)][: self.memory_budget(len(order))]
-        self.remember(lesson, chosen.to(lesson.device))
+        sharing = len(lesson.network.labels) if self.buffer else 1
+        count = self.memory_budget(len(lesson.targets)) // sharing
+        self.remember(lesson, evenly_over_classes(lesson.targets)[:count].to(lesson.device))
 
     def remember(self, lesson: Lesson, chosen: Tensor) -> None:
-        self.pixels = joined(self.pixels, lesson.pixels[chosen])
+        self.pixels = joined(self.pixels, lesson.take(chosen))
         self.targets = joined(self.targets, lesson.targets[chosen])
         self.tasks = joined(self.tasks, torch.full_like(chosen, lesson.task))
 
@@ -45,9 +71,8 @@ class Memory(Method):
         return draw_batches(len(self.pixels), lesson.protocol.batch_size, count).to(lesson.device)
 
     def own_logits(self, lesson: Lesson, features: Tensor, index: Tensor) -> Tensor:
-        """The logits of the remembered images `index`, each at its own task's head."""
-        rows = torch.arange(len(index), device=lesson.device)
-        return lesson.old_logits(features)[rows, self.tasks[index]]
+        """The logits of the remembered images `index`, as their loss sees them."""
+        return lesson.network.heads.stored_logits(features, self.tasks[index], earlier_only=True)
 
 
 def joined(earlier: Tensor | None, new: Tensor) -> Tensor:

@@ -5,17 +5,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, get_args
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.networks.network import Network
 from clmodels.options import options_of
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, Scenario
+from clmodels.tensors.state import Stateful
 
 T = TypeVar("T")
+
+EVERY_SCENARIO: tuple[Scenario, ...] = get_args(Scenario)
+KEEPS_IMAGES = "keep a memory of earlier images"
 
 
 def kept(factory: Callable[[], T] | None = None) -> T:
@@ -46,6 +50,8 @@ class Method:
     revision: ClassVar[int] = 1
     #: For a method of your own: what to search, in the shape of a search-space file.
     search_space: ClassVar[Mapping[str, Any]] = {}
+    #: The values of `protocol.scenario` under which it works.
+    scenarios: ClassVar[tuple[Scenario, ...]] = ("task",)
     #: The options at which it is vanilla.
     neutral: ClassVar[Mapping[str, object]] = {"strength": 0}
     #: What only one method in a combination may do, such as "keep a memory of images".
@@ -56,11 +62,18 @@ class Method:
     #: Whether, at any setting, it does nothing until the first task's steps are over. All such
     #: methods share those steps. A subclass does not inherit it.
     starts_as_vanilla: ClassVar[bool] = False
+    #: Whether all that changes during a task lies in attributes that `kept` could hold. A long
+    #: run is then saved within a task too. A subclass does not inherit it.
+    saves_within_task: ClassVar[bool] = False
+    #: Whether it may read `Batch.dense`, which takes time to collect.
+    _reads_dense: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.later_options = vars(cls).get("later_options")
         cls.starts_as_vanilla = vars(cls).get("starts_as_vanilla", False)
+        cls.saves_within_task = vars(cls).get("saves_within_task", cls.is_built_in())
+        cls._reads_dense = vars(cls).get("_reads_dense", not cls.is_built_in())
         if "name" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", cls.__name__)
             cls.name = words.lower().strip("-")
@@ -73,6 +86,13 @@ class Method:
 
     def start(self, network: Network, protocol: Protocol) -> None:
         """Before any data: build what lasts, or raise `InputError` if the network won't do."""
+
+    def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | None:
+        """Pixels and targets to train on instead of the task's own, such as those and a buffer's.
+
+        The hooks from `before_task` to `after_step` then get a lesson that holds these.
+        """
+        return None
 
     def before_task(self, lesson: Lesson) -> None:
         """The task's head exists, and no step has been taken."""
@@ -100,14 +120,24 @@ class Method:
     def after_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
         """Sees the losses' gradient before any adjustment, and how the weights then changed."""
 
+    def observe(self, lesson: Lesson, batch: Batch) -> None:
+        """Sees the batch once its update is made, also during warm-up."""
+
     def after_step(self, lesson: Lesson, step: int) -> None:
         """The place for updates of its own, by `lesson.update_core`."""
 
     def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
         """Like `after_update`, for each `lesson.update_core` of any method, such as a rehearsal."""
 
+    def fit(self, lesson: Lesson) -> None:
+        """The steps are over. Unlike `after_task`, it may change the network."""
+
     def after_task(self, lesson: Lesson) -> None:
         """The last sight of the task's images."""
+
+    def predict(self, features: Tensor) -> Tensor | None:
+        """At test time, a score for each output of the tasks so far, instead of the heads'."""
+        return None
 
     # What a method declares.
 
@@ -135,6 +165,14 @@ class Method:
         """How many of the task's images its `extra_images` replace in a batch."""
         return 0
 
+    def _recipe(self, protocol: Protocol) -> Protocol:
+        """How its `training_set` is trained on."""
+        return protocol
+
+    def _mixed(self, images: Tensor, step: int) -> Tensor:
+        """The batch as the network gets it."""
+        return images
+
     def __add__(self, other: "Method") -> "Method":
         return Combination(*self.parts, *other.parts)
 
@@ -147,13 +185,17 @@ class Method:
     def overrides(cls, hook: str) -> bool:
         return getattr(cls, hook) is not getattr(Method, hook)
 
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("clmodels.methods.")
+
     def kept_state(self) -> dict[str, Any]:
         fields = dataclasses.fields(self)
         return {item.name: getattr(self, item.name) for item in fields if "kept" in item.metadata}
 
     def load_kept_state(self, state: Mapping[str, Any]) -> None:
         for name, value in self.kept_state().items():
-            if isinstance(value, nn.Module):
+            if isinstance(value, Stateful):
                 value.load_state_dict(state[name])
             else:
                 setattr(self, name, state[name])
@@ -211,6 +253,10 @@ def check_parts(parts: Sequence[type[Method]]) -> None:
             reason = f"{both} {one.role}. Choose one"
         elif one.overrides("task_loss") and other.overrides("task_loss"):
             reason = f"{both} replace the classification loss. Choose one"
+        elif one.overrides("training_set") and other.overrides("training_set"):
+            reason = f"{both} choose the training images. Choose one"
+        elif one.overrides("predict") and other.overrides("predict"):
+            reason = f"{both} replace the prediction. Choose one"
         else:
             continue
         raise InputError(f"The combination {whole} makes no sense: {reason}.")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import EVERY_SCENARIO, Method
 from clmodels.options import option
 
 
@@ -12,6 +12,7 @@ from clmodels.options import option
 class Pretraining(Method, ABC):
     """Trains the backbone on an auxiliary task from the first task's images, before that task."""
 
+    scenarios = EVERY_SCENARIO
     role = "pre-train the backbone"
 
     # Adam ignores the scale of a lone loss, so the length is what makes it stronger.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.networks.cnn import Conv
 from clmodels.networks.layers import NORMS, watching
-from clmodels.tensors.images import chunks, mixed_batches
+from clmodels.tensors.images import mixed_batches
 
 #: From logits and targets to one row per image. Each column is a term with its own gradient.
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -41,7 +41,7 @@ def sensitivity(lesson: Lesson, objective: Objective, size: Size) -> Tensor:
             for index in mixed_batches(lesson.pixels, lesson.protocol.batch_size):
                 add_by_image(lesson.images(index), lesson.targets[index], list(sums))
         else:
-            for chunk in chunks(lesson.pixels):
+            for chunk in network.chunks(lesson.pixels):
                 images, targets = lesson.images(chunk), lesson.targets[chunk]
                 left = _add_by_layer(lesson, objective, size, images, targets, sums)
                 for row in range(len(images) if left else 0):
@@ -66,7 +66,7 @@ def _add_by_layer(
             seen[module] = inputs[0].detach(), output
         return output.clone()  # the next module may work in place
 
-    with watching(filter(_has_shortcut, lesson.network.core.modules()), note):
+    with watching(filter(_has_shortcut, lesson.network.weights.owner.modules()), note):
         terms = objective(lesson.head(lesson.network.features(images)), targets)
     uses = _count_uses(terms)
     modules = [
@@ -79,7 +79,7 @@ def _add_by_layer(
             found = _layer_sums(module, seen[module][0], gradient, size)
             for parameter, value in zip((module.weight, module.bias), found, strict=True):
                 if parameter in sums:
-                    sums[parameter] += value.view(parameter.shape)
+                    sums[parameter] += value.reshape(parameter.shape)
     done = {parameter for module in modules for parameter in module.parameters()}
     return [parameter for parameter in sums if uses[parameter] and parameter not in done]
 

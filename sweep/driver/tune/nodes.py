@@ -22,7 +22,7 @@ def check_nodes(check: NodeCheck, slots: Slots, *, start_every_kind: bool) -> li
 
     requests: dict[str, dict[str, Any]] = {}
     live = [node for node in ray.nodes() if node["Alive"]]
-    live = [node for node in live if fit(node["Resources"], slots.gpu_share)]
+    live = [node for node in live if fit(node["Resources"], slots.gpu_share, slots.cpus)]
     for node in live:
         # It asks for nothing, so that a busy node answers too.
         here = {"ray.io/node-id": node["NodeID"]}
@@ -30,7 +30,7 @@ def check_nodes(check: NodeCheck, slots: Slots, *, start_every_kind: bool) -> li
     if start_every_kind:
         sizes = {_size(node["Resources"]) for node in live}
         for kind in check.node_types:
-            if fit(kind, slots.gpu_share) and _size(kind) not in sizes:
+            if fit(kind, slots.gpu_share, slots.cpus) and _size(kind) not in sizes:
                 requests[_kind(kind)] = {"num_cpus": kind["CPU"], "num_gpus": kind["GPU"]}
     requests = requests or {"the first worker": {"num_cpus": 1, "num_gpus": slots.gpu_share}}
 

@@ -1,7 +1,9 @@
 """The searcher that feeds Tune from the run queue, and takes in what the workers send."""
 
 import logging
+import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,15 +16,16 @@ from ray.tune.search import Searcher
 from sweep.errors import SweepError
 from sweep.plan.resources import Slots
 from sweep.search.run_queue import RunQueue
-from sweep.store.checkpoints import Checkpoint, Checkpoints
+from sweep.store.checkpoints import Checkpoints
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 from sweep.store.records import RunSpec
 from sweep.worker.inputs import WorkerInputs
-from sweep.worker.messages import DeviceFault, Finished
+from sweep.worker.messages import DeviceFault, Finished, Position, Underway
 
 #: A run fails once this many workers in a row have died under it with no checkpoint in between.
 MOST_DEATHS = 4
+_SECONDS_BETWEEN_POSITIONS = 20
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,9 @@ class QueueSearcher(Searcher):
         self._deaths: Counter[str] = Counter()
         self._gpu_shares: dict[str | None, float] = {}
         self._warned: set[str] = set()
+        #: For each run in flight, whether it started from a checkpoint.
+        self._resumed: dict[str, bool] = {}
+        self._shown_at = -math.inf
 
     def suggest(self, trial_id: str) -> Any:
         if len(self._flying) >= self.slots.count:
@@ -70,8 +76,10 @@ class QueueSearcher(Searcher):
         self.allowance -= 1
         self._flying[trial_id] = spec, share
         checkpoint = self._checkpoints.load(spec.key, self._inputs.owner(spec))
+        self._resumed[spec.key] = checkpoint is not None
         return {
             "spec": spec.model_dump_json(),
+            "cpus": self.slots.cpus,
             "gpu_share": share,
             "checkpoint": ray.put(checkpoint) if checkpoint else None,
         }
@@ -82,10 +90,19 @@ class QueueSearcher(Searcher):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         spec, _ = self._flying[trial_id]
-        checkpoint: Checkpoint = result["messages"].pop()
+        message: Underway = result["messages"].pop()
+        if isinstance(message, Position):
+            self._show(spec, message)
+            return
         self._deaths.pop(spec.key, None)
         with self._writing():
-            self._checkpoints.save(spec.key, self._inputs.owner(spec), checkpoint)
+            self._checkpoints.save(spec.key, self._inputs.owner(spec), message)
+
+    def _show(self, spec: RunSpec, at: Position) -> None:
+        """However many runs train, their lines don't flood the terminal."""
+        if time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_POSITIONS:
+            self._shown_at = time.monotonic()
+            log.info("%s, seed %d: %s.", spec.method or "The reference", spec.seed, at)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -129,7 +146,7 @@ class QueueSearcher(Searcher):
             self._enlarge_share(spec, share)
             self._run_queue.put_back(spec)
             return
-        if run.verdict == "failed" and run.resumed_tasks:
+        if self._resumed.pop(spec.key) and run.verdict == "failed":
             self._warn_once(
                 f"A run of {spec.method or 'the reference'} failed when it was resumed from its "
                 "checkpoint, so it starts again"

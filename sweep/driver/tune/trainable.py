@@ -15,7 +15,7 @@ from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec
 from sweep.worker import stalls
 from sweep.worker.inputs import WorkerInputs
-from sweep.worker.messages import Message
+from sweep.worker.messages import Message, Underway
 
 
 class Trainer(Protocol):
@@ -34,7 +34,7 @@ def make_worker(inputs: WorkerInputs, folder: Path) -> Trainer:
 
 
 class RunTrainable(tune.Trainable):
-    """Each step trains up to the next checkpoint, which goes to the driver with the step's result.
+    """Each step trains up to the next report or checkpoint, which goes to the driver as its result.
 
     Tune's own checkpoints would need storage that all nodes share.
     """
@@ -55,7 +55,7 @@ class RunTrainable(tune.Trainable):
         with stalls.reporting_stalls(self._report_stall):
             message = next(self._messages)
         # In a list, so that the searcher can take it out before Tune keeps the result forever.
-        return {"messages": [message], "done": not isinstance(message, Checkpoint)}
+        return {"messages": [message], "done": not isinstance(message, Underway)}
 
     def _report_stall(self, stack: str) -> None:
         what = self._spec.method or "the reference"
@@ -68,4 +68,4 @@ class RunTrainable(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory([{"CPU": 1, "GPU": config["gpu_share"]}])
+        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpu_share"]}])

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,8 @@ _PROGRESS = "Tasks learned"
 
 def average_accuracy(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
-        return {(time,): fmean(row) for time, row in _timeline(recommended, outcome).items()}
+        average = outcome.scores[recommended.split].average
+        return {(time,): average(row) for time, row in _timeline(recommended, outcome).items()}
 
     numbers = recommended.averaged(read, ["tasks_learned"], "accuracy", halfway=True)
 
@@ -108,9 +108,12 @@ def matrix(recommended: RecommendedRuns) -> Chart:
 def heads(recommended: RecommendedRuns) -> Chart:
     def read(outcome: Outcome) -> Readings:
         scores: Scores = outcome.scores[recommended.split]
-        both = {"multi-head": scores.accuracy, "single-head": scores.single_head}
+        both = {
+            "multi-head": scores.task_aware or scores.accuracy,
+            "single-head": scores.single_head,
+        }
         return {
-            (scoring, task + 1): fmean(row)
+            (scoring, task + 1): scores.average(row)
             for scoring, rows in both.items()
             for task, row in enumerate(rows)
             if row
@@ -137,7 +140,8 @@ def heads(recommended: RecommendedRuns) -> Chart:
 def _timeline(recommended: RecommendedRuns, outcome: Outcome) -> dict[float, list[float]]:
     """Each task's accuracy by how many tasks were learned: 2.5 is halfway through task 2."""
     scores = outcome.scores[recommended.split]
-    rows = {item.task + item.step / recommended.steps: item.accuracy for item in scores.during}
+    steps = outcome.steps or [recommended.steps] * len(scores.accuracy)
+    rows = {item.task + item.step / steps[item.task]: item.accuracy for item in scores.during}
     rows |= {task + 1.0: row for task, row in enumerate(scores.accuracy)}
     return dict(sorted(rows.items()))
 

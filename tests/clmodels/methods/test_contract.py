@@ -12,7 +12,7 @@ from clmodels.methods.l2 import L2
 from clmodels.methods.si import SI
 from clmodels.testing import CHECKS, TOY, check_method, contract
 from clmodels.testing.elsewhere import Elsewhere
-from clmodels.testing.toy import toy_run
+from clmodels.testing.toy import suited, toy_run
 from tests.clmodels.helpers import method, spy, trained
 
 COMBINATIONS = [
@@ -22,6 +22,8 @@ COMBINATIONS = [
     "aux-us+ewc",
     "aux-us+class-separation",
     "pre-us+si+der+open-set",
+    "derpp+online-ewc",
+    "icarl+si",
 ]
 ALL = method_names() + COMBINATIONS
 
@@ -32,6 +34,22 @@ def test_contract(name, check):
     check(method(name))
 
 
+#: All that the task scenario's runs above leave out.
+OTHER_PROTOCOLS = {
+    "class": TOY.replace(scenario="class", epochs=2, augment="crop-flip", schedule="cosine"),
+    "domain": TOY.replace(scenario="domain", network="mlp", mlp=(16, 8), warmup_steps=2),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "scenario"),
+    [(n, s) for n in method_names() for s in OTHER_PROTOCOLS if s in method(n).scenarios],
+)
+def test_contract_in_the_other_scenarios(name, scenario):
+    check_method(method(name), OTHER_PROTOCOLS[scenario])
+
+
 @pytest.mark.slow
 def test_contract_at_other_options():
     check_method(method("replay", adaptive=True, budget=50, steps=2), TOY.replace(steps=10))
@@ -40,7 +58,8 @@ def test_contract_at_other_options():
 
 @pytest.mark.parametrize("name", ALL[1:])
 def test_default_changes_the_accuracy_matrix(name):
-    own, plain = (trained(each).outcome().scores["validation"] for each in (name, "vanilla"))
+    protocol = suited(TOY, method(name))
+    own, plain = (trained(n, protocol).outcome().scores["validation"] for n in (name, "vanilla"))
     assert own.accuracy != plain.accuracy
 
 

@@ -89,3 +89,7 @@ def broken():
 
 
 instance = nn.Flatten()
+
+
+def with_dropout():
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.Dropout(0.5))

@@ -81,11 +81,10 @@ def test_mixed_batches_follow_the_device():
 
 @pytest.mark.parametrize("most_in_a_pass", [1, 19])
 def test_a_network_that_squeezes_trains_as_one_that_flattens(most_in_a_pass, monkeypatch):
-    def chunks(pixels):
+    def chunks(_network, pixels):
         return (slice(at, at + most_in_a_pass) for at in range(0, len(pixels), most_in_a_pass))
 
-    for module in ("networks.network", "methods.shared.sensitivity"):
-        monkeypatch.setattr(f"clmodels.{module}.chunks", chunks)
+    monkeypatch.setattr("clmodels.networks.network.Network.chunks", chunks)
     squeezed, flat = (
         trained("ewc+activations-average+lwf+der", own(name).replace(optimizer="sgd", steps=2))
         for name in ("Squeezed", "Pooled")

@@ -11,7 +11,7 @@ from clmodels import InputError, Network, Run, check_run, get_protocol
 from clmodels.data import Images
 from clmodels.methods import method_names
 from clmodels.testing import TOY, check_method
-from clmodels.testing.toy import toy_tasks
+from clmodels.testing.toy import suited, toy_tasks
 from tests.clmodels.helpers import lesson_of, method, trained
 from tests.clmodels.networks import own_networks as networks
 
@@ -66,6 +66,7 @@ def test_fast_paths_equal_the_plain_network(activation, slope, size, images):
 def test_resnet18_works_with_every_method_or_it_says_why_not(name):
     protocol = TOY.replace(network="resnet18", steps=1, batch_size=20, learning_rate=1e-4)
     chosen = method(name, strength=1) if name.startswith("pre-") else method(name)
+    protocol = suited(protocol, chosen)
     if name == "class-separation":
         with pytest.raises(InputError, match="has none before its head"):
             check_run(chosen, protocol)

@@ -9,21 +9,20 @@ from clmodels.methods.ewc import EWC
 from clmodels.testing import TOY
 from clmodels.testing.contract import equal
 from clmodels.testing.toy import toy_run, toy_tasks
-from clmodels.training import first_tasks
-from clmodels.training import run as run_module
+from clmodels.training import first_tasks, task_by_task
 from tests.clmodels.helpers import method, spy, timeless, trained
 
 
 @pytest.fixture
 def learned(monkeypatch):
     """The number of each task that is really trained."""
-    tasks, train_steps = [], run_module.train_steps
+    tasks, train_steps = [], task_by_task.train_steps
 
     def counting(lesson, *arguments):
         tasks.append(lesson.task)
         return train_steps(lesson, *arguments)
 
-    monkeypatch.setattr(run_module, "train_steps", counting)
+    monkeypatch.setattr(task_by_task, "train_steps", counting)
     return tasks
 
 

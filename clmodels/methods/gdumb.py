@@ -1,0 +1,86 @@
+"""A greedy sampler and a dumb learner (Prabhu et al., 2020)."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from clmodels.methods.shared.buffered import Buffered, examples_of, require_room
+from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.memory import evenly_over_classes
+from clmodels.networks.network import Network
+from clmodels.options import option
+from clmodels.protocol import Protocol
+
+
+@dataclass
+class GDumb(Buffered):
+    """Stores images evenly over the classes. After each task it trains a new network on them."""
+
+    name = "gdumb"
+    scenarios = ("class", "domain")
+
+    strength: int = option(32, "Epochs of training on the buffer", at_least=0, at_most=100_000)
+    batch_size: int = option(16, "Stored images per step", at_least=2, at_most=65536)
+    cutmix: float = option(
+        0.5,
+        "Share of the batches in which each image gets a patch of another (CutMix)",
+        at_least=0,
+        at_most=1,
+        by_protocol={"der-mnist": 0.0, "der-mnist-domain": 0.0},
+    )
+
+    def start(self, network: Network, protocol: Protocol) -> None:
+        require_room(self, self.buffer, len(network.heads.labels), "classes")
+        super().start(network, protocol)
+
+    def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | None:
+        if not self.strength:
+            return None
+        if not lesson._resumed:
+            self._store(lesson)
+        lesson.network.reset()
+        return self.memory["pixels"], self.memory["targets"]
+
+    def _store(self, lesson: Lesson) -> None:
+        self.memory.add(examples_of(lesson, evenly_over_classes(lesson.targets)[: self.buffer]))
+        # In the domain scenario each task's classes count as new ones, or old tasks would fade.
+        groups = self.memory["tasks"] * lesson.classes * (lesson.protocol.scenario == "domain")
+        self.memory.keep(evenly_over_classes(groups + self.memory["targets"])[: self.buffer])
+
+    def _recipe(self, protocol: Protocol) -> Protocol:
+        return replace(
+            protocol,
+            epochs=self.strength,
+            batch_size=self.batch_size,
+            schedule="cosine",
+            warmup_steps=0,
+            keep_optimizer=False,
+        )
+
+    def before_task(self, lesson: Lesson) -> None:
+        self._luck = torch.rand(lesson.protocol.steps, 4)
+
+    def _mixed(self, images: Tensor, step: int) -> Tensor:
+        """The batch is shuffled already, so each image takes its patch from the one before it."""
+        chance, area, *centre = self._luck[step].tolist()
+        self._share = 0.0
+        if not self.strength or chance >= self.cutmix:
+            return images
+        side = images.shape[-1]
+        reach = round(side * math.sqrt(area) / 2)
+        rows, columns = (
+            slice(max(0, int(at * side) - reach), int(at * side) + reach) for at in centre
+        )
+        mixed = images.clone()
+        mixed[..., rows, columns] = images.roll(1, 0)[..., rows, columns]
+        self._share = mixed[0, 0, rows, columns].numel() / side**2
+        return mixed
+
+    def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
+        if not self._share:
+            return None
+        own = F.cross_entropy(batch.logits, batch.targets)
+        return own.lerp(F.cross_entropy(batch.logits, batch.targets.roll(1)), self._share)

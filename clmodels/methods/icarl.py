@@ -1,0 +1,54 @@
+"""Incremental classifier and representation learning (Rebuffi et al., 2017)."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from clmodels.methods.shared.exemplars import Herding
+from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
+from clmodels.methods.shared.method import kept
+from clmodels.methods.shared.teacher import Teacher
+from clmodels.options import option
+
+
+@dataclass
+class ICaRL(Herding):
+    """Distils the old outputs with binary losses, and predicts by the nearest mean of exemplars."""
+
+    name = "icarl"
+
+    strength: float = option(1.0, "The weight of the old classes' losses", at_least=0)
+
+    means: Tensor | None = kept()
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return "binary" if self.strength else "softmax"
+
+    def before_task(self, lesson: Lesson) -> None:
+        self.means = None  # they would not follow the features
+        self._teacher = Teacher(lesson, torch.sigmoid) if lesson.task else None
+
+    def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
+        """For each output the mean over the batch, summed over the outputs."""
+        if not self.strength:
+            return None
+        logits = batch.logits[:, : lesson.network.heads.seen]
+        wanted, weights = F.one_hot(batch.targets, logits.shape[1]).float(), torch.ones_like(logits)
+        if self._teacher:
+            earlier = self._teacher(batch)[:, 0]
+            wanted[:, : earlier.shape[1]], weights[:, : earlier.shape[1]] = earlier, self.strength
+        total = F.binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum")
+        return total / len(logits)
+
+    def after_task(self, lesson: Lesson) -> None:
+        if self.strength:
+            self.store_exemplars(lesson)
+            members = F.one_hot(self.memory["targets"], lesson.network.heads.seen).T.float()
+            self.means = F.normalize(members @ F.normalize(lesson.features(self.memory["pixels"])))
+
+    def predict(self, features: Tensor) -> Tensor | None:
+        """Among vectors of length 1, the nearest has the largest product."""
+        return None if self.means is None else F.normalize(features) @ self.means.T

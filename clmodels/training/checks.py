@@ -1,0 +1,38 @@
+"""Whether a method can be trained under a protocol, found out without any image."""
+
+from clmodels.errors import InputError
+from clmodels.methods.shared.method import Method
+from clmodels.networks.heads import Labels
+from clmodels.networks.network import Network
+from clmodels.protocol import PER_TASK, Protocol
+from clmodels.tensors.streams import seeded
+
+
+def check_run(
+    method: Method, protocol: Protocol, labels: Labels = ((0, 1),), norm_stats: str = "shared"
+) -> None:
+    """Raise `InputError` if the network can't be built, or the method can't work with it.
+
+    With each task's `labels`, it also checks what depends on the tasks' sizes.
+    """
+    check_scenario(method, protocol, norm_stats)
+    network = Network(protocol, seed=0, labels=labels)
+    with seeded(network.device, "check"):
+        for part in method.fresh().parts:
+            part.start(network, protocol)
+
+
+def check_scenario(method: Method, protocol: Protocol, norm_stats: str) -> None:
+    scenario = protocol.scenario
+    if norm_stats in PER_TASK and scenario != "task":
+        raise InputError(
+            f"norm_stats={norm_stats} must be told the task of each test image, which "
+            f"protocol.scenario={scenario} does not give. Use norm_stats=shared or frozen."
+        )
+    for part in method.parts:
+        if scenario not in part.scenarios:
+            fix = f"Leave it out, or set protocol.scenario={' or '.join(part.scenarios)}."
+            if not part.is_built_in():
+                declared = (*part.scenarios, scenario)
+                fix += f" If it does work there, add `scenarios = {declared}` to its class."
+            raise InputError(f"{part.name} does not work under protocol.scenario={scenario}. {fix}")

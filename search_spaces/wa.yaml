@@ -1,0 +1,3 @@
+# The buffer is not searched: a larger one is always better, unless stored_bytes is an objective.
+strength: {low: 0.1, high: 10, scale: log}
+temperature: {low: 1, high: 8, scale: log}
