@@ -38,8 +38,8 @@ from clmodels.training.loop import can_capture
 TOLERANCE = 0.1
 SMALL = TOY.replace(learning_rate=1e-3)
 #: Less pre-training, and more of the methods whose defaults barely show in so few steps.
-STRENGTHS = {"pre-us": 3, "pre-s-v1": 3, "pre-s-v2": 3}
-STRENGTHS |= {"ewc": 1e4, "mas": 100, "lwf": 10, "aux-us": 1e3}
+STRENGTHS = {"pre-us": 3, "pre-s-v1": 3, "pre-s-v2": 3, "gdumb": 2}
+STRENGTHS |= {"ewc": 1e4, "online-ewc": 1e4, "mas": 100, "lwf": 10, "aux-us": 1e3}
 #: None is the plain PyTorch loop.
 WAYS = {
     "tf32, graph": Acceleration("tf32", cuda_graph=True),
@@ -66,16 +66,18 @@ def weights(run):
 
 
 @cache
-def yardstick(of_vanilla):
-    if of_vanilla:
-        return clmodels.Network(SMALL, seed=0).weights.vector
-    return weights(trained("vanilla", "cpu"))
+def yardstick(protocol, of_vanilla):
+    run = toy_run(make_method("vanilla", {}, protocol), protocol)
+    if not of_vanilla:
+        run.finish()
+    return weights(run)
 
 
 def check(name, device):
     """A line of the table, and whether all is well."""
-    on_cpu = weights(trained(name, "cpu"))
-    scale = torch.dist(on_cpu, yardstick(name == "vanilla"))
+    run = trained(name, "cpu")
+    on_cpu = weights(run)
+    scale = torch.dist(on_cpu, yardstick(run.protocol, name == "vanilla"))
     off = {
         precision: torch.dist(weights(trained(name, device, Acceleration(precision))), on_cpu)
         / scale

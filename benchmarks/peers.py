@@ -1,15 +1,19 @@
-"""EWC side by side: ours, Avalanche's and a plain PyTorch loop's, and the floor.
+"""A method side by side: ours, Avalanche's and a plain PyTorch loop's, and the floor.
 
     python -m benchmarks.peers task                  one second task under `thesis`, with its Fisher
     python -m benchmarks.peers trial --rounds 3      all of c10-k-2 under `quick`, scored
     python -m benchmarks.peers trial --protocol thesis --device cuda --precision tf32 --cuda-graph
+    python -m benchmarks.peers trial --method er     all of Split MNIST under `der-mnist`; or derpp
 
-All start from the same weights and take the same steps on the same batches. Each has a process of
+For EWC, all start from the same weights and take the same steps on the same batches. Each has a process of
 its own, since ours tunes the process's allocator, and they take turns. Loading the images, building
 the network and a short warm-up are not timed. Ours does not use its cache of first tasks.
 
 The work differs in one place. Ours and the plain loop square each image's gradient for the Fisher.
 Avalanche squares each batch's, which is cheaper and has another scale, so its accuracies differ.
+
+For ER and DER++, each library draws its own batches and fills its own buffer of 500. Avalanche's
+has less to do: it replays nothing in the first task, and its DER++ makes one draw instead of two.
 """
 
 import argparse
@@ -17,6 +21,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from statistics import median
 
@@ -26,7 +31,7 @@ import clmodels
 from benchmarks.common import add_protocol_fields, clock, hardware, noise_tasks, with_fields
 from benchmarks.plain import SEED, Plain, usual_network
 from clmodels import metrics
-from clmodels.methods import default_options, make_method
+from clmodels.methods import make_method
 from clmodels.speed.devices import computing, pick_device
 
 CONTENDERS = ("ours", "avalanche", "plain")
@@ -35,50 +40,53 @@ FEW_STEPS = 2
 
 
 class Ours:
-    def __init__(self, tasks, protocol, strength, device, acceleration):
-        method = make_method("ewc", {"ewc.strength": strength}, protocol)
+    def __init__(self, tasks, protocol, method, device, acceleration):
         self.run = clmodels.Run(
             tasks, method, protocol, seed=SEED, device=device, acceleration=acceleration
         )
 
     def learn(self, number, steps):
-        self.run.protocol = self.run.protocol.replace(steps=steps)
+        self.run.protocol = replace(self.run.protocol, steps=steps)
         next(iter(self.run))
         scores = self.run.outcome().scores
-        return scores["validation"].accuracy[number] if scores else []
+        return next((each.accuracy[number] for each in scores.values()), [])
 
 
-def build(name, tasks, protocol, device, acceleration):
-    strength = default_options("ewc", protocol)["ewc.strength"]
+def build(name, tasks, protocol, device, acceleration, method="ewc"):
+    method = make_method(method, {}, protocol)
     if name == "ours":
-        return Ours(tasks, protocol, strength, device, acceleration)
+        return Ours(tasks, protocol, method, device, acceleration)
     if name == "plain":
-        return Plain(tasks, protocol, strength, device)
-    from benchmarks.with_avalanche import Avalanche, ewc
+        return Plain(tasks, protocol, method.strength, device)
+    from benchmarks.with_avalanche import Avalanche, AvalancheReplay, ewc
 
-    return Avalanche(tasks, protocol, [ewc(strength)], device)
+    if method.name == "ewc":
+        return Avalanche(tasks, protocol, [ewc(method.strength)], device)
+    return AvalancheReplay(tasks, protocol, method, device)
 
 
 def time_one(name, tasks, protocol, arguments):
     """Seconds, and the accuracy matrix. The first task of `task` is also its warm-up."""
     torch.set_num_threads(arguments.threads)
     device, acceleration = arguments.device, acceleration_of(arguments)
-    learner = build(name, tasks, protocol, device, acceleration)
+    start = partial(build, name, tasks, protocol, device, acceleration, arguments.method)
+    learner = start()
     learner.learn(0, FEW_STEPS)
     timed = [1]
     if arguments.what == "trial":
-        learner, timed = build(name, tasks, protocol, device, acceleration), range(len(tasks))
+        learner, timed = start(), range(len(tasks))
     started = clock(device)
     accuracy = [learner.learn(number, protocol.steps) for number in timed]
     return clock(device) - started, accuracy
 
 
-def step_flops(protocol, tasks):
+def step_flops(protocol, tasks, method="ewc"):
     """Of the convolutions and matrix products of one step, forward and backward."""
     from torch.utils.flop_counter import FlopCounterMode  # takes seconds to import
 
-    core, (head, *_) = usual_network(protocol, tasks)
-    size = min(protocol.batch_size, len(tasks[0].train))
+    core, (head, *_) = usual_network(protocol.replace(scenario="task"), tasks)
+    batches = {"ewc": 1, "er": 2, "derpp": 3}[method]
+    size = batches * min(protocol.batch_size, len(tasks[0].train))
     images = torch.zeros(size, protocol.channels, protocol.image_size, protocol.image_size)
     with FlopCounterMode(display=False) as counter:
         head(core(images)).sum().backward()
@@ -105,14 +113,14 @@ def acceleration_of(arguments):
 
 
 def load(arguments):
-    name = arguments.protocol or ("thesis" if arguments.what == "task" else "quick")
-    protocol = with_fields(clmodels.get_protocol(name), arguments)
+    protocol = with_fields(clmodels.get_protocol(arguments.protocol), arguments)
     if arguments.seq == "noise":
         tasks = noise_tasks(protocol)
     else:
         from clmodels.data import load_sequence
 
-        tasks = load_sequence(arguments.seq).prepare(protocol, [SEED]).tasks(SEED)
+        split = "test" if protocol.refit else "validation"  # which then trains on every image
+        tasks = load_sequence(arguments.seq).prepare(protocol, [SEED], [split]).tasks(SEED)
     if arguments.what == "task":
         tasks = [replace(task, splits={}) for task in tasks[:2]]
     return protocol, tasks
@@ -131,8 +139,9 @@ def parse(argv):
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("what", choices=("task", "trial"))
-    parser.add_argument("--protocol", help="thesis for a task and quick for a trial, unless given")
-    parser.add_argument("--seq", default="c10-k-2", help="`noise` has its shapes and needs no data")
+    parser.add_argument("--method", choices=("ewc", "er", "derpp"), default="ewc")
+    parser.add_argument("--protocol", help="for EWC: thesis for a task, and quick for a trial")
+    parser.add_argument("--seq", help="for EWC: c10-k-2; `noise` has its shapes and needs no data")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
@@ -140,7 +149,13 @@ def parse(argv):
     parser.add_argument("--precision", default="float32", help="of ours, on a GPU")
     parser.add_argument("--cuda-graph", action="store_true", help="for ours, on a GPU")
     add_protocol_fields(parser)
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    seq, protocol = "c10-k-2", "thesis" if arguments.what == "task" else "quick"
+    if arguments.method != "ewc":
+        seq, protocol = "mnist-2", "der-mnist"
+        arguments.contenders = [name for name in arguments.contenders if name != "plain"]
+    arguments.seq, arguments.protocol = arguments.seq or seq, arguments.protocol or protocol
+    return arguments
 
 
 def main(argv=None):
@@ -148,15 +163,18 @@ def main(argv=None):
     device = pick_device(arguments.device)
     torch.set_num_threads(arguments.threads)
     protocol, tasks = load(arguments)
-    steps = protocol.steps * (len(tasks) if arguments.what == "trial" else 1)
+    timed = tasks if arguments.what == "trial" else tasks[1:]
+    steps = sum(protocol.count_steps(len(task.train)) for task in timed)
     times = {name: [] for name in arguments.contenders}
-    print(f"EWC, a {arguments.what} of {arguments.seq} under {protocol.name}: {steps} steps")
+    what = f"{arguments.method}, a {arguments.what} of {arguments.seq} under {protocol.name}"
+    print(f"{what}: {steps} steps")
     print(hardware(device))
     if "avalanche" in times and not find_spec("avalanche"):
         print("Avalanche is not installed, so it is left out.")
         del times["avalanche"]
 
-    flops, rate = step_flops(protocol, tasks), product_rate(device, acceleration_of(arguments))
+    flops = step_flops(protocol, tasks, arguments.method)
+    rate = product_rate(device, acceleration_of(arguments))
     floor = steps * flops / rate
     print(
         f"{'floor':10}{floor:9.2f} s {1000 * floor / steps:9.2f} ms per step: "

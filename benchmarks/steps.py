@@ -18,6 +18,7 @@ from clmodels.methods import make_method
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory, pick_device
 from clmodels.tensors.images import to_pixels
 from clmodels.tensors.streams import draw_batches
+from clmodels.testing.toy import suited
 from clmodels.training.loop import train_steps
 
 #: The most that a step should cost beyond vanilla's, in percent.
@@ -31,17 +32,19 @@ def second_task(name, protocol, steps, device, acceleration=clmodels.Acceleratio
     """The loop's own steps, one at each `next`, after a first task of two."""
     protocol = protocol.replace(steps=steps + 1)
     first, second = tasks = noise_tasks(protocol, 2, scored=1)
-    options = {f"{name}.strength": 0} if name.startswith("pre-") else {}
+    options = {f"{name}.strength": 1} if name.startswith(("pre-", "gdumb")) else {}
     method = make_method(name, options, protocol)
+    protocol = suited(protocol, method)
     run = clmodels.Run(
         tasks, method, protocol.replace(steps=2),
         seed=0, device=device, unlabelled=first.train.pixels, acceleration=acceleration,
     )  # fmt: skip
     next(iter(run))
     network, parts = run.network, run.method.parts
+    network.heads.begin(1)
     unlabelled, pixels = (to_pixels(task.train.pixels, run.device) for task in tasks)
-    targets, head = torch.tensor(second.train.targets).to(device), network.add_head(2)
-    lesson = clmodels.Lesson(1, pixels, targets, network, head, protocol, unlabelled)
+    targets = network.heads.targets(1, torch.tensor(second.train.targets)).to(device)
+    lesson = clmodels.Lesson(1, pixels, targets, network, network.head(1), protocol, unlabelled)
     for part in parts:
         part.before_task(lesson)
     batches = draw_batches(len(lesson.pixels), protocol.batch_size, protocol.steps)

@@ -17,9 +17,10 @@ import clmodels
 from clmodels import metrics
 from clmodels.data import load_sequence
 from clmodels.files.yamlfile import read_yaml
-from clmodels.methods import default_options, make_method, method_names
+from clmodels.methods import default_options, find_parts, make_method, method_names
 
 SPACES = Path(__file__).parents[1] / "search_spaces"
+METHODS = [name for name in method_names() if "task" in find_parts(name)[0].scenarios]
 
 
 def ladder(name, protocol, rungs):
@@ -47,7 +48,7 @@ def with_shared_statistics(run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", default=method_names())
+    parser.add_argument("methods", nargs="*", default=METHODS)
     parser.add_argument("--tasks", type=int, default=5)
     parser.add_argument("--rungs", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)

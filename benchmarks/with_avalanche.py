@@ -3,6 +3,7 @@
 It has no logger, no metric but the accuracy, and images that are already floats in memory.
 """
 
+import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.scenarios.supervised import with_classes_timeline
@@ -11,11 +12,12 @@ from avalanche.benchmarks.utils import DataAttribute, TaskAwareClassificationDat
 from avalanche.core import SupervisedPlugin
 from avalanche.evaluation.metrics import accuracy_metrics
 from avalanche.models import MultiHeadClassifier, MultiTaskModule
-from avalanche.training import Naive
+from avalanche.training import DER, Naive, Replay
 from avalanche.training.plugins import EvaluationPlugin, EWCPlugin
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.plain import SCORED_AT_ONCE, SEED, as_tensors, batches_of, usual_network
+from clmodels import Network
 
 
 def ewc(strength, plugin=EWCPlugin):
@@ -57,14 +59,7 @@ class GivenHeads(SupervisedPlugin):
 class Avalanche:
     def __init__(self, tasks, protocol, plugins, device="cpu", seed=SEED):
         self.tasks, self.protocol, self.seed = tasks, protocol, seed
-        streams = {"train": [_dataset(task.train, n) for n, task in enumerate(tasks)]}
-        if tasks[0].splits:
-            streams["test"] = [_dataset(*task.splits.values(), n) for n, task in enumerate(tasks)]
-        scenario = with_classes_timeline(benchmark_from_datasets(**streams))
-        self.streams = {
-            name: [with_task_labels(experience) for experience in stream]
-            for name, stream in scenario.streams.items()
-        }
+        self.streams = _streams(tasks, lambda images, n: _dataset(images, images.targets, n))
         self.core, heads = usual_network(protocol, tasks, seed)
         model = Model(self.core, heads[0].in_features)
         self.strategy = OnGivenBatches(
@@ -82,16 +77,82 @@ class Avalanche:
         batches = batches_of(self.tasks, number, self.protocol, steps, self.seed).tolist()
         experience = self.streams["train"][number]
         self.strategy.train(experience, batches=batches, reset_optimizer_state=True)
-        if "test" not in self.streams:
-            return []
-        found = self.strategy.eval([self.streams["test"][seen] for seen in range(number + 1)])
-        return [100 * found[name] for name in sorted(found) if "eval_phase" in name]
+        return _accuracies(self.strategy, self.streams.get("test", [])[: number + 1])
 
 
-def _dataset(images, number):
-    attributes = [
-        DataAttribute(images.targets.tolist(), "targets"),
-        TaskLabels([number] * len(images)),
-    ]
-    tensors = TensorDataset(*as_tensors(images))
+class SharedHeadModel(torch.nn.Module):
+    """Our first weights in the usual layout of memory. It gives the first `seen` outputs."""
+
+    def __init__(self, protocol, tasks, seed=SEED):
+        super().__init__()
+        ours = Network(protocol, seed, labels=[task.labels for task in tasks])
+        self.core, (self.head,) = ours.core, ours.heads.shared
+        for parameter in self.parameters():
+            parameter.data = parameter.detach().clone(memory_format=torch.contiguous_format)
+        self.register_buffer("seen", torch.tensor(self.head.out_features))
+
+    def forward(self, images):
+        return self.head(self.core(images))[:, : int(self.seen)]
+
+
+def usual_arguments(model, protocol, plugins):
+    return {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), protocol.learning_rate, protocol.momentum),
+        "criterion": torch.nn.CrossEntropyLoss(),
+        "train_mb_size": protocol.batch_size,
+        "train_epochs": protocol.epochs,
+        "eval_mb_size": 5 * SCORED_AT_ONCE,
+        "plugins": plugins,
+        "evaluator": EvaluationPlugin(accuracy_metrics(experience=True), loggers=[]),
+    }
+
+
+def class_streams(tasks):
+    """No task is given, and a class has one number in the whole sequence."""
+
+    def dataset(images, number):
+        return _dataset(images, np.take(tasks[number].labels, images.targets), 0)
+
+    return _streams(tasks, dataset)
+
+
+class AvalancheReplay:
+    """Its own ER or DER++, with its own buffer and loaders."""
+
+    def __init__(self, tasks, protocol, method, device="cpu"):
+        self.streams = class_streams(tasks)
+        model = SharedHeadModel(protocol, tasks)
+        model.forward = lambda images: model.head(model.core(images))
+        arguments = usual_arguments(model, protocol, [])
+        arguments |= {"mem_size": method.buffer, "device": device}
+        if method.name == "er":
+            self.strategy = Replay(**arguments)
+        else:
+            self.strategy = DER(**arguments, alpha=method.strength, beta=method.beta)
+
+    def learn(self, number, _steps):
+        self.strategy.train(self.streams["train"][number])
+        return _accuracies(self.strategy, self.streams.get("test", [])[: number + 1])
+
+
+def _accuracies(strategy, experiences):
+    found = strategy.eval(experiences) if experiences else {}
+    return [100 * found[name] for name in sorted(found) if "eval_phase" in name]
+
+
+def _streams(tasks, dataset):
+    streams = {"train": [dataset(task.train, n) for n, task in enumerate(tasks)]}
+    if tasks[0].splits:
+        streams["test"] = [dataset(*task.splits.values(), n) for n, task in enumerate(tasks)]
+    scenario = with_classes_timeline(benchmark_from_datasets(**streams))
+    return {
+        name: [with_task_labels(experience) for experience in stream]
+        for name, stream in scenario.streams.items()
+    }
+
+
+def _dataset(images, targets, task):
+    attributes = [DataAttribute(targets.tolist(), "targets"), TaskLabels([task] * len(images))]
+    tensors = TensorDataset(as_tensors(images)[0], torch.tensor(targets))
     return TaskAwareClassificationDataset([tensors], data_attributes=attributes)

@@ -98,3 +98,24 @@ def test_the_gpu_check_fails_where_a_device_loses_the_penalty(monkeypatch):
 def test_nothing_is_passed_or_timed_after_the_deadline(capsys):
     assert gpu.main(["--device", "cpu", "--seconds", "0", "--methods", "ewc", "--workers"]) == 1
     assert capsys.readouterr().out.count("not measured") == 2
+
+
+REPLAY = get_protocol("der-mnist").replace(image_size=8, train_images=20, validation_images=5)
+
+
+@pytest.mark.parametrize("name", ["er", "derpp", "er-ace", "a-gem", "gdumb", "icarl", "online-ewc"])
+def test_on_our_batches_avalanches_class_incremental_methods_end_at_our_weights(name):
+    from benchmarks.replay_agreement import apart
+
+    assert apart(name, noise_tasks(REPLAY, 3), REPLAY.replace(loss_over="seen"), seed=0) < 0.01
+
+
+@pytest.mark.parametrize("name", ["er", "derpp"])
+def test_peers_with_a_buffer(name, monkeypatch, capsys):
+    monkeypatch.setattr(peers, "product_rate", lambda *_: 1e9)
+    monkeypatch.setattr(peers, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    sizes = ["image_size=8", "train_images=10", "validation_images=5"]
+    peers.main(["trial", "--method", name, "--seq", "noise", "--set", *sizes])
+    out = capsys.readouterr().out
+    assert ": 20 steps" in out
+    assert re.findall(r"^(\S+) .*final accuracy", out, re.M) == ["ours", "avalanche"]
