@@ -72,7 +72,7 @@ def _table(paper: str, title: str, name: str, table: Mapping[str, Any]) -> Paper
         rows.append(PaperRow(label, body.pop("seq", table["seq"]), body, mean, deviation))
     return PaperTable(
         f"{paper}-{name}",
-        f"{table['title']} ({title})",
+        f"{title}: {table['title']}",
         table["seq"],
         table["protocol"],
         "needs_gpu" in table,

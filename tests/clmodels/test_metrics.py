@@ -17,6 +17,8 @@ def test_worked_example():
         "final_accuracy": 60,
         "single_head_accuracy": 20,
         "confusion": 40,
+        "task_aware_accuracy": 60,
+        "average_incremental_accuracy": pytest.approx(sum(map(np.mean, MATRIX)) / 3),
     }
 
 

@@ -40,7 +40,7 @@ COMMANDS = {
 HOOKS = (
     "start", "before_task", "parameters", "extra_images", "task_loss", "extra_loss",
     "adjust_gradient", "after_update", "after_step", "after_extra_update", "after_task",
-    "memory_budget",
+    "memory_budget", "training_set", "observe", "fit", "predict",
 )  # fmt: skip
 #: Users build or read these. The other classes they only get, and their arguments may change.
 WHOLE_CLASSES = ("Acceleration", "Batch", "Outcome", "Probes", "Protocol", "Reference", "Run")
@@ -49,7 +49,7 @@ GIVEN_TO_HOOKS = {
     "lesson": (
         "task", "classes", "pixels", "images", "targets", "unlabelled", "likelihood", "network",
         "head", "protocol", "device", "weights", "gradients", "features", "old_logits",
-        "pretrain", "update_core",
+        "pretrain", "update_core", "take", "augmented", "stored_logits",
     ),
     "batch": (
         "step", "index", "images", "targets", "features", "logits", "dense", "extra_features",

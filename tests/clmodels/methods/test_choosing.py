@@ -114,7 +114,7 @@ def test_protocols():
         names = "filters dense activation steps warmup_steps batch_size learning_rate train_images"
         return tuple(getattr(protocol, name) for name in names.split())
 
-    assert {name: row(protocol) for name, protocol in PROTOCOLS.items()} == {
+    assert {name: row(each) for name, each in PROTOCOLS.items() if each.scenario == "task"} == {
         "quick": (16, (128, 64), "leaky-relu", 100, 0, 32, 3e-4, 100),
         "thesis": (128, (1024, 256), "leaky-relu", 400, 0, 100, 1e-4, 100),
         "thesis-relu": (128, (1024, 256), "relu", 400, 0, 100, 1e-4, 100),
@@ -148,7 +148,7 @@ def test_the_thesis_strengths():
     assert (strength("l2", "thesis-relu"), strength("ewc", "quick")) == (1e4, 1e7)
 
 
-@pytest.mark.parametrize("name", method_names()[1:])
+@pytest.mark.parametrize("name", [name for name in method_names()[1:] if name != "cumulative"])
 def test_each_search_space_holds_every_protocols_default(name):
     space = read_yaml(ROOT / "search_spaces" / f"{name}.yaml")
     options = options_of(find_parts(name)[0])

@@ -10,6 +10,7 @@ from clmodels.testing.toy import toy_run
 from tests.clmodels.helpers import method, spy
 
 CUDA = torch.device("cuda")
+BUFFERED = ("er", "derpp", "er-ace", "a-gem", "gdumb", "icarl", "wa")
 
 
 @pytest.fixture(autouse=True)
@@ -115,9 +116,9 @@ class Counting(Elsewhere):
         return result
 
 
-def waits_between_steps(chosen):
+def waits_between_steps(chosen, counting=Counting):
     """For each of the first two tasks, how often the host waits from its first step to its last."""
-    device, counts = Counting(), []
+    device, counts = counting(), []
     counter = spy(after_step=lambda lesson, step: counts.append(device.reads))
     with device:
         tasks = iter(toy_run(chosen + counter, TOY.replace(steps=2, network="mlp"), device="meta"))
@@ -129,11 +130,18 @@ def test_no_step_of_any_method_waits_for_the_device():
     groups = [
         "l2+ewc+mas+rwalk+si+activations-average+lwf+replay+aux-us+aux-s+open-set",
         "class-separation+der",
+        "online-ewc+cumulative",
     ]
     without_step_hooks = {"vanilla", "pre-us", "pre-s-v1", "pre-s-v2"}
-    assert set("+".join(groups).split("+")) | without_step_hooks == set(method_names())
+    covered = {*"+".join(groups).split("+"), *without_step_hooks, *BUFFERED}
+    assert covered == set(method_names())
     for group in groups:
         assert waits_between_steps(method(group)) == [0, 0]
+
+
+@pytest.mark.parametrize("name", BUFFERED)
+def test_a_buffers_choices_are_sent_but_nothing_is_read_back(name):
+    assert waits_between_steps(method(name), Elsewhere) == [0, 0]
 
 
 def test_reads_and_uploads_are_counted():

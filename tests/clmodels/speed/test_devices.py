@@ -168,19 +168,23 @@ def test_adam_without_the_fused_kernel_as_on_mps(monkeypatch):
 BRIEF = TOY.replace(optimizer="sgd", steps=2, learning_rate=1e-4)
 
 
-def same_training(found, expected):
-    """Whether the weights' changes from the initial ones differ by under 5% of the expected."""
-    initial = Network(BRIEF, seed=0).weights.vector
-    return (found.cpu() - expected).norm() < 0.05 * (expected - initial).norm()
+def first_weights(run):
+    return Network(run.protocol, run.seed, labels=run.network.labels).weights.vector
+
+
+def same_training(found, run):
+    """Whether the weights' changes from the first ones differ by under 5% of the run's."""
+    expected = run.network.weights.vector
+    return (found.cpu() - expected).norm() < 0.05 * (expected - first_weights(run)).norm()
 
 
 @pytest.mark.parametrize("name", method_names())
 def test_the_comparison_rejects_too_little_training(name):
-    expected = trained(name, BRIEF).network.weights.vector
-    untrained = Network(BRIEF, seed=0).weights.vector
-    assert same_training(expected.nextafter(untrained), expected)
-    assert not same_training(untrained, expected)
-    assert not same_training(untrained.lerp(expected, 0.9), expected)
+    run = trained(name, BRIEF)
+    expected, untrained = run.network.weights.vector, first_weights(run)
+    assert same_training(expected.nextafter(untrained), run)
+    assert not same_training(untrained, run)
+    assert not same_training(untrained.lerp(expected, 0.9), run)
 
 
 @pytest.mark.parametrize("name", method_names())
@@ -188,5 +192,5 @@ def test_the_comparison_rejects_too_little_training(name):
 def test_every_method_on_a_real_accelerator(device, name):
     if not getattr(torch, device).is_available():
         pytest.skip(f"There is no {device} device.")
-    there, here = (trained(name, BRIEF, device=each).network.weights for each in (device, "cpu"))
-    assert same_training(there.vector, here.vector)
+    there, here = (trained(name, BRIEF, device=each) for each in (device, "cpu"))
+    assert same_training(there.network.weights.vector, here)

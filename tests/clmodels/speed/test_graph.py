@@ -8,6 +8,7 @@ import torch
 from clmodels import Acceleration, Diverged, Method, Probes, Reference
 from clmodels.methods import method_names
 from clmodels.methods.ewc import EWC
+from clmodels.methods.shared.buffered import Buffered
 from clmodels.speed import cuda_graph as graph
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run, toy_tasks
@@ -46,10 +47,18 @@ def both_ways(make, acceleration=GRAPH):
     return graphed
 
 
-@pytest.mark.parametrize("name", [name for name in method_names() if name != "der"])
+@pytest.mark.parametrize("name", method_names())
 def test_a_replayed_method_ends_exactly_as_the_plain_one(name, recordings):
     both_ways(lambda: toy_run(method(name), GREY))
-    assert [recording.replays for recording in recordings] == [GREY.steps] * 3
+    tasks = 0 if name == "der" or isinstance(method(name), Buffered) else 3
+    assert [recording.replays for recording in recordings] == [GREY.steps] * tasks
+
+
+@pytest.mark.parametrize("scenario", ["class", "domain"])
+def test_with_a_shared_head_augmentation_and_a_short_last_batch(scenario, recordings):
+    protocol = GREY.replace(scenario=scenario, epochs=2, batch_size=7, augment="crop-flip")
+    both_ways(lambda: toy_run(method("lwf+online-ewc"), protocol))
+    assert len(recordings) == 3
 
 
 @pytest.mark.parametrize(

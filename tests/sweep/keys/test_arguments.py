@@ -89,9 +89,11 @@ def test_labelled_variants_have_their_own_pins_and_spaces(here):
 
 
 def test_every_shipped_space_loads_and_holds_the_default_and_the_thesis_strength():
-    methods = [name for name in method_names() if name != "open-set"]  # it needs STL-10
+    without = ("open-set", "cumulative")  # the one needs STL-10, and the other has no strength
+    methods = [name for name in method_names() if name not in without]
     for protocol in ("quick", "thesis"):
-        job = plan("seq=digits-2", f"methods={','.join(methods)}", f"protocol={protocol}")
+        keys = f"methods={','.join(methods)}", f"protocol={protocol}", "protocol.scenario=class"
+        job = plan("seq=digits-2", *keys)
         for study in job.studies[1:]:
             budget = job.launch.budgets[study.id]
             bounds, default = budget.space[study.strength_key], budget.defaults[study.strength_key]

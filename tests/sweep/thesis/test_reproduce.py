@@ -312,3 +312,34 @@ def test_the_caption_names_a_method_that_tuning_all_but_switched_off(here, repro
     reproduce("table=4.1", "seq=c10-2", "methods=ewc,lwf", "seeds=1", trainer=LwfOnlyHurts)
     (table,) = here.glob("runs/reproduced/table-4.1-*/*.md")
     assert "lwf 0.01. For lwf this is the lowest strength tried" in table.read_text()
+
+
+PAPER = "paper=buzzega-2020", "seq=mnist-2", "seeds=2"
+
+
+def test_a_papers_rows_are_trained_at_its_settings_and_compared(reproduce, here):
+    trained = reproduce(*PAPER, "methods=der++ 500,joint")
+    rows = {(spec.sequence, spec.method): spec.setting for spec in trained if spec.method}
+    assert rows.keys() == {("mnist-2", "derpp"), ("mnist-10", "vanilla")}
+    assert rows["mnist-2", "derpp"].items() >= {
+        "derpp.buffer": 500, "derpp.strength": 1, "derpp.beta": 0.5, "learning_rate": 0.03,
+    }.items()  # fmt: skip
+    (path,) = here.glob("runs/reproduced/buzzega-2020-split-mnist-*/*.csv")
+    table = pd.read_csv(path).set_index("method")
+    assert table.published.to_dict() == {"joint": 95.57, "der++ 500": 91.0}
+    assert [*table.difference] == pytest.approx([*(table.ours - table.published)], abs=0.01)
+    assert [*table.close] == [abs(difference) <= 1.5 for difference in table.difference]
+    assert reproduce(*PAPER, "methods=joint") == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["paper=buzzega"], "buzzega-2020"),
+        (["paper=buzzega-2020", "table=4.1"], "paper"),
+        (["paper=buzzega-2020", "seq=perm-mnist", "methods=a-gem"], "None of the paper's tables"),
+    ],
+)
+def test_a_bad_request_for_a_paper_is_refused(reproduce, keys, message):
+    with pytest.raises(InputError, match=message):
+        reproduce(*keys)
