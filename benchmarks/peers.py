@@ -5,9 +5,10 @@
     python -m benchmarks.peers trial --protocol thesis --device cuda --precision tf32 --cuda-graph
     python -m benchmarks.peers trial --method er     all of Split MNIST under `der-mnist`; or derpp
 
-For EWC, all start from the same weights and take the same steps on the same batches. Each has a process of
-its own, since ours tunes the process's allocator, and they take turns. Loading the images, building
-the network and a short warm-up are not timed. Ours does not use its cache of first tasks.
+For EWC, all start from the same weights and take the same steps on the same batches. Each has a
+process of its own, since ours tunes the process's allocator, and they take turns. Loading the
+images, building the network and a short warm-up are not timed. Ours does not use its cache of
+first tasks.
 
 The work differs in one place. Ours and the plain loop square each image's gradient for the Fisher.
 Avalanche squares each batch's, which is cheaper and has another scale, so its accuracies differ.

@@ -43,6 +43,22 @@ class DERpp(Reservoir):
             return loss
         return loss.add(self.replay_loss(lesson, features[1], slice(size, None)), alpha=self.beta)
 
+    @property
+    def knows_gradient(self) -> bool:
+        return self._draws > 0
+
+    def logit_gradient(self, logits: Tensor, targets: Tensor) -> Tensor:
+        new = targets.shape[0]
+        self._logits, size = logits[:new], (logits.shape[0] - new) // self._draws
+        gradient = self.errors(logits, targets).div_(new)
+        if size and self.beta:
+            gradient[-size:].mul_(self.beta * new / size)
+        if size and self.strength:
+            rows, stored = slice(new, new + size), self._drawn["logits"][:size]
+            change = torch.sub(logits[rows], stored, out=gradient[rows])
+            change.mul_(2 * self.strength / stored.numel())
+        return gradient
+
     def examples(self, lesson: Lesson, batch: Batch) -> dict[str, Tensor]:
         return examples_of(lesson, batch.index) | {"logits": self._logits}
 

@@ -27,3 +27,13 @@ class ER(Reservoir):
         new = F.cross_entropy(batch.logits, batch.targets)
         old = self.replay_loss(lesson, batch.extra_features)
         return new.lerp(old, stored / (stored + batch.index.shape[0]))
+
+    @property
+    def knows_gradient(self) -> bool:
+        return self.strength > 0
+
+    def logit_gradient(self, logits: Tensor, targets: Tensor) -> Tensor:
+        errors, new = self.errors(logits, targets), targets.shape[0]
+        if self.strength != 1:
+            errors[new:].mul_(self.strength)
+        return errors.div_(new + self.strength * (logits.shape[0] - new))

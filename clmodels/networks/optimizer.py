@@ -26,7 +26,7 @@ class Optimizer:
     def __init__(self, protocol: Protocol, tensors: Sequence[Tensor]) -> None:
         self._protocol = protocol
         self._tensors = [tensor.detach() for tensor in tensors]
-        self._rate = protocol.learning_rate
+        self.rate = protocol.learning_rate
         self._plain = protocol.optimizer == "sgd" and not (
             protocol.momentum or protocol.weight_decay
         )
@@ -47,9 +47,7 @@ class Optimizer:
 
     def schedule(self, step: int, steps: int) -> None:
         """Set the rate for this step of a task."""
-        self._rate = self._protocol.learning_rate * _SCHEDULES[self._protocol.schedule](
-            step / steps
-        )
+        self.rate = self._protocol.learning_rate * _SCHEDULES[self._protocol.schedule](step / steps)
 
     def step(self, gradients: Sequence[Tensor], start: int = 0) -> None:
         """Update as many tensors as there are gradients, from number `start` on."""
@@ -57,11 +55,11 @@ class Optimizer:
         tensors = self._tensors[chosen]
         if self._plain:  # on a small network, PyTorch's dispatch would cost more than the update
             for tensor, gradient in zip(tensors, gradients, strict=True):
-                tensor.add_(gradient.detach(), alpha=-self._rate)
+                tensor.add_(gradient.detach(), alpha=-self.rate)
             return
         gradients = list(map(_laid_out_like, tensors, gradients))
         first, *rest = map(list, zip(*self.state[chosen], strict=True))
-        rate, decay = self._rate, self._protocol.weight_decay
+        rate, decay = self.rate, self._protocol.weight_decay
         if self._protocol.optimizer == "sgd":
             sgd(
                 tensors, gradients, first, lr=rate, momentum=self._protocol.momentum,

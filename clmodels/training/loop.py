@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.errors import Diverged
-from clmodels.methods.shared.buffered import Buffered
+from clmodels.methods.shared.buffered import Buffered, Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
+from clmodels.networks import direct_sgd
 from clmodels.networks.layers import watching
 from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol, is_own
@@ -64,6 +65,8 @@ def train_steps(
     if acceleration.cuda_graph and can_capture(parts, protocol):
         changing = [total_loss, network, lesson.optimizer.state, parts]
         full_step = GraphedStep(plain_step, changing, on_graph_fault)
+    elif len(parts) == 1 and direct_sgd.suits(network, lesson.head):
+        full_step = _direct_step(lesson, parts[0]) or plain_step
 
     before, length = lesson._place_in_schedule or (0, len(batches))
     rows = _on_device(batches, lesson.pixels.device)
@@ -88,6 +91,26 @@ def train_steps(
             f"Training diverged: the loss or a weight was NaN or infinite after task "
             f"{lesson.task}. Try a lower learning rate or a lower strength."
         )
+
+
+def _direct_step(lesson: Lesson, method: Method) -> Step | None:
+    """The step without autograd, for a method that knows its loss's gradient."""
+    if not (isinstance(method, Reservoir) and method.is_built_in() and method.knows_gradient):
+        return None
+    layers = direct_sgd.DirectSgd(lesson.network)
+
+    def direct_step(step: int, inputs: Inputs) -> None:
+        index, images, extra = inputs
+        assert index is not None
+        assert images is not None
+        features, logits = layers.forward(images if extra is None else torch.cat([images, extra]))
+        targets, size = lesson.targets.index_select(0, index), index.shape[0]
+        layers.descend(method.logit_gradient(logits, targets), lesson.optimizer.rate)
+        method.observe(
+            lesson, Batch(step, index, images, targets, features[:size], logits[:size], [])
+        )
+
+    return direct_step
 
 
 def _on_device(batches: Batches, device: torch.device) -> Sequence[Tensor]:

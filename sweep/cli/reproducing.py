@@ -36,7 +36,9 @@ class Reproduction:
         self._started = time.monotonic()
 
     def run(self) -> int:
-        titles = ("; " if self._request.settings.paper else ", ").join(part.title for part in self._parts)
+        titles = ("; " if self._request.settings.paper else ", ").join(
+            part.title for part in self._parts
+        )
         protocol = f"protocol={self._protocol}, " if self._protocol else ""
         self._say(f"{titles}: {protocol}on {self._place.description}")
         self._say(*self._cost())

@@ -19,7 +19,9 @@ def defaults(*keys):
 
 
 def test_buffer_goes_to_every_method_that_stores_images_unless_it_has_its_own():
-    found = defaults(*CLASS, "methods=vanilla,er,der++,ewc+icarl,replay", "buffer=40", "er.buffer=20")
+    found = defaults(
+        *CLASS, "methods=vanilla,er,der++,ewc+icarl,replay", "buffer=40", "er.buffer=20"
+    )
     buffers = {
         label: [value for key, value in setting.items() if key.endswith(".buffer")]
         for label, setting in found.items()
