@@ -20,10 +20,18 @@ from tests.sweep.in_process import launch, plan
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+TASK_TRIALS = {"ewc per-task": 2, "class-separation": 2, "diverging": 1}
+#: Each sweep's trials, the rows of its table, and its runs that have a result.
+CONTENTS = {
+    "format-1": (TASK_TRIALS, 7, 11),
+    "format-2": (TASK_TRIALS, 7, 15),
+    "format-2-class": ({"er": 2, "derpp": 2}, 6, 15),
+}
+
+
+@pytest.fixture(params=sorted({*CONTENTS, f"format-{FORMAT}"}))
 def folder(request, tmp_path):
-    name = f"format-{request.param}"
-    return Path(shutil.copytree(HERE / name, tmp_path / name))
+    return Path(shutil.copytree(HERE / request.param, tmp_path / request.param))
 
 
 def assert_has_the_released_rows(table, name):
@@ -37,13 +45,13 @@ def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, ca
     assert "damaged" not in caplog.text
     assert_has_the_released_rows(pd.read_csv(folder / "report" / "trials.csv"), folder.name)
     figures = {path.stem for path in (folder / "report" / "figures").iterdir()}
-    assert {"accuracy", "capacity", "drift", "units"} <= figures
+    assert {"accuracy", "drift", "units"} <= figures
+    assert ("capacity" in figures) == ("class-separation" in CONTENTS[folder.name][0])
 
 
 def test_it_loads_from_python(folder):
     trials = {label: len(study.trials) for label, study in sweep.load_studies(folder).items()}
-    assert trials == {"ewc per-task": 2, "class-separation": 2, "diverging": 1}
-    assert len(sweep.load_table(folder)) == 7
+    assert (trials, len(sweep.load_table(folder))) == CONTENTS[folder.name][:2]
 
 
 def test_it_resumes_without_training_and_can_be_extended(folder):
@@ -60,7 +68,7 @@ def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
     job = plan(f"config={HERE / folder.name}.yaml", f"out={tmp_path / 'fresh'}")
     worker = Worker(worker_inputs(job), tmp_path)
     stored = [run for run in Results.load(Store(folder)).runs.values() if run.outcome]
-    assert len(stored) == {"format-1": 11, "format-2": 15}[folder.name]
+    assert len(stored) == CONTENTS[folder.name][2]
     for run in stored:
         *_, again = worker.train(run.spec, None)
         assert not changed_revisions([run], [again.record.code])
