@@ -27,6 +27,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 def read_yaml(path: str | Path) -> Any:
     """The file as nested dicts, lists and strings. An empty file gives `{}`, an empty value `""`.
 
+    A key's value `null` is an empty one: programs write it so.
     Raises `InputError`, with the file and the line, for anything that is not plain, sound YAML.
     """
     path = Path(path).expanduser()
@@ -79,6 +80,11 @@ def _check_depth(text: str) -> None:
             raise _too_deep(event)
 
 
+def _is_null(node: yaml.Node) -> bool:
+    unquoted = isinstance(node, yaml.ScalarNode) and not node.style
+    return unquoted and node.value in ("null", "Null", "NULL", "~")
+
+
 class _Expansion:
     """Turns nodes into plain values, and counts them, since aliases can multiply a small file."""
 
@@ -111,7 +117,7 @@ class _Expansion:
                 first = lines[key.value]
                 raise _Refused(f"the key {key.value!r} repeats line {first}. Keep one.", key)
             lines[key.value] = key.start_mark.line + 1
-            value = self.plain(item, depth + 1)
+            value = "" if _is_null(item) else self.plain(item, depth + 1)
             if key.value != "<<":
                 own[key.value] = value
                 continue

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sweep.keys.spelling import spell
+from sweep.report.terminal import print_uncut
 from sweep.results.measures import MEASURES
 
 #: A longer sequence's matrix would not fit, so only its diagonal and last row are shown.
@@ -17,7 +18,7 @@ WIDEST_MATRIX = 10
 def print_run(run: Mapping[str, Any], console: Console) -> None:
     setting = " ".join(f"{key}={spell(value)}" for key, value in run["setting"].items())
     console.print(f"{setting} seed={run['seed']} split={run['split']}", soft_wrap=True)
-    console.print(_matrix(run["accuracy"]))
+    print_uncut(console, _matrix(run["accuracy"]))
     for name, measure in MEASURES.items():
         if (value := run[name]) is not None:
             number = format(value, {"stored_bytes": ",.0f", "kl_drift": ".3g"}.get(name, "z.2f"))

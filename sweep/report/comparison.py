@@ -41,8 +41,7 @@ class Comparison:
             Column("protocol", "Protocol"),
             *tables.ranking_columns(measures),
         ]
-        choices = " ".join(dict.fromkeys(map(notes.choice, self.sweeps)))
-        caption = f"{choices} Each sweep is ranked separately. {self._scoring()}"
+        caption = f"{self._choices()} Each sweep is ranked separately. {self._scoring()}"
         table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
         return tables.without_constant_status(table)
 
@@ -54,6 +53,12 @@ class Comparison:
         ]
         styles = styles_of(method.study for sweep in self.sweeps for method in sweep.methods)
         return chart_of(panels, styles, f"Each sweep has its own axes. {self._scoring()}")
+
+    def _choices(self) -> str:
+        said = {sweep.name: notes.choice(sweep) for sweep in self.sweeps}
+        if len(alike := set(said.values())) == 1:
+            return alike.pop()
+        return " ".join(f"{name}: {choice}" for name, choice in said.items())
 
     def _scoring(self) -> str:
         said = [f"{sweep.name}: {notes.scoring(sweep)}" for sweep in self.sweeps]

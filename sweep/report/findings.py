@@ -47,6 +47,16 @@ class MethodFindings:
         wanted = self.study.thesis_strength
         return next((trial for trial in self.rungs if strength_of(trial) == wanted), None)
 
+    @property
+    def edges(self) -> dict[str, str]:
+        """Where the pick is at an end of its range, among the options that the trials varied."""
+        varied = {
+            key: bounds
+            for key, bounds in self.budget.space.items()
+            if len({trial.record.setting.get(key) for trial in self.search}) > 1
+        }
+        return fronts.edges(self.pick, varied) if self.pick else {}
+
     def confirmed_pick(self, sequence: str) -> Trial | None:
         """The pick's confirmation. Without a search, the one setting that the method has."""
         found = [trial for trial in self.confirmations if trial.record.sequence == sequence]

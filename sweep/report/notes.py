@@ -6,7 +6,6 @@ from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
 from sweep.report.ranking import Ranking, rankings
 from sweep.report.text import counted, listed, name_of, show
-from sweep.results import fronts
 from sweep.results.describe import changed_fields
 from sweep.results.estimates import FEWEST_BAND_SEEDS
 from sweep.results.measures import MEASURES
@@ -22,7 +21,7 @@ CURVES = (
 )
 _IDENTITY = {
     "task": "Every setting uses the task identity at test time to choose the output head. A "
-    "setting marked as needing it also uses it to choose that task's batch-norm statistics.",
+    "setting with per-task norms also uses it to choose that task's batch-norm statistics.",
     "class": "The scenario is class-incremental: no method is told the task of a test image, and "
     "each chooses among all classes so far. Intransigence is measured from cumulative training.",
     "domain": "The scenario is domain-incremental: all tasks have the same outputs, and no method "
@@ -198,7 +197,7 @@ def troubles(method: MethodFindings) -> list[str]:
     """Its mishaps, and where its best trial is at an edge."""
     found = mishaps(method)
     if best := method.pick:
-        for key, end in fronts.edges(best, method.budget.space).items():
+        for key, end in method.edges.items():
             bounds = method.budget.space[key]
             found.append(
                 f"{best.name} is recommended, and its {key} is near the {end} end of the searched "

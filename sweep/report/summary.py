@@ -13,8 +13,8 @@ from sweep.report import commands, notes, tables
 from sweep.report.findings import Findings
 from sweep.report.ranking import Ranking, rankings
 from sweep.report.table import Table
+from sweep.report.terminal import print_uncut
 from sweep.report.text import counted, listed
-from sweep.results.fronts import edges
 from sweep.results.trials import Results
 
 __all__ = ["print_answer", "print_paths", "print_summary", "print_table"]
@@ -45,7 +45,7 @@ def print_answer(results: Results, console: Console) -> None:
     """One screen: the ranking, the verdicts, and the winner's command."""
     findings = Findings(results)
     troubles = [line for method in findings.methods for line in notes.mishaps(method)]
-    at_edge = [m.label for m in findings.methods if m.pick and edges(m.pick, m.budget.space)]
+    at_edge = [m.label for m in findings.methods if m.edges]
     if at_edge:
         troubles.append(f"Chosen near the end of a searched range: {listed(at_edge)}.")
     _print_lines(console, notes.warnings(findings) + troubles)
@@ -122,20 +122,12 @@ def print_table(console: Console, table: Table) -> None:
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     cells = table.cells()
-    for index, (column, numeric) in enumerate(zip(table.shown, table.numeric(), strict=True)):
-        # Titles wrap before figures do, and names fold rather than lose their ends.
-        words = [*column.title.split(), *(row[index] for row in cells)]
-        grid.add_column(
-            Text(column.title),
-            justify="right" if numeric else "left",
-            overflow="fold",
-            no_wrap=numeric and " " not in column.title,
-            width=None if column.key in ("method", "setting") else max(map(len, words)),
-        )
+    for column, numeric in zip(table.shown, table.numeric(), strict=True):
+        grid.add_column(Text(column.title), justify="right" if numeric else "left")
     for row in cells:
         grid.add_row(*map(Text, row))
     if cells:
-        console.print(grid)
+        print_uncut(console, grid)
     _print_lines(console, filter(None, [table.caption]), gap=False, style="dim")
 
 

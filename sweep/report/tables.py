@@ -48,7 +48,7 @@ def ranking_columns(measures: list[str]) -> list[Column]:
         Column("split", "Split"),
         _SEEDS,
         *map(Column.of, dict.fromkeys([*measures, "stored_bytes"])),
-        Column("needs_task_identity", "Needs task identity"),
+        Column("needs_task_identity", "Per-task norms"),
         Column("status", "Status"),
     ]
 

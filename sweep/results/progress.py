@@ -62,9 +62,10 @@ class Progress:
         return bool(self.methods) and not any(method.steps_left for method in self.methods)
 
 
-def measure_progress(results: Results) -> Progress:
-    """The progress of the methods that the latest launch asked for."""
-    asked = results.launches[-1].budgets if results.launches else {}
+def measure_progress(results: Results, *, every_method: bool = False) -> Progress:
+    """The progress of the methods that the latest launch asked for, or that any launch did."""
+    launches = results.launches if every_method else results.launches[-1:]
+    asked = {study for launch in launches for study in launch.budgets}
     methods = [_method(results, study) for study in results.studies if study.id in asked]
     return Progress(methods, _seconds_left(results, methods) if methods else None)
 

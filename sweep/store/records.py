@@ -128,6 +128,10 @@ class StudyRecord(Record):
     code: dict[str, str]
     strength_key: str | None = None
     thesis_strength: float | None = None
+    #: The values that a grid gave it, by the grid's keys, such as {"buffer": 200}.
+    grid: Setting = {}
+    #: In a grid, the label that it shares with the method's studies at the other values.
+    grid_label: str | None = None
 
     @property
     def id(self) -> str:

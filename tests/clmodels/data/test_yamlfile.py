@@ -25,6 +25,12 @@ def test_an_empty_file_is_an_empty_mapping(tmp_path, text):
     assert read_yaml(tmp_path / "a.yaml") == {}
 
 
+def test_a_key_with_null_has_an_empty_value_and_other_nulls_stay_text(tmp_path):
+    (tmp_path / "a.yaml").write_text("a: null\nb: ~\nc: 'null'\nd: [null]\nnull: x\n")
+    expected = {"a": "", "b": "", "c": "null", "d": ["null"], "null": "x"}
+    assert read_yaml(tmp_path / "a.yaml") == expected
+
+
 def test_aliases_are_copies_and_own_keys_beat_merged_ones(tmp_path):
     (tmp_path / "a.yaml").write_text("a: &a {x: 1, y: [2]}\nb: {x: 3, <<: *a}\n")
     content = read_yaml(tmp_path / "a.yaml")

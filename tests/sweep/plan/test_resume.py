@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import yaml
 
 from clmodels import InputError
 from sweep.results.trials import Results
@@ -33,6 +34,12 @@ def test_the_same_command_goes_on_and_repeats_nothing(stop_after):
     assert [trial.number for trial in second.trials("ewc")] == list(range(7))
     assert {trial.state for trial in second.results.trials()} == {"complete"}
     assert launch(*keys()).trained == []
+
+
+def test_methods_as_a_program_dumps_them_are_read(here):
+    (here / "a.yaml").write_text(yaml.safe_dump({"methods": {"vanilla": None, "ewc": None}}))
+    studies = plan("seq=digits-2", "config=a.yaml").studies
+    assert [study.label for study in studies] == ["ewc", "vanilla"]
 
 
 def test_more_trials_and_another_method_extend_and_change_no_record(here):

@@ -149,11 +149,13 @@ def test_the_scoring_gives_seeds_and_images(ordinary):
     assert "over seeds only" in text
 
 
-def test_a_pick_at_the_edge_of_its_range_is_noted(tmp_path):
-    factory = Factory(tmp_path / "s", labels=("low", "middle"))
-    factory.launch(trials=1, confirm=0)
-    for study, strength in zip(factory.results.studies, (1.0, 1e3), strict=True):
-        factory.train(factory.ask(study, 0, strength))
-    low, middle = map(notes.troubles, Findings(factory.results).methods)
+def test_a_pick_at_the_edge_of_a_range_that_was_varied_is_noted(tmp_path):
+    tried = {"low": (1.0, 1.1), "middle": (1e3, 1.1e3), "fixed": (1.0,)}
+    factory = Factory(tmp_path / "s", labels=tuple(tried))
+    factory.launch(trials=2, confirm=0)
+    for study in factory.results.studies:
+        for number, strength in enumerate(tried[study.label]):
+            factory.train(factory.ask(study, number, strength))
+    low, middle, fixed = map(notes.troubles, Findings(factory.results).methods)
     assert "ewc.strength is near the low end" in low[0]
-    assert middle == []
+    assert middle == fixed == []

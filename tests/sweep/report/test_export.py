@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -67,6 +68,20 @@ def test_sweeps_of_one_sequence_and_protocol_are_told_apart_by_name(out):
     head, *rows = (out / "comparisons/a+b/ranking.md").read_text().splitlines()
     assert head.startswith("| Sweep |")
     assert sum("| unconfirmed |" in row for row in rows) == 3
+
+
+def test_a_piped_comparison_cuts_no_cell(out, capsys):
+    labels = ("vanilla", "ewc-with-a-long-label")
+    Factory(out / "the-main-sweep", labels=labels).sweep(trials=2)
+    other = Factory(out / "other", labels=labels, objectives=("confusion", "final_accuracy"))
+    other.sweep(trials=2)
+    export.main([f"out={out}", "name=the-main-sweep,other"])
+    printed = capsys.readouterr().out
+    table = (out / "comparisons/the-main-sweep+other/ranking.md").read_text()
+    figures = re.findall(r"-?[\d.]+ ± [\d.]+", table)
+    assert len(figures) == 10
+    assert [figure for figure in figures if figure not in printed] == []
+    assert "Method" in printed
 
 
 def test_a_cluster_is_pulled_first(out, tmp_path, monkeypatch):

@@ -71,6 +71,15 @@ def test_a_method_that_only_a_lost_launch_named_is_not_left_out_in_silence(folde
         export.main(["cluster=local"])
 
 
+def test_status_counts_the_methods_of_earlier_launches_too(here, capsys):
+    launch(*SWEEP[:2], "methods=ewc,lwf", *SWEEP[3:], stop_after=0)
+    launch(*SWEEP)
+    status.main(["cluster=local"])
+    printed = capsys.readouterr().out
+    assert "2 of 4 trials" in printed
+    assert "Unfinished, and not in the latest launch: lwf." in printed
+
+
 def test_a_reader_takes_in_a_record_once_it_is_repaired(folder):
     lose(folder, "sequences", "cut")
     reader = Results.load(Store(folder))
