@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from sweep.results.trials import Results
 
-__all__ = ["trials_table", "write_report"]
+__all__ = ["draw_figure", "trials_table", "write_report"]
 
-# Both import late: matplotlib and pandas take seconds, and a printed summary needs neither.
+# All import late: matplotlib and pandas take seconds, and a printed summary needs neither.
 
 
 def write_report(results: "Results", max_forgetting: float | None = None) -> list[Path]:
@@ -23,6 +24,18 @@ def write_report(results: "Results", max_forgetting: float | None = None) -> lis
     paths = write_findings(Findings(results, max_forgetting))
     note_coverage(results)
     return paths
+
+
+def draw_figure(folder: str | Path, name: str) -> "Figure":
+    """A figure of the sweep in `folder`, drawn anew, by its file's name: `pareto`, `accuracy`."""
+    from sweep.report.figures.canvas import live_figure
+    from sweep.report.figures.catalogue import chart_named
+    from sweep.report.findings import Findings
+    from sweep.results.gaps import load_readable
+    from sweep.store.folder import Store
+
+    results = load_readable(Store(Path(folder).expanduser().absolute()))
+    return live_figure(chart_named(Findings(results), name))
 
 
 def trials_table(results: "Results") -> "pd.DataFrame":

@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -77,18 +78,22 @@ class Picture(Chart):
     images: dict[str, bytes] = field(kw_only=True)
 
 
+class PaperFigure(Figure):
+    """For a user to change. It is saved as the report's files are, whatever their rcParams."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with matplotlib.rc_context({key: _STYLE[key] for key in ("savefig.dpi", "pdf.fonttype")}):
+            super().savefig(*args, **options)
+
+    def _repr_png_(self) -> bytes:
+        """Without it, a notebook shows a figure only after pyplot has made one."""
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=150)
+        return buffer.getvalue()
+
+
 def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:
     images = {}
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # we warn once, and name the fix
-        figure = _drawn(chart)
-        texts = [text.get_text() for text in figure.findobj(Text)]
-        families, missing = families_for("".join(texts))
-        if families:
-            matplotlib.rcParams["font.family"] = [DEFAULT_FAMILY, *families]
-            figure = _drawn(chart)
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
+    with _laid_out(chart) as (figure, missing):
         figure.set_layout_engine(None)  # laid out once, for all formats
         for ending in formats:
             buffer = io.BytesIO()
@@ -99,8 +104,30 @@ def render(chart: Chart, formats: Sequence[str] = FORMATS) -> Picture:
     return Picture(**vars(chart), images=images)
 
 
+def live_figure(chart: Chart) -> Figure:
+    """It keeps its layout engine, so it makes room for what the user changes."""
+    with _laid_out(chart) as (figure, _):
+        return figure
+
+
+@contextmanager
+def _laid_out(chart: Chart) -> Iterator[tuple[Figure, str]]:
+    """The figure, and the characters in it that no font has."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # we warn once, and name the fix
+        figure = _drawn(chart)
+        texts = [text.get_text() for text in figure.findobj(Text)]
+        families, missing = families_for("".join(texts))
+        if families:
+            matplotlib.rcParams["font.family"] = [DEFAULT_FAMILY, *families]
+            figure = _drawn(chart)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        yield figure, missing
+
+
 def _drawn(chart: Chart) -> Figure:
-    figure = Figure(layout="constrained")
+    figure = PaperFigure(layout="constrained")
     chart.draw(figure)
     return figure
 

@@ -1,8 +1,10 @@
 """The figures under `figures/`, in the order of the page."""
 
+from clmodels.errors import InputError
 from sweep.report.figures import accuracy, probes, search
 from sweep.report.figures.canvas import Chart
 from sweep.report.figures.recommended_runs import recommended_runs
+from sweep.report.figures.tradeoff import pareto
 from sweep.report.findings import Findings
 
 _ALONG_THE_SEQUENCE = (
@@ -26,3 +28,15 @@ def all_charts(findings: Findings) -> list[Chart]:
     ]
     charts += [make(findings) for make in _OF_THE_SEARCH]
     return [chart for chart in charts if chart]
+
+
+def chart_named(findings: Findings, name: str) -> Chart:
+    """By the name of its files, without their ending."""
+    headline = pareto(findings)
+    if name == headline.name:
+        return headline
+    charts = {chart.name: chart for chart in all_charts(findings)}
+    if found := charts.get(name.removeprefix("figures/")):
+        return found
+    names = ", ".join([headline.name, *charts])
+    raise InputError(f"{findings.name} has no figure {name!r}. Choose from: {names}.")

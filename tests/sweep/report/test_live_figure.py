@@ -1,0 +1,35 @@
+"""A figure of the report as a matplotlib object."""
+
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+from clmodels.errors import InputError
+from sweep.report import draw_figure
+
+
+@pytest.mark.parametrize("name", ["pareto", "figures/accuracy"])
+def test_it_is_the_figure_of_that_file(ordinary, tmp_path, name):
+    draw_figure(ordinary.store.folder, name).savefig(tmp_path / "live.png")
+    paths = tmp_path / "live.png", ordinary.store.folder / f"report/{name}.png"
+    live, written = (np.asarray(Image.open(path), dtype=float) for path in paths)
+    assert np.abs(live - written).mean() < 1
+
+
+def test_it_can_be_restyled_shown_and_saved_for_a_publisher(ordinary, tmp_path):
+    before = dict(matplotlib.rcParams.copy())
+    figure = draw_figure(str(ordinary.store.folder), "accuracy")
+    figure.set_size_inches(6, 3)
+    figure.axes[0].set_title("Mine")
+    figure.savefig(tmp_path / "mine.pdf")
+    assert b"/Type3" not in (tmp_path / "mine.pdf").read_bytes()
+    assert Image.open(io.BytesIO(figure._repr_png_())).size == (900, 450)
+    assert dict(matplotlib.rcParams.copy()) == before
+
+
+def test_an_unknown_name_lists_the_sweeps_figures(ordinary):
+    with pytest.raises(InputError, match=r"no figure 'front'\. Choose from: pareto, accuracy, "):
+        draw_figure(ordinary.store.folder, "front")
