@@ -8,6 +8,10 @@ class InputError(ValueError):
     """What the user gave can't be used. The message names the cause and the fix."""
 
 
+class NoGradient(InputError):
+    """A method's loss can't train anything."""
+
+
 class Diverged(ArithmeticError):
     """Training reached a loss or a weight that is not finite."""
 

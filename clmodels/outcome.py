@@ -84,6 +84,9 @@ class Outcome:
     units: list[Units] = field(default_factory=list)
     #: How many steps each task took.
     steps: list[int] = field(default_factory=list)
+    #: Curves of "task" (the task's loss), each method's term, and what `lesson.log` was given. A
+    #: point is the steps since the run's start, and the mean since the point before.
+    losses: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
 
 def accuracy_figures(

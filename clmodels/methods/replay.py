@@ -40,4 +40,6 @@ class Replay(Memory):
             features = lesson.network.features(lesson.augmented(self.pixels[index]))
             if self.update:
                 logits = self.own_logits(lesson, features, index)
-                lesson.update_core(self.strength * F.cross_entropy(logits, self.targets[index]))
+                loss = self.strength * F.cross_entropy(logits, self.targets[index])
+                lesson.log("rehearsal", loss)
+                lesson.update_core(loss)

@@ -35,8 +35,9 @@ def neutral_is_vanilla(method: Method, protocol: Protocol = TOY) -> None:
     protocol = suited(protocol, method)
     _require(
         equal(_learned(_trained(neutral, protocol)), _learned(_trained(Vanilla(), protocol))),
-        f"{neutral} differs from vanilla. Does a hook that runs at every step draw random numbers, "
-        "or pass images through the backbone in training mode?",
+        f"{neutral} differs from vanilla. Multiply its loss by its strength. A hook that runs at "
+        "every step should draw no random numbers, and should pass images through the backbone "
+        "only inside `with lesson.network.evaluating():`.",
     )
 
 
@@ -52,7 +53,8 @@ def has_an_effect(method: Method, protocol: Protocol = TOY) -> None:
         _require(
             not torch.allclose(own, without, rtol=1e-5, atol=1e-6),
             f"{method} trains as it does with {part.name} at {off}. Is that penalty zero, or "
-            "detached from the network?",
+            "detached from the network? For a penalty on the weights, use "
+            "lesson.weights_with_grad() instead of lesson.weights.",
         )
 
 
@@ -65,7 +67,8 @@ def no_negative_importance(method: Method, protocol: Protocol = TOY) -> None:
             found = part.importance
             _require(
                 found is not None and bool(found.min() >= 0) and bool(found.max() > 0),
-                f"An importance of {part.name} is negative, or all of them are zero.",
+                f"An importance of {part.name} is negative, or all of them are zero. "
+                "Return squares or absolute values from estimate_importance.",
             )
 
 
@@ -283,7 +286,7 @@ def _trained(method: Method, protocol: Protocol) -> Run:
 
 
 def _state(run: Run) -> dict[str, Any]:
-    return run.state_dict() | {"seconds": None}
+    return run.state_dict() | {"seconds": None, "losses": None}  # a logged value may be anything
 
 
 def _learned(run: Run) -> tuple[Any, ...]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.errors import Diverged
+from clmodels.errors import Diverged, NoGradient
 from clmodels.methods.shared.buffered import Buffered, Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
@@ -18,10 +19,13 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.cuda_graph import GraphedStep, Inputs, Step
 from clmodels.speed.devices import in_bf16
+from clmodels.tensors.losses import TASK
 from clmodels.tensors.streams import Batches
 
 #: Under norm_stats=per-task-affine, how much faster all that a task owns is learned.
 OWN_RATE = 30.0
+#: The direct step needs no loss, so it computes one for the curves only at one step in this many.
+DIRECT_STRIDE = 30
 
 
 def train_steps(
@@ -46,6 +50,8 @@ def train_steps(
         part.after_extra_update for part in parts if part.overrides("after_extra_update")
     ]
     total_loss = torch.zeros((), device=lesson.device)
+    losses = lesson._losses
+    losses.begin(len(batches), [part.name for part in parts], lesson.device)
     bf16 = acceleration.precision == "bf16"
     network.train()
 
@@ -63,7 +69,7 @@ def train_steps(
 
     full_step: Step = plain_step
     if acceleration.cuda_graph and can_capture(parts, protocol):
-        changing = [total_loss, network, lesson.optimizer.state, parts]
+        changing = [total_loss, [*losses.sums.values()], network, lesson.optimizer.state, parts]
         full_step = GraphedStep(plain_step, changing, on_graph_fault)
     elif len(parts) == 1 and direct_sgd.suits(network, lesson.head):
         full_step = _direct_step(lesson, parts[0]) or plain_step
@@ -84,6 +90,9 @@ def train_steps(
             (full_step if index.shape == rows[0].shape else plain_step)(step, inputs)
             for part in parts:
                 part.after_step(lesson, step)
+        if losses.ends_point(step):
+            penalties = ((part.name, part._penalty(lesson)) for part in parts)
+            losses.end_point(step, {name: found for name, found in penalties if found is not None})
         yield step + 1
 
     if not (total_loss.isfinite() and network.is_finite()):
@@ -98,6 +107,7 @@ def _direct_step(lesson: Lesson, method: Method) -> Step | None:
     if not (isinstance(method, Reservoir) and method.is_built_in() and method.knows_gradient):
         return None
     layers = direct_sgd.DirectSgd(lesson.network)
+    lesson._losses.stride = DIRECT_STRIDE
 
     def direct_step(step: int, inputs: Inputs) -> None:
         index, images, extra = inputs
@@ -105,10 +115,13 @@ def _direct_step(lesson: Lesson, method: Method) -> Step | None:
         assert images is not None
         features, logits = layers.forward(images if extra is None else torch.cat([images, extra]))
         targets, size = lesson.targets.index_select(0, index), index.shape[0]
+        batch = Batch(step, index, images, targets, features[:size], logits[:size], [])
+        if lesson._losses.measures(step):
+            seen = batch if extra is None else replace(batch, extra_features=features[size:])
+            with torch.no_grad():
+                _loss(lesson, [method], batch, [seen])
         layers.descend(method.logit_gradient(logits, targets), lesson.optimizer.rate)
-        method.observe(
-            lesson, Batch(step, index, images, targets, features[:size], logits[:size], [])
-        )
+        method.observe(lesson, batch)
 
     return direct_step
 
@@ -160,10 +173,28 @@ def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch
     loss = next((found for found in task_losses if found is not None), None)
     if loss is None:
         loss = F.cross_entropy(batch.logits, batch.targets)
+    terms = {TASK: loss}
     for part, seen in zip(parts, own, strict=True):
         if (extra := part.extra_loss(lesson, seen)) is not None:
-            loss = loss + extra
+            if lesson._losses.ends_point(batch.step) and batch.features.requires_grad:
+                _require_gradient(part, extra)
+            loss, terms[part.name] = loss + extra, extra
+    if lesson._losses.measures(batch.step):
+        for name, term in terms.items():
+            lesson._losses.add_term(name, term)
     return loss
+
+
+def _require_gradient(part: Method, loss: Tensor | float) -> None:
+    """A plain zero is a usual way to say that there is no loss yet."""
+    loss = torch.as_tensor(loss)
+    if not (loss.requires_grad or loss.is_meta) and loss.abs() > 0:
+        raise NoGradient(
+            f"extra_loss of {part.name} has no gradient, so it would change nothing. For a "
+            "penalty on the weights, use lesson.weights_with_grad() instead of lesson.weights. "
+            "Otherwise look for detach(), item() or no_grad(). To record a value without "
+            "training on it, use lesson.log."
+        )
 
 
 def _update_heads(lesson: Lesson, loss: Tensor, others: list[Tensor]) -> None:

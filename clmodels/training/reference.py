@@ -116,7 +116,8 @@ class Reference(Training):
             self._scores[split] = scores
 
     def outcome(self) -> Outcome:
-        return Outcome(deepcopy(self._scores), self._stopwatch.seconds, steps=[*self._steps_taken])
+        scores, seconds = deepcopy(self._scores), self._stopwatch.seconds
+        return Outcome(scores, seconds, steps=[*self._steps_taken], losses=self.losses)
 
     def state_dict(self) -> dict[str, Any]:
         scores = {split: asdict(scores) for split, scores in self._scores.items()}

@@ -23,6 +23,7 @@ from clmodels.protocol import PER_TASK, NormStats, Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import placed, to_pixels
+from clmodels.tensors.losses import finite_points
 from clmodels.tensors.state import count_bytes, snapshot
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, seeded, stream
 from clmodels.training.checks import check_scenario
@@ -132,6 +133,7 @@ class Run(Training):
             self.protocol,
             self._unlabelled,
             self.method.likelihood,
+            _losses=self._losses,
         )
         lesson._resumed = bool(self.step)
         return lesson
@@ -175,6 +177,7 @@ class Run(Training):
             self.network.load_state_dict(state["network"])
             self._optimizer_state = snapshot(state["optimizer"])
             self._scores.load_state_dict(state["scores"])
+            self._restore_losses(state)
             self._stopwatch.seconds += state["seconds"]
             self.steps = len(batches)
             return
@@ -185,6 +188,7 @@ class Run(Training):
                 "network": snapshot(dict(self.network.state_dict())),
                 "optimizer": snapshot(self._optimizer_state),
                 "scores": self._scores.state_dict(),
+                "losses": self._losses.state_dict(),
                 "seconds": self._stopwatch.seconds - before,
             }
             cache._remember(self._first_steps_key, state)
@@ -207,6 +211,7 @@ class Run(Training):
             free_capacity=deepcopy(self._units.free_capacity) if self._units else {},
             units=list(self._units.units) if self._units else [],
             steps=list(self._steps_taken),
+            losses=finite_points(self.losses),
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
+from clmodels.tensors.losses import Curve, LossLog
 from clmodels.tensors.state import restored, snapshot
 from clmodels.tensors.streams import Batches, GlobalStream
 from clmodels.training.loop import train_steps
@@ -49,6 +50,7 @@ class Training(ABC):
         #: Within the task that is being learned: the steps taken, and how many it has.
         self.step = self.steps = 0
         self._steps_taken: list[int] = []
+        self._losses = LossLog(len(tasks))
         self._stopwatch = Stopwatch(self.device)
         self._optimizer_state: list[list[Tensor]] = []
         self._random = GlobalStream(self.device, seed, "steps", 0)
@@ -80,6 +82,7 @@ class Training(ABC):
                     self._learning = learning
                     return
         self._steps_taken.append(self.steps)
+        self._losses.end_task(self.steps)
         self._stand_before(self.done + 1)
 
     def _stand_before(self, task: int) -> None:
@@ -99,14 +102,27 @@ class Training(ABC):
             for part, saved in zip(parts, within["methods"], strict=True):
                 for name, value in saved.items():
                     setattr(part, name, restored(vars(part).get(name), value, self.device))
+            self._restore_losses(within)
             self._random.go_to(within["random"])
             optimizer, self._within = within["optimizer"], None
+        lesson._losses = self._losses
         self._paused, self.steps = (lesson, parts), len(batches)
         for step in train_steps(
             lesson, parts, batches, optimizer, self.acceleration, self._give_up_graph, self.step
         ):
             self.step = step
             yield
+
+    def _restore_losses(self, state: dict[str, Any]) -> None:
+        """Earlier releases saved none."""
+        self._losses.steps_before = sum(self._steps_taken)
+        if "losses" in state:
+            self._losses.restore(state["losses"], self.device)
+
+    @property
+    def losses(self) -> dict[str, Curve]:
+        """The curves so far, as in `Outcome.losses`, but with any NaN or infinite point."""
+        return self._losses.curves()
 
     def _give_up_graph(self, fault: str) -> None:
         self.graph_fault = fault
@@ -136,6 +152,7 @@ class Training(ABC):
                 "optimizer": snapshot(lesson.optimizer.state),
                 "methods": [snapshot(vars(part)) for part in parts],
                 "random": snapshot(self._random.states),
+                "losses": self._losses.state_dict(),
             }
         return {
             "done": self.done,
@@ -143,6 +160,7 @@ class Training(ABC):
             "steps": list(self._steps_taken),
             "network": network,
             "optimizer": snapshot(self._optimizer_state),
+            "losses": self._losses.state_dict(),
             "within": within,
         }
 
@@ -153,6 +171,7 @@ class Training(ABC):
         self._optimizer_state = snapshot(state["optimizer"])
         # Earlier releases saved neither of these.
         self._steps_taken = list(state.get("steps", [self.protocol.steps] * self.done))
+        self._restore_losses(state)
         if within := state.get("within"):
             self._within, self.step = within, within["step"]
 

@@ -57,3 +57,9 @@ class AnchoredPenalty(Method, ABC):
             return gradient
         moved = lesson.weights - self.anchor
         return torch.addcmul(gradient, self.importance, moved, value=2 * self.strength, out=moved)
+
+    def _penalty(self, lesson: Lesson) -> Tensor | None:
+        if self.anchor is None or self.importance is None:
+            return None
+        moved = lesson.weights - self.anchor
+        return self.strength * torch.dot(moved * self.importance, moved)

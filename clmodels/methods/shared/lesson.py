@@ -12,6 +12,7 @@ from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol
 from clmodels.tensors.augmentation import crop_and_flip
 from clmodels.tensors.images import take, to_images
+from clmodels.tensors.losses import LossLog
 from clmodels.tensors.streams import draw_batches, stream
 
 #: How logits become probabilities: one softmax over the classes, or a sigmoid for each.
@@ -55,6 +56,7 @@ class Lesson:
     unlabelled: Tensor | None = None
     #: The one that the task is trained with.
     likelihood: Likelihood = "softmax"
+    _losses: LossLog = field(default_factory=LossLog, repr=False, kw_only=True)
     #: The loop's optimiser. It exists from the first step on.
     optimizer: Optimizer = field(init=False, repr=False)
     #: The methods' `after_extra_update` hooks, which the loop sets.
@@ -86,6 +88,14 @@ class Lesson:
     def weights(self) -> Tensor:
         """θ: what all tasks train, as one live vector outside autograd. Clone to keep it."""
         return self.network.weights.vector
+
+    def weights_with_grad(self) -> Tensor:
+        """The same numbers in the same order as `weights`, for use in a loss."""
+        return self.network.weights.join(self.network.weights.parameters)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Add a number to the run's curve of this name. A tensor is read only later."""
+        self._losses.log(name, value)
 
     def images(self, index: Tensor | slice = slice(None)) -> Tensor:
         """Some or all of the task's images, as the network takes them."""

@@ -110,7 +110,7 @@ class Method:
         return None
 
     def extra_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
-        """A loss to add."""
+        """A loss to add. For a penalty on the weights, use `lesson.weights_with_grad()`."""
         return None
 
     def adjust_gradient(self, lesson: Lesson, gradient: Tensor) -> Tensor:
@@ -168,6 +168,10 @@ class Method:
     def _recipe(self, protocol: Protocol) -> Protocol:
         """How its `training_set` is trained on."""
         return protocol
+
+    def _penalty(self, lesson: Lesson) -> Tensor | None:
+        """The value of the term whose gradient `adjust_gradient` adds."""
+        return None
 
     def _mixed(self, images: Tensor, step: int) -> Tensor:
         """The batch as the network gets it."""

@@ -87,7 +87,7 @@ class NeverOff(Faulty):
 
 class Detached(Faulty):
     def extra_loss(self, lesson, batch):
-        return self.strength * batch.features.detach().square().mean()
+        return self.strength * batch.features.detach().square().mean() + 0 * batch.logits.sum()
 
 
 class Signed(AnchoredPenalty):
