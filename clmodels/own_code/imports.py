@@ -34,7 +34,7 @@ def load_module(source: str) -> ModuleType:
         raise InputError(f"Importing {source} failed: {describe(error)}") from error
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """One line on an error in a user's code, with the place where it was raised."""
     text = f"{type(error).__name__}: {error}".partition("\n")[0]
     frames = traceback.extract_tb(error.__traceback__)

@@ -1,12 +1,10 @@
 """Whether a device can train."""
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from clmodels.speed.acceleration import Acceleration
+from sweep.checks.child import Crashed, call_in_child
 from sweep.errors import SweepError
 
 T = TypeVar("T")
@@ -38,11 +36,10 @@ def check_training(device: str, acceleration: Acceleration) -> str:
 
 def in_child_process(function: Callable[..., T], *arguments: Any) -> T:
     """A process that has used a GPU holds some of its memory until it ends."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        try:
-            return child.submit(function, *arguments).result()
-        except BrokenProcessPool:
-            raise SweepError(
-                "PyTorch crashed in a training step. Reinstall it for this machine's GPU and "
-                "driver, or use device=cpu."
-            ) from None
+    try:
+        return call_in_child(function, *arguments)
+    except Crashed:
+        raise SweepError(
+            "PyTorch crashed in a training step. Reinstall it for this machine's GPU and "
+            "driver, or use device=cpu."
+        ) from None

@@ -5,11 +5,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from clmodels.data.sources import Sources
 from clmodels.errors import InputError
+from clmodels.methods import split_method
+from clmodels.protocol import is_own
 from sweep import mirror
+from sweep.checks.own_methods import check_own_methods
+from sweep.store.records import Budget, Setting
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training, in_child_process
 from sweep.checks.disk import check_disk
@@ -18,7 +23,7 @@ from sweep.checks.versions import check_versions
 from sweep.cluster.place import find_place
 from sweep.errors import SweepError
 from sweep.keys.settings import LaunchSettings
-from sweep.plan.build import make_plan
+from sweep.plan.build import Plan, make_plan
 from sweep.plan.job import Job
 from sweep.plan.place import Place
 from sweep.plan.request import Request
@@ -38,6 +43,32 @@ def check_before_launch(job: Job, place: Place) -> None:
     for finding in (versions, mlflow):
         if not finding.passed:
             log.warning("%s", finding.text)
+
+
+def with_methods_checked(plan: Plan, place: Place) -> Plan:
+    """Its launch then holds what is wrong with the user's methods that have no result yet."""
+    job, stored = plan.job, plan.stored
+    trained = {run.spec.study for run in stored.runs.values() if run.outcome} if stored else set()
+    settings = {
+        reference: _acting(job.launch.budgets[study.id])
+        for study in job.studies
+        for reference in split_method(study.method, job.code.references)
+        if is_own(reference) and study.id not in trained
+    }
+    if not settings:
+        return plan
+    faults = check_own_methods(job.code, settings, job.header.protocol.scenario, on_gpu=place.has_gpu)
+    launch = job.launch.model_copy(update={"faults": tuple(faults)})
+    return replace(plan, job=job.model_copy(update={"launch": launch}))
+
+
+def _acting(budget: Budget) -> Setting:
+    """The defaults, but with no searched strength at 0."""
+    return budget.defaults | {
+        key: bounds.high or bounds.choices[-1]
+        for key, bounds in budget.space.items()
+        if key.endswith(".strength") and not budget.defaults.get(key) and not bounds.integer
+    }
 
 
 def diagnose(settings: LaunchSettings, request: Request | None) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import Progress
+from rich.progress import Progress, TextColumn
 
 import clmodels
 from clmodels.data import load_sequence
@@ -74,7 +74,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
             _follow(run, title, console)
         except Diverged as error:
             raise SweepError(
-                f"The run of {title} diverged: {error} Lower its strength or the learning rate."
+                f"The run of {title} diverged: {error} Its last losses: {_latest_losses(run)}."
             ) from error
         return run.outcome()
 
@@ -88,6 +88,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     return {
         **run_figures(outcome, reference, settings.split),
         "accuracy": scores.accuracy,
+        "losses": outcome.losses,
         "reference_accuracy": reference.scores[settings.split].accuracy[-1] if reference else None,
         **(probed if settings.probes else {}),
         "seq": sequence.name,
@@ -101,14 +102,25 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
 
 
 def _follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console) -> None:
-    """A bar on a terminal, and a line each minute in a piped log."""
+    """A bar on a terminal, and a line each minute in a piped log. Both show the latest losses."""
     tasks, printed = len(run.tasks), time.monotonic()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(escape(title), total=tasks)
+    columns = *Progress.get_default_columns(), TextColumn("{task.fields[losses]}", markup=False)
+    silent = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=silent) as progress:
+        bar = progress.add_task(escape(title), total=tasks, losses="")
         while run.done < tasks:
             run.advance(seconds=0.25)
-            progress.update(bar, completed=run.done + run.step / max(run.steps, 1))
-            if not console.is_terminal and run.step and time.monotonic() - printed >= 60:
+            losses = _latest_losses(run)
+            progress.update(bar, completed=run.done + run.step / max(run.steps, 1), losses=losses)
+            if silent and run.step and time.monotonic() - printed >= 60:
                 position = Position(run.done, tasks, run.step, run.steps)
-                console.print(f"{title}: {position}.", soft_wrap=True)
+                console.print(f"{title}: {position}. {losses}".strip(), soft_wrap=True)
                 printed = time.monotonic()
+            if not run.step and isinstance(run, clmodels.Run):
+                console.print(f"Losses at the end of task {run.done - 1}: {losses}", soft_wrap=True)
+
+
+def _latest_losses(run: clmodels.Run | clmodels.Reference) -> str:
+    points = {name: curve[-1] for name, curve in run.losses.items()}
+    now = max((step for step, _ in points.values()), default=0)
+    return ", ".join(f"{name} {value:.3g}" for name, (step, value) in points.items() if step == now)

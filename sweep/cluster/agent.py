@@ -67,7 +67,10 @@ def overview() -> dict[str, Any]:
     jobs = sorted(_ray("/api/jobs/") or [], key=lambda job: job["start_time"] or 0)
     stores = sorted(path.parent for path in _root().glob("runs/*/sweep.json"))
     return {
-        "stored": {store.name: (store / "models").is_dir() for store in stores},
+        "stored": {
+            store.name: any((store / name).is_dir() for name in ("models", "logs", "inputs"))
+            for store in stores
+        },
         "jobs": [_summary(job) for job in jobs],
     }
 

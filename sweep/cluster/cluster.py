@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Overview:
-    #: The sweeps that the head stores, and whether each has kept models.
+    #: The sweeps that the head stores, and whether each has files beside its records.
     stored: dict[str, bool]
     #: Oldest first.
     jobs: list[RayJob]
@@ -213,9 +213,9 @@ class Cluster:
             time.sleep(POLL_SECONDS)
 
     def _pull(self, store: Store, overview: _Overview, *, verify: bool = False) -> None:
-        if (has_models := overview.stored.get(store.name)) is not None:
+        if (has_others := overview.stored.get(store.name)) is not None:
             try:
-                self._transfer(store).pull(store.name, models=has_models, verify=verify)
+                self._transfer(store).pull(store.name, other_files=has_others, verify=verify)
             except InputError as error:
                 raise InputError(
                     f"The cluster's sweep {store.name!r} can't be merged into {store.folder}. "

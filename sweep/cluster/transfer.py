@@ -15,7 +15,8 @@ from sweep.store.merge import merge
 from sweep.store.records import KINDS, SequenceRecord, StudyRecord
 
 RECORDS = (HEADER, *(f"{kind.folder}/***" for kind in KINDS))
-MODELS = ("models/***",)
+#: They need no check, so they are copied straight into the sweep's folder.
+OTHER_FILES = ("models/***", "logs/***", "inputs/***")
 
 
 class Transfer:
@@ -28,7 +29,7 @@ class Transfer:
         #: The copies that have been merged once, each knowing which records it has handed on.
         self._followed: dict[str, Store] = {}
 
-    def pull(self, name: str, *, models: bool, verify: bool = False) -> None:
+    def pull(self, name: str, *, other_files: bool, verify: bool = False) -> None:
         """With `verify`, files are compared by content, and every record is read back."""
         compare = ["--checksum"] if verify else []
         copy, target = Store(self._copies / name), Store(self._out / name)
@@ -37,8 +38,8 @@ class Transfer:
             if not copy.exists():
                 return
             self._merge(copy, target)
-            if models:
-                options = ["--keep-dirlinks", *compare, *_only(name, MODELS)]
+            if other_files:
+                options = ["--keep-dirlinks", *compare, *_only(name, OTHER_FILES)]
                 self._head.fetch("runs", self._out, options)
             if verify:
                 merge(copy, target)  # repairs what was damaged here since it was first copied

@@ -278,6 +278,9 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     redo: tuple[str, ...] = option(
         (), "Methods to search again from the beginning; their old records are not deleted"
     )
+    check_methods: bool = option(
+        True, "Before your own method's first run, check it for common mistakes on tiny tasks"
+    )
     dry_run: bool = option(
         False, "Print the plan and an estimate of its time, without running the sweep"
     )

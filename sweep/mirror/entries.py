@@ -97,7 +97,16 @@ def _trial_points(trial: Trial) -> list[Point]:
         row = [fmean(values) for values in zip(*rows, strict=True)]
         points.append(("accuracy/average", scores[0].average(row), step))
         points += [(f"accuracy/task_{j:0{digits}}", value, step) for j, value in enumerate(row)]
-    return points
+    return points + _loss_points(trial)
+
+
+def _loss_points(trial: Trial) -> list[Point]:
+    """Of its first seed. The step counts training steps."""
+    return [
+        ("loss/" + re.sub(r"[^\w\- ]", "_", name), value, step)
+        for name, curve in outcomes_of(trial)[0].losses.items()
+        for step, value in curve
+    ]
 
 
 def _figures(figures: Mapping[str, float | None], prefix: str = "", step: int = 0) -> list[Point]:
@@ -122,7 +131,8 @@ def _method_note(results: Results, pick: Trial) -> str:
 def _note(results: Results, trial: Trial) -> str:
     said = mishap(trial) or f"Means over {counted(len(trial.seeds), 'seed')}"
     errors = [run.error[-3000:] for run in trial.runs.values() if run.error][:1]
-    blocks = map(_code, [train_command(results, trial), *errors])
+    logs = [run.log for run in trial.runs.values() if run.log and run.error][:1]
+    blocks = map(_code, [train_command(results, trial), *logs, *errors])
     return "\n\n".join([f"{said}, on the {split_of(trial)} split.", *blocks])[:8000]
 
 

@@ -193,7 +193,7 @@ class RunQueue:
         kind = error.rpartition("\n")[2].partition(":")[0]
         if kind not in self._errors_shown[study.id]:
             self._errors_shown[study.id].add(kind)
-            log.warning("A run of %s failed:\n%s", study.label, error)
+            log.warning("A run of %s failed:\n%s%s", study.label, error, _where_printed(run))
         hopeless = len(self._failed_settings[study.id]) >= PATIENCE
         if hopeless and study.id not in self._working and study.id not in self._given_up:
             self._give_up(study)
@@ -213,6 +213,10 @@ class RunQueue:
                 del self._awaited[spec.key]
 
 
+def _where_printed(run: RunRecord) -> str:
+    return f"\nIts output is in {run.log}, in the sweep's folder." if run.log else ""
+
+
 def _require_reference(run: RunRecord) -> None:
     if run.verdict == "diverged":
         raise SweepError(
@@ -220,4 +224,6 @@ def _require_reference(run: RunRecord) -> None:
             "Lower protocol.learning_rate."
         )
     if run.verdict != "complete":
-        raise SweepError(f"The reference failed on seed {run.spec.seed}:\n{run.error}")
+        raise SweepError(
+            f"The reference failed on seed {run.spec.seed}:\n{run.error}{_where_printed(run)}"
+        )

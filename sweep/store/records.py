@@ -186,6 +186,8 @@ class LaunchRecord(Record):
     rank_by: str = "final_accuracy"
     #: By study id.
     budgets: dict[str, Budget]
+    #: What the checks before it found wrong with the user's own methods.
+    faults: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -250,6 +252,8 @@ class RunRecord(Record):
     outcome: Outcome | None = None
     #: Why it is not complete: a line, or a traceback.
     error: str | None = None
+    #: The file, within the sweep's folder, of what it printed and its traceback, if there is any.
+    log: str | None = None
     #: With the trial's own overrides.
     protocol: Protocol
     fingerprint: dict[str, str]

@@ -11,6 +11,8 @@ class Finished:
     record: RunRecord
     #: The final weights, if the user asked to keep them.
     model: bytes | None = None
+    #: What belongs in the record's `log`.
+    output: str = ""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Message, Position, Underway
+from sweep.worker.output import Output, bounded, log_name
 from sweep.worker.own_code import explain_missing_file, installed_method
 
 #: A run says how far it is after each such time.
@@ -91,6 +92,7 @@ class Worker:
         self._device: str = inputs.device
         self._folder, self._own = folder, inputs.code.install(folder)
         self._first_tasks = clmodels.FirstTasks()
+        self._output = Output()
 
     def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]:
         """Yield its position now and then, a checkpoint when one is due, and last the record."""
@@ -119,40 +121,43 @@ class Worker:
                 verdict, error_text = "diverged", str(error)
             else:
                 explain_missing_file(error, self._folder)
-                verdict, error_text = "failed", traceback.format_exc()
+                verdict, error_text = "failed", bounded(traceback.format_exc())
             outcome = None
         if verdict == "out-of-memory" and self._device == "cuda":
             torch.cuda.empty_cache()
+        output = "\n".join(filter(None, [self._output.take(), error_text]))
         record = self._inputs.record(
             spec,
             verdict,
             outcome,
             error=error_text,
+            log=log_name(spec) if output else None,
             environment=environment,
             resumed_tasks=checkpoint.tasks if checkpoint else 0,
             worker_seconds=time.perf_counter() - started,
         )
-        yield Finished(record, model)
+        yield Finished(record, model, output)
 
     def _advance(
         self, spec: RunSpec, checkpoint: Checkpoint | None
     ) -> Generator[Underway, None, clmodels.Run | clmodels.Reference]:
-        with self._inputs.code.working_folder(self._folder):
+        with self._inputs.code.working_folder(self._folder), self._output.capturing():
             run = self._start(spec)
         if checkpoint:
             state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
             run.load_state_dict(state)
         saved_at = reported_at = time.monotonic()
-        run.advance(PAUSE_SECONDS)
-        while run.done < len(run.tasks):
+        while True:
+            with self._output.capturing():
+                run.advance(PAUSE_SECONDS)
+            if run.done == len(run.tasks):
+                return run
             if run.can_save and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
                 yield Checkpoint(run.done, _saved(run.state_dict()))
                 saved_at = time.monotonic()
             if run.step and time.monotonic() - reported_at >= REPORT_SECONDS:
                 yield Position(run.done, len(run.tasks), run.step, run.steps)
                 reported_at = time.monotonic()
-            run.advance(PAUSE_SECONDS)
-        return run
 
     def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
         images = self._inputs.images[spec.sequence, spec.phase]

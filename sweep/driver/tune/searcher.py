@@ -160,6 +160,8 @@ class QueueSearcher(Searcher):
             )
         if finished.model:
             write_atomically(self._store.folder / "models" / f"{spec.key}.pt", finished.model)
+        if run.log:
+            write_atomically(self._store.folder / run.log, finished.output.encode(errors="replace"))
         placed = run.environment | {"gpu_share": share, "ray": ray.__version__}
         self._run_queue.finish(run.model_copy(update={"environment": placed}))
         self._checkpoints.delete(spec.key)

@@ -12,6 +12,7 @@ from clmodels.testing.elsewhere import Elsewhere
 from clmodels.testing.toy import toy_run, toy_tasks
 from clmodels.training import loop
 from tests.clmodels.helpers import method, spy, trained
+from tests.clmodels.networks.test_direct_sgd import PLAIN_SGD
 
 ENDS = [5, 8, 13, 16, 21, 24]  # three tasks of eight steps
 
@@ -55,7 +56,7 @@ def test_a_penalty_that_acts_on_the_gradient_has_its_value_recorded():
 
 @pytest.mark.parametrize("name", ["er", "derpp"])
 def test_the_direct_step_records_what_autograd_does(name, monkeypatch):
-    protocol = TOY.replace(network="mlp", optimizer="sgd", momentum=0, scenario="class")
+    protocol = PLAIN_SGD.replace(batch_size=12)
     monkeypatch.setattr(loop, "DIRECT_STRIDE", 1)
     direct = trained(name, protocol).outcome().losses
     monkeypatch.setattr(loop, "DIRECT_STRIDE", 5)
