@@ -43,6 +43,8 @@ TASKS = {
     "k-m-f": cut("kmnist", 10) + cut("mnist", 10) + cut("fashion_mnist", 10),
     "stl-c10": cut("stl10", 10) + cut("cifar10", 10),
     "mnist-2": cut("mnist", 2),
+    "mnist-10": cut("mnist", 10),
+    "c10-10": cut("cifar10", 10),
     "digits-2": cut("digits", 2),
     **{f"c100-{size}": cut("cifar100", size, 100) for size in (2, 5, 10, 20, 50, 100)},
 }
@@ -54,7 +56,14 @@ def data(tmp_path_factory):
 
 
 def test_every_named_sequence_is_checked_here():
-    assert set(sequence_names()) == {*TASKS, "c100-4x8"}
+    assert set(sequence_names()) == {*TASKS, "c100-4x8", "perm-mnist", "rot-mnist"}
+
+
+@pytest.mark.parametrize("name", ["perm-mnist", "rot-mnist"])
+def test_twenty_tasks_show_the_same_digits_each_in_its_own_way(data, name):
+    tasks = load_sequence(name, data).prepare(TINY, [0], ["test"]).tasks(0)
+    assert [task.labels for task in tasks] == [tuple(range(10))] * 20
+    assert len({task.splits["test"].pixels.tobytes() for task in tasks}) > 15
 
 
 @pytest.mark.parametrize("name", TASKS)
