@@ -3,10 +3,11 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ MOST_BYTES = 8 * 2**30
 _REVISION = 1
 # File systems round their times, so a file this young could change again and show nothing.
 _SETTLING_SECONDS = 2
+_BYTES_READ_AT_ONCE = 2**22
 
 
 def cache_folder() -> Path:
@@ -56,21 +58,48 @@ def cached(key: tuple[object, ...], build: Callable[[], NDArray[Any]]) -> NDArra
     """What `build` gave for this key before, else what it gives now. A None in the key opts out."""
     if any(part is None for part in key):
         return build()
-    path = cache_folder() / "prepared" / f"{checksum(_REVISION, *key)}.npz"
     # The zip's own CRC tells a damaged entry, but the damage can surface as almost any error.
-    with suppress(Exception), path.open("rb") as stored, np.load(stored) as entry:
-        array: NDArray[Any] = np.asarray(entry["array"])
+    with suppress(Exception), _opened(key) as file:
+        return np.lib.format.read_array(file)
+    array = build()
+    _keep(key, array)
+    return array
+
+
+def cached_into(array: NDArray[Any], key: tuple[object, ...], fill: Callable[[], None]) -> None:
+    """Like `cached`, for an array that is too large to be held twice."""
+    with suppress(Exception), _opened(key) as file:
+        np.lib.format.read_magic(file)
+        if np.lib.format.read_array_header_1_0(file) == (array.shape, False, array.dtype):
+            raw = array.data.cast("B")
+            for start in range(0, len(raw), _BYTES_READ_AT_ONCE):
+                raw[start : start + _BYTES_READ_AT_ONCE] = file.read(_BYTES_READ_AT_ONCE)
+            return
+    fill()
+    _keep(key, array)
+
+
+def _path(key: tuple[object, ...]) -> Path:
+    return cache_folder() / "prepared" / f"{checksum(_REVISION, *key)}.npz"
+
+
+@contextmanager
+def _opened(key: tuple[object, ...]) -> Iterator[IO[bytes]]:
+    path = _path(key)
+    with ZipFile(path) as archive, archive.open("array.npy") as file:
         with suppress(OSError):
             os.utime(path)
-        return array
-    array = build()
+        yield file
+
+
+def _keep(key: tuple[object, ...], array: NDArray[Any]) -> None:
     if array.nbytes < MOST_BYTES:
+        path = _path(key)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             with written_whole(path) as file:
                 np.savez(file, array=array)
             _drop_least_used(path.parent)
-    return array
 
 
 def _drop_least_used(folder: Path) -> None:

@@ -1,6 +1,8 @@
 """The built-in sets and the named sequences."""
 
-from clmodels.data.sequence_spec import SourceEntry
+from typing import NamedTuple
+
+from clmodels.data.sequence_spec import Reading, SourceEntry
 
 _DIGITS = tuple("0123456789")
 
@@ -30,6 +32,47 @@ SETS = {
     "stl10": tuple(_STL10.split()),
     "svhn": _DIGITS,
 }
+
+
+class UnpackedSet(NamedTuple):
+    """A set that the user downloads and unpacks, and what its makers say that it holds."""
+
+    folder: str
+    address: str
+    classes: int
+    train: int
+    test: int | None  # None where the makers give no split
+    reading: Reading = Reading()
+
+
+UNPACKED_SETS = {
+    "core50": UnpackedSet(
+        "core50_128x128",
+        "http://bias.csr.unibo.it/maltoni/download/core50/core50_128x128.zip",
+        50,
+        119_894,
+        44_972,
+        Reading(levels=("session", "class"), test_sessions=("s3", "s7", "s10")),
+    ),
+    "cub200": UnpackedSet(
+        "CUB_200_2011", "https://www.vision.caltech.edu/datasets/cub_200_2011/", 200, 5_994, 5_794
+    ),
+    "imagenet_r": UnpackedSet(
+        "imagenet-r",
+        "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
+        200,
+        30_000,
+        None,
+    ),
+    "tiny_imagenet": UnpackedSet(
+        "tiny-imagenet-200",
+        "https://cs231n.stanford.edu/tiny-imagenet-200.zip",
+        200,
+        100_000,
+        10_000,
+    ),
+}
+SET_NAMES = (*SETS, *UNPACKED_SETS)
 
 
 def _in_turn(*sets: str, classes_per_task: int | None = None) -> tuple[SourceEntry, ...]:
@@ -62,7 +105,16 @@ SEQUENCES = {
     "stl-c10": _in_turn("stl10", "cifar10"),
     **{f"c100-{n}": _in_turn("cifar100", classes_per_task=n) for n in (2, 5, 10, 20, 50, 100)},
     "c100-4x8": (SourceEntry("cifar100", classes_per_task=4, class_order="seed", task_count=8),),
+    "tiny-20": _in_turn("tiny_imagenet", classes_per_task=20),
+    "cub-20": _in_turn("cub200", classes_per_task=20),
+    "imagenet-r-20": _in_turn("imagenet_r", classes_per_task=20),
+    "core50-ni": (SourceEntry("core50", sessions_per_task=1),),
+    "core50-nc": (
+        SourceEntry("core50", first_task_classes=10, classes_per_task=5, class_order="seed"),
+    ),
 }
+#: Some of their classes have fewer images than a protocol asks for.
+PROTOCOL_FIELDS = {name: {"train_images": None} for name in ("cub-20", "imagenet-r-20")}
 
 
 def sequence_names() -> list[str]:
@@ -72,7 +124,7 @@ def sequence_names() -> list[str]:
 
 def find_set(given: str) -> str | None:
     """The built-in set that `given` spells, as `CIFAR-10` and `FashionMNIST` do."""
-    by_spelling = {_bare(name): name for name in SETS} | {"fmnist": "fashion_mnist"}
+    by_spelling = {_bare(name): name for name in SET_NAMES} | {"fmnist": "fashion_mnist"}
     return by_spelling.get(_bare(given))
 
 

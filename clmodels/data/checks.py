@@ -4,6 +4,7 @@ from itertools import count
 
 import numpy as np
 
+from clmodels.data.names import some
 from clmodels.data.pixels import Pixels
 from clmodels.data.sampling import Indices, fifth
 from clmodels.data.source import Source
@@ -30,7 +31,9 @@ def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None
     source, index = min(pairs, key=lambda pair: len(pair[0].partition(pair[1]).train))
     wanted, usable = train_images or 1, len(source.partition(index).train)
     if usable < wanted:
-        has = np.count_nonzero(source.train.labels.values == index)
+        has = len(source.class_rows(index))
+        if not has:
+            raise InputError(_no_training_images(source, index))
         needs = _before_setting_aside(wanted)
         kind, aside = "training images", "20% are set aside for validation"
         if source.test is None:
@@ -49,6 +52,21 @@ def check_class_sizes(classes: dict[Source, list[int]], train_images: int | None
             )
 
 
+def _no_training_images(source: Source, index: int) -> str:
+    """More often than not, such a class is a folder that holds something else."""
+    in_train, in_test = (
+        some(source.classes[at] for at in source.split_images(split).labels.present())
+        for split in ("train", "test")
+    )
+    found = f"The training images have the classes {in_train}"
+    found += f", and the test images {in_test}" if source.test is not None else ""
+    return (
+        f"{source.name} has no training images of {source.classes[index]!r}. {found}. If it is a "
+        "class, add images. If it is not, list the classes under `classes`, or say with `levels` "
+        "which folders are the classes, such as `levels: any/class`."
+    )
+
+
 def _before_setting_aside(wanted: int) -> int:
     return next(n for n in count(max(1, wanted * 5 // 4 - 2)) if n - fifth(n) >= wanted)
 
@@ -59,8 +77,8 @@ def image_warnings(
     """What would make the figures mislead. `positions` says where each split lies in `pixels`."""
     notes = _copies_in_test(classes) or _decoded_copies_in_test(pixels, positions)
     return notes + [
-        f"{source.name}: every training image is nearly black. Scale the pixel values to the "
-        "full range of their format: 0 to 255, 0 to 65,535 in 16-bit files, or 0 to 1 in floats."
+        f"{source.name}: every training image is nearly black. Give the value that stands for "
+        "white in the sequence file, such as `white_level: 4095` for 12-bit images."
         for source in classes
         if all(pixels[at].max() < _NEARLY_BLACK for at in positions[source, "train"])
     ]

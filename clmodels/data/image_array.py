@@ -1,24 +1,16 @@
 """Decodes the images that were asked for, each once, into one array."""
 
-import os
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
-from clmodels.data.cache import cached
+from clmodels.data.cache import cached_into
 from clmodels.data.limits import check_fits
-from clmodels.data.pixels import Pixels, Stored, decode
+from clmodels.data.parallel import map_images
+from clmodels.data.pixels import Pixels, decode
 from clmodels.data.sampling import Indices
-from clmodels.data.split_images import SplitImages, digest
+from clmodels.data.split_images import Handle, SplitImages, digest, stored_of
 from clmodels.errors import InputError
-
-_BATCH = 32
-_THREADS = min(4, os.cpu_count() or 1)
-# Smaller images spend their time in Python, where threads only get in each other's way.
-_BYTES_WORTH_THREADS = 30_000
 
 
 class ImageArray:
@@ -61,28 +53,25 @@ class ImageArray:
             start = self._positions[split_images][rows[0]]
             part = pixels[start : start + len(rows)]
             key = ("pixels", self._size, self._channels, split_images.digests(rows))
-            decoded = cached(key, partial(self._decode_into, part, split_images, rows))
-            if decoded is not part:
-                part[:] = decoded
+            level = [split_images.white_level] if split_images.white_level else []
+            cached_into(part, (*key, *level), partial(self._decode_into, part, split_images, rows))
         return pixels
 
-    def _decode_into(self, part: Pixels, split_images: SplitImages, rows: Indices) -> Pixels:
-        digests = split_images.digests(rows)
+    def _decode_into(self, part: Pixels, split_images: SplitImages, rows: Indices) -> None:
+        names, digests = map(split_images.describe, rows), split_images.digests(rows).tolist()
+        items = zip(split_images.handles(rows), names, digests, strict=True)
+        work = partial(_decoded, self._size, self._channels, split_images.white_level)
+        size = max(split_images.typical_bytes(rows), part[0].nbytes)
+        for at, image in enumerate(map_images(work, items, len(rows), size, "Decoding images")):
+            part[at] = image
 
-        def decode_one(item: tuple[int, Stored]) -> None:
-            at, stored = item
-            name = split_images.describe(rows[at])
-            # Else the cache would keep the new pixels under the old content's key.
-            if digest(stored) != digests[at]:
-                raise InputError(f"{name} changed while it was being read. Run it again.")
-            part[at] = decode(stored, self._size, self._channels, name)
 
-        images = enumerate(split_images.read(rows))
-        with warnings.catch_warnings(), ThreadPoolExecutor(_THREADS) as threads:
-            warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and its own size limit
-            while batch := list(islice(images, _BATCH)):
-                _, first = batch[0]
-                size = len(first) if isinstance(first, bytes) else first.nbytes
-                large = size > _BYTES_WORTH_THREADS
-                list(threads.map(decode_one, batch) if large else map(decode_one, batch))
-        return part
+def _decoded(
+    size: int, channels: int, white_level: float | None, item: tuple[Handle, str, int]
+) -> Pixels:
+    handle, name, expected = item
+    stored = stored_of(handle)
+    # Else the cache would keep the new pixels under the old content's key.
+    if digest(stored) != expected:
+        raise InputError(f"{name} changed while it was being read. Run it again.")
+    return decode(stored, size, channels, name, white_level)

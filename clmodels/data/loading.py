@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from clmodels.data.sequence import Sequence
-from clmodels.data.sequence_spec import Location, SequenceSpec
+from clmodels.data.sequence_spec import Origin, SequenceSpec
 from clmodels.data.sequencefile import parse_entry, read_spec
 from clmodels.data.source import Source
 from clmodels.data.sources import Sources
@@ -20,7 +20,7 @@ def load_sequence(seq: str | Path, data: str | Path | None = None) -> Sequence:
     to `$CLMODELS_DATA`, else to a folder in the user's cache.
     """
     spec, sources = read_spec(seq), Sources(data)
-    return Sequence(spec, sources.open_all(entry.source for entry in spec.entries), sources)
+    return Sequence(spec, sources.open_all(entry.origin for entry in spec.entries), sources)
 
 
 def sequence_from_datasets(
@@ -53,8 +53,8 @@ def sequence_from_datasets(
     parts = [f"{name}-{n + 1}" for n in range(len(trains))] if several else [name]
     entries = tuple(parse_entry(part, options) for part in parts)
     names = tuple(class_names)
-    opened: dict[Location, Source] = {
-        part: Source.of(part, read_datasets(part, one_train, one_test, names))
+    opened = {
+        Origin(part): Source.of(part, read_datasets(part, one_train, one_test, names))
         for part, one_train, one_test in zip(parts, trains, tests, strict=True)
     }
     return Sequence(SequenceSpec(name, entries, shared_labels), opened, Sources(None))

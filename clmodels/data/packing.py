@@ -31,11 +31,14 @@ def pack_sequence(
     """
     folder = Path(folder)
     spec, sources = read_spec(seq), Sources(data)
-    plan = TaskClasses(spec, sources.open_all(entry.source for entry in spec.entries))
+    plan = TaskClasses(spec, sources.open_all(entry.origin for entry in spec.entries))
     (folder / _DATA).mkdir(parents=True, exist_ok=True)
 
     written: dict[Source, str | dict[str, str]] = {}
-    for number, (source, classes) in enumerate(plan.classes_by_source().items(), start=1):
+    used: dict[Source, list[int]] = {}
+    for source, classes in plan.classes_by_source().items():
+        used.setdefault(source.whole, []).extend(classes)
+    for number, (source, classes) in enumerate(used.items(), start=1):
         if source.built_in:
             _link(source, sources.data, folder / _DATA)
             written[source] = source.name
@@ -50,12 +53,12 @@ def pack_sequence(
             _link(source, sources.data, folder / _DATA)
         else:
             _copy(source, None, Sources(folder / _DATA).packed(name))
-    if spec.path is None:
+    if spec.path is None and all(source.built_in for source in used):
         return spec.name, _DATA
 
     content = {
         "name": spec.name,
-        "tasks": [_entry(block, written[block.source]) for block in plan.blocks],
+        "tasks": [_entry(block, written[block.source.whole]) for block in plan.blocks],
         **{key: value or "all" for key, value in spec.protocol_fields.items()},
     }
     if spec.shared_labels is not None:
@@ -79,6 +82,9 @@ def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
         "first_task_classes": entry.first_task_classes,
         "permute": entry.permute,
         "rotate": entry.rotate,
+        "sessions": list(entry.sessions),
+        "columns": block.source.train.sessions and {"session": "session"},
+        "white_level": block.source.white_level,
     }
     return {key: value for key, value in values.items() if value}
 

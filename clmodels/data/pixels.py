@@ -1,6 +1,8 @@
 """From an image as it is stored to bytes of one size."""
 
 import io
+import re
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,7 +26,13 @@ SUFFIXES = (
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
-def decode(stored: Stored, size: int, channels: int, name: str) -> Pixels:
+class BrokenImage(InputError):
+    """One image can't be used. `broken.py` turns this into a list of all such images."""
+
+
+def decode(
+    stored: Stored, size: int, channels: int, name: str, white_level: float | None = None
+) -> Pixels:
     """The image, upright and squeezed to `size` squared. Grey keeps one channel, to broadcast."""
     try:
         if isinstance(stored, bytes):
@@ -33,22 +41,50 @@ def decode(stored: Stored, size: int, channels: int, name: str) -> Pixels:
                 raise Image.DecompressionBombError
             # A large JPEG is decoded at a fraction of its size, which is several times faster.
             image.draft(None, (8 * size, 8 * size))
+            low_bytes = _low_bytes(stored) if white_level else None
             ImageOps.exif_transpose(image, in_place=True)
+            if white_level:
+                image = _with_white_at(white_level, image, low_bytes, name)
         else:
             image = Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored)
         image = flatten(image, name)
         image = image.convert("L") if channels == 1 else image
         image = image.resize((size, size), Image.Resampling.BILINEAR)
-    except InputError:
-        raise
+    except InputError as error:
+        raise BrokenImage(str(error)) from None
     except Image.DecompressionBombError:
-        message = f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Make it smaller."
-        raise InputError(message) from None
+        raise BrokenImage(f"{name} has more than the limit of {MOST_PIXELS:,} pixels.") from None
     except Exception as error:  # Pillow's parsers raise all kinds on damaged files
         known = not isinstance(error, UnidentifiedImageError)
         cause = error if known else f"its format is not one of {', '.join(_FORMATS)}"
-        raise InputError(f"{name} is a broken image ({cause}). Replace or remove it.") from None
+        raise BrokenImage(f"{name} is a broken image ({cause}).") from None
     return np.asarray(image).reshape(size, size, -1)
+
+
+def _low_bytes(stored: bytes) -> Image.Image | None:
+    """Of 16-bit colour Pillow keeps each high byte. Told the wrong byte order, it keeps the low."""
+    image: Any = Image.open(io.BytesIO(stored), formats=_FORMATS)
+    tiles = []
+    for tile in image.tile:
+        raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+        if not re.fullmatch("RGB[AX]?;16[BLN]", str(raw_mode)):
+            return None
+        big_end = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
+        swapped = raw_mode[:-1] + ("L" if big_end else "B")
+        tiles.append(tile._replace(args=(swapped, *rest) if rest else swapped))
+    image.tile = tiles
+    return ImageOps.exif_transpose(image) if tiles else None
+
+
+def _with_white_at(
+    level: float, image: Image.Image, low_bytes: Image.Image | None, name: str
+) -> Image.Image:
+    if low_bytes is None and not image.mode.startswith(("I", "F")):
+        image = flatten(image, name)
+    values = np.asarray(image)
+    if low_bytes is not None:
+        values = (values.astype(np.uint16) << 8 | np.asarray(low_bytes))[..., :3]
+    return Image.fromarray(ValueRange.of([values], name, level).to_bytes(values))
 
 
 def flatten(image: Image.Image, name: str) -> Image.Image:
@@ -92,15 +128,17 @@ class ValueRange:
     stretched: bool = False
 
     @classmethod
-    def of(cls, arrays: list[NDArray[Any]], name: str) -> Self:
-        """The usual range that holds all the arrays' values, else just their own."""
+    def of(cls, arrays: list[NDArray[Any]], name: str, white_level: float | None = None) -> Self:
+        """Up to `white_level`, else the usual range that holds all values, else just their own."""
         if all(array.dtype == np.uint8 for array in arrays):
-            return cls(0, 255)
+            return cls(0, min(white_level or 255, 255))
         if any(array.dtype.kind not in "biuf" for array in arrays):
             raise InputError(f"{name} has pixels that are not numbers. Use integers or floats.")
         extremes = np.array([(a.min(), a.max()) for a in arrays if a.size] or [(0, 0)], dtype=float)
         if not np.isfinite(extremes).all():
             raise InputError(f"{name} has pixels that are NaN or infinite. Replace them.")
+        if white_level:
+            return cls(0, white_level)
         low, high = float(extremes.min()), float(extremes.max())
         whole = all(array.dtype.kind != "f" for array in arrays)
         slack = 1e-3  # for rounding
@@ -119,7 +157,8 @@ class ValueRange:
         if values.dtype == np.uint8 and (self.black, self.white) == (0, 255):
             return values
         if self.white == 65535 and not self.stretched:
-            return np.asarray(values >> 8, np.uint8)  # as Pillow reads 16-bit colour
+            deep = values.clip(0, 65535).astype(np.uint16) if values.dtype != np.uint16 else values
+            return np.asarray(deep >> 8, np.uint8)  # as Pillow reads 16-bit colour
         scaled = (values.astype(np.float32) - self.black) * (255 / (self.white - self.black))
         result: Pixels = scaled.round().clip(0, 255).astype(np.uint8)
         return result

@@ -5,13 +5,15 @@ from numbers import Integral
 
 import numpy as np
 
+from clmodels.data.broken import all_broken
 from clmodels.data.cache import checksum
 from clmodels.data.checks import check_class_sizes, check_task_sizes, image_warnings
 from clmodels.data.image_array import ImageArray
+from clmodels.data.pixels import BrokenImage
 from clmodels.data.prepared import Prepared, TaskIndex, TaskSummary, UnlabelledIndex
 from clmodels.data.sampling import Indices, Stream, shuffled
-from clmodels.data.sequence_spec import Location, SequenceSpec
-from clmodels.data.source import Source
+from clmodels.data.sequence_spec import Origin, SequenceSpec
+from clmodels.data.source import Source, rows_in_use
 from clmodels.data.sources import Sources
 from clmodels.data.split_images import NO_LABEL
 from clmodels.data.task_classes import PlannedTask, TaskClasses
@@ -24,7 +26,7 @@ class Sequence:
     """Ordered tasks. Made by `load_sequence` or `sequence_from_datasets`."""
 
     def __init__(
-        self, spec: SequenceSpec, opened: Mapping[Location, Source], sources: Sources
+        self, spec: SequenceSpec, opened: Mapping[Origin, Source], sources: Sources
     ) -> None:
         try:
             self._plan = TaskClasses(spec, opened)
@@ -109,7 +111,10 @@ class Sequence:
             negatives[name] = self._reserve_unlabelled(images, chosen, image_array)
             notes += images.notes
 
-        pixels = image_array.fill()
+        try:
+            pixels = image_array.fill()
+        except BrokenImage as error:
+            raise all_broken(error, self._classes) from None
         positions = {
             (source, split): image_array.positions(source.split_images(split), needed)
             for (source, split), needed in rows.items()
@@ -134,21 +139,20 @@ class Sequence:
 
     def _read_digests(self) -> None:
         """One pass over each split, instead of one for each class."""
-        for source, classes in self._classes.items():
-            source.train.digests(source.rows(classes, "train", "validation"))
-            source.split_images("test").digests(source.rows(classes, "test"))
+        try:
+            for split_images, rows in rows_in_use(self._classes).items():
+                split_images.digests(rows)
+        except BrokenImage as error:
+            raise all_broken(error, self._classes) from None
 
     def _notes(self) -> list[str]:
         notes = list(self._plan.notes)
-        for source in self._classes:
+        for source in dict.fromkeys(source.whole for source in self._classes):
             notes += source.notes
             if source.test is None and not source.built_in:
                 notes.append(f"{source.name} has no test split: 20% of each class is held out.")
-            image_sets = {source.train, source.split_images("test")}
-            if classless := sum(
-                np.count_nonzero(split_images.labels.values == NO_LABEL)
-                for split_images in image_sets
-            ):
+            labels = np.concatenate([images.labels.values for images in source.image_sets])
+            if classless := np.count_nonzero(labels == NO_LABEL) - source.skipped:
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
         return notes
 

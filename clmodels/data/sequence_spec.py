@@ -1,5 +1,8 @@
 """A sequence as it is written down, before any source is opened."""
 
+import json
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,19 +10,73 @@ from typing import Literal, NamedTuple
 
 
 class SplitPaths(NamedTuple):
-    """A source whose training and test images lie apart."""
+    """Training and test images that lie apart."""
 
     train: Path
     test: Path
 
 
+class HubAddress(NamedTuple):
+    """A data set on Hugging Face, or a folder or a file in one."""
+
+    repository: str
+    revision: str | None
+    inside: str
+
+
 # Text is the name of a built-in set.
-Location = str | Path | SplitPaths
+Location = str | Path | SplitPaths | HubAddress
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a sequence file says about how to read a source. Its keys have the same names."""
+
+    #: Pairs of a role, such as `label`, and the column's header or number.
+    columns: tuple[tuple[str, str], ...] = ()
+    root: Path | SplitPaths | None = None
+    #: What the folders at each depth stand for.
+    levels: tuple[str, ...] = ()
+    image_shape: tuple[int, ...] = ()
+    white_level: float | None = None
+    skip_broken: bool = False
+    test_sessions: tuple[str, ...] = ()
+    #: Only the images matter, so it need not be clear which folders are the classes.
+    unlabelled: bool = False
+    #: The folder of the sequence file.
+    base: Path = field(default=Path(), compare=False)
+
+    def root_for(self, split: str) -> Path | None:
+        if isinstance(self.root, SplitPaths):
+            return self.root.train if split == "train" else self.root.test
+        return self.root
+
+    def without_effect(self, source: object, *keys: str) -> list[str]:
+        """A warning for each of these keys that was given."""
+        return [f"`{key}` has no effect on {source}." for key in keys if getattr(self, key)]
+
+    def spell(self, path: Path) -> str:
+        """`path` as the sequence file would give it."""
+        inside = path.is_relative_to(self.base.absolute())
+        return as_yaml(Path(os.path.relpath(path, self.base) if inside else path).as_posix())
+
+
+def as_yaml(text: str) -> str:
+    """For a line that the user may paste into a sequence file."""
+    plain = re.fullmatch(r"[\w./][\w./ -]*", text)
+    return text if plain else json.dumps(text, ensure_ascii=False)
+
+
+class Origin(NamedTuple):
+    """All that decides which images a source has."""
+
+    location: Location
+    reading: Reading = Reading()
 
 
 @dataclass(frozen=True)
 class SourceEntry:
-    """One task, or with `classes_per_task` several in a row, from one source."""
+    """One task, or with `classes_per_task` or `sessions_per_task` several, from one source."""
 
     source: Location
     classes: tuple[str, ...] = ()  # names or indices; none means all
@@ -31,6 +88,13 @@ class SourceEntry:
     first_task_classes: int | None = None
     permute: bool = False
     rotate: float | Literal["random"] = 0
+    sessions: tuple[str, ...] = ()  # none means all
+    sessions_per_task: int | None = None
+    reading: Reading = Reading()
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.source, self.reading)
 
 
 @dataclass(frozen=True)

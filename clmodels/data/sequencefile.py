@@ -2,15 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from clmodels.data.catalogue import SEQUENCES, SETS, find_set
+from clmodels.data.catalogue import PROTOCOL_FIELDS, SEQUENCES
+from clmodels.data.file_values import keyed, location_of, names_of, text_of
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import composed, exists, path_from
-from clmodels.data.sequence_spec import Location, SequenceSpec, SourceEntry, SplitPaths
+from clmodels.data.reading_keys import READING_KEYS, parse_reading
+from clmodels.data.sequence_spec import Location, SequenceSpec, SourceEntry
 from clmodels.errors import InputError, match_name
 from clmodels.files.yamlfile import read_yaml
 from clmodels.options import Option, options_of
@@ -23,6 +23,7 @@ _ENTRY_OPTIONS = {
     for option in (
         Option("classes_per_task", int, None, at_least=1),
         Option("first_task_classes", int, None, at_least=1),
+        Option("sessions_per_task", int, None, at_least=1),
         Option("permute", bool, False),
         Option("task_count", int, None, at_least=1, at_most=MOST_TASKS),
     )
@@ -35,10 +36,11 @@ _NUMBER_OR_WORD = {
     ),
     "rotate": (Option("rotate", float, 0, at_least=-360, at_most=360), ("random",)),
 }
+_LISTS = ("classes", "labels", "sessions")
 _REPEAT = Option("repeat", int, 1, at_least=1, at_most=MOST_TASKS)
 _SHARED_LABELS = Option("shared_labels", bool, None)
 # Written at the top of a file, these hold for every entry that doesn't set its own.
-_INHERITED_KEYS = ("source", "classes", "labels", "repeat", *_ENTRY_OPTIONS, *_NUMBER_OR_WORD)
+_INHERITED_KEYS = ("source", "repeat", *_LISTS, *_ENTRY_OPTIONS, *_NUMBER_OR_WORD, *READING_KEYS)
 _FILE_KEYS = ("name", "tasks", "shared_labels", *_INHERITED_KEYS, *_PROTOCOL_KEYS)
 _SIMPLEST = "The simplest sequence file has two lines: `source: FOLDER` and `classes_per_task: 2`."
 
@@ -61,7 +63,7 @@ def read_spec(seq: str | Path) -> SequenceSpec:
             raise InputError(
                 f"seq={text} is neither a named sequence nor a .yaml file. {_SIMPLEST}"
             ) from None
-        return SequenceSpec(name, SEQUENCES[name])
+        return SequenceSpec(name, SEQUENCES[name], protocol_fields=PROTOCOL_FIELDS.get(name, {}))
     content = read_yaml(path)
     try:
         return _spec(content, path)
@@ -77,11 +79,9 @@ def parse_entry(source: Location, values: dict[str, Any]) -> SourceEntry:
     options |= {key: _number_or_word(key, values[key]) for key in _NUMBER_OR_WORD if key in values}
     if "first_task_classes" in options and "classes_per_task" not in options:
         raise InputError("`first_task_classes` needs `classes_per_task`, for the later tasks.")
-    classes, labels = (
-        _names(values[key], key) if key in values else () for key in ("classes", "labels")
-    )
-    name = _text(values["name"], "name") if "name" in values else None
-    return SourceEntry(source, classes, labels, name=name, **options)
+    options |= {key: names_of(values[key], key) for key in _LISTS if key in values}
+    name = text_of(values["name"], "name") if "name" in values else None
+    return SourceEntry(source, name=name, **options)
 
 
 def _number_or_word(key: str, value: Any) -> Any:
@@ -96,8 +96,8 @@ def _number_or_word(key: str, value: Any) -> Any:
 
 
 def _spec(content: Any, path: Path) -> SequenceSpec:
-    top = _keyed(content, _FILE_KEYS, _SIMPLEST)
-    if not {"tasks", "classes_per_task", "repeat"} & top.keys():
+    top = keyed(content, _FILE_KEYS, _SIMPLEST)
+    if not {"tasks", "classes_per_task", "sessions_per_task", "repeat"} & top.keys():
         raise InputError(f"It needs `tasks` or `classes_per_task`. {_SIMPLEST}")
     listed = top.get("tasks", [{}])
     if not isinstance(listed, list) or not listed:
@@ -110,10 +110,11 @@ def _spec(content: Any, path: Path) -> SequenceSpec:
         try:
             own = {"classes": written} if isinstance(written, list) else written
             example = "Write it as `{source: cifar10, classes: [cat, dog]}`."
-            values = inherited | _keyed(own, ("name", *_INHERITED_KEYS), example)
+            values = inherited | keyed(own, ("name", *_INHERITED_KEYS), example)
             if "source" not in values:
                 raise InputError("It needs a `source`: a built-in set, a folder or a file.")
-            entry = parse_entry(_location(values["source"], path.parent, notes), values)
+            entry = parse_entry(location_of(values["source"], path.parent, notes), values)
+            entry = dataclasses.replace(entry, reading=parse_reading(values, path.parent))
             entries += [entry] * _REPEAT.parse(values.get("repeat", 1))
         except InputError as error:
             raise InputError(f"task {number}: {error}" if "tasks" in top else str(error)) from None
@@ -140,62 +141,8 @@ def _shared_labels(top: dict[str, Any], entries: list[SourceEntry]) -> bool | No
 
 def _name(top: dict[str, Any], path: Path) -> str:
     """The name becomes a folder's, so it must not be able to lead anywhere."""
-    given = _text(top["name"], "name") if "name" in top else path.stem
+    given = text_of(top["name"], "name") if "name" in top else path.stem
     name = re.sub(r"[^\w.+-]+", "-", composed(given)).strip(".-")[:100]
     if "name" in top and re.search(r"[/\\]|^\.", given):
         raise InputError(f"The name {given!r} looks like a path. Use letters, digits and hyphens.")
     return name or "sequence"
-
-
-def _keyed(content: Any, known: Iterable[str], fix: str) -> dict[str, Any]:
-    if not isinstance(content, dict):
-        raise InputError(f"It must contain `key: value` pairs. {fix}")
-    values: dict[str, Any] = {}
-    for given, value in content.items():
-        key = match_name(given, known, "key")
-        if key in values:
-            raise InputError(f"`{key}` is given twice. Keep one.")
-        values[key] = value
-    return {key: value for key, value in values.items() if value != ""}  # as if left out
-
-
-def _text(value: Any, key: str) -> str:
-    if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise InputError(f"`{key}` needs a single value, not {value!r}.")
-    return value.strip()
-
-
-def _names(value: Any, key: str) -> tuple[str, ...]:
-    items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, list) or not items:
-        raise InputError(f"`{key}` must be a list, such as [cat, dog].")
-    return tuple(_text(item, f"each of {key}") for item in items)
-
-
-def _location(written: Any, base: Path, notes: list[str]) -> Location:
-    if isinstance(written, dict):
-        paths = _keyed(written, SplitPaths._fields, "")
-        if len(paths) != 2:
-            raise InputError("A `source` in two parts needs both `train` and `test`.")
-        return SplitPaths(**{key: _existing(_text(paths[key], key), base) for key in paths})
-    text = _text(written, "source")
-    if name := find_set(text):
-        # The user's own images are never passed over for a built-in set's.
-        if not exists(base / text):
-            return name
-        notes.append(f"`source: {text}` is {base / text}, not the built-in set of that name.")
-    return _existing(text, base)
-
-
-def _existing(text: str, base: Path) -> Path:
-    path = path_from(text, base)
-    if exists(path):
-        return path.absolute()
-    beside = [other.name for other in path.parent.glob("*")] if exists(path.parent) else []
-    by_spelling = {name.casefold(): name for name in (*SETS, *beside)}
-    close = get_close_matches(path.name.casefold(), by_spelling, n=1)
-    hint = f"Did you mean {by_spelling[close[0]]!r}?" if close else f"Built-in: {', '.join(SETS)}."
-    raise InputError(
-        f"The source {text!r} is not a built-in data set, and {path.absolute()} does not exist "
-        f"(paths are relative to the sequence file). {hint}"
-    )

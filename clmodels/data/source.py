@@ -1,8 +1,9 @@
 """A source: classes, and for each of them the training, validation and test images."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from clmodels.data.names import composed, folded, some
 from clmodels.data.sampling import Indices, Stream, set_aside, shuffled
-from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
+from clmodels.data.split_images import NO_LABEL, Labels, SomeImages, SplitImages
 from clmodels.errors import InputError
 
 
@@ -39,7 +40,12 @@ class Source:
     notes: list[str] = field(default_factory=list)
     built_in: bool = False
     files: tuple[Path, ...] = ()  # of a built-in set, under `data`
+    skipped: int = 0  # broken images, which have lost their class
+    #: Where this is only some sessions of a source: that source, and those sessions.
+    part_of: "Source | None" = None
+    chosen_sessions: tuple[str, ...] = ()
     _partitions: dict[int, Partition] = field(default_factory=dict, init=False)
+    _parts: dict[tuple[str, ...], "Source"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, name: str, found: Found) -> Self:
@@ -73,6 +79,57 @@ class Source:
     def classes(self) -> tuple[str, ...]:
         return self.train.labels.classes
 
+    @property
+    def image_sets(self) -> list[SplitImages]:
+        return [self.train] if self.test is None else [self.train, self.test]
+
+    @property
+    def white_level(self) -> float | None:
+        return self.train.white_level or self.split_images("test").white_level
+
+    @property
+    def whole(self) -> "Source":
+        return self.part_of or self
+
+    def sessions(self, given: Iterable[str] = ()) -> list[str]:
+        """The sessions of these names, or all that have training images."""
+        if self.train.sessions is None:
+            raise InputError(
+                f"{self.name} has no sessions. Say which folders they are, as in `levels: "
+                "session/class`, or which column of a table, as in `columns: {session: NAME}`."
+            )
+        known = tuple(self.train.sessions.classes[at] for at in self.train.sessions.present())
+        names = []
+        for name in given:
+            if (index := _find_name(name, known)) is None:
+                raise InputError(
+                    f"{self.name} has no training images in a session {name!r}. "
+                    f"Choose from {some(known, 20)}."
+                )
+            if known[index] in names:
+                raise InputError(f"The session {name!r} is listed twice. Keep one.")
+            names.append(known[index])
+        return names or list(known)
+
+    def of_sessions(self, sessions: tuple[str, ...]) -> "Source":
+        """The images of these sessions, and the test images that belong to no other."""
+        if sessions not in self._parts:
+            name = f"{self.name}/{sessions[0]}{f'..{sessions[-1]}' * (len(sessions) > 1)}"
+            self._parts[sessions] = replace(self, name=name, part_of=self, chosen_sessions=sessions)
+        return self._parts[sessions]
+
+    def tested_on(self, sessions: Iterable[str]) -> "Source":
+        """The same source, with these sessions as its test split."""
+        if self.test is not None:
+            raise InputError(f"{self.name} has a test split already. Remove `test_sessions`.")
+        names = self.sessions(sessions)
+        assert self.train.sessions is not None
+        if len(names) == len(self.sessions()):
+            raise InputError(f"`test_sessions` leaves {self.name} no session to train on.")
+        tests = self.train.sessions.among(names)
+        train, test = (SomeImages(self.train, np.flatnonzero(rows)) for rows in (~tests, tests))
+        return replace(self, train=train, test=test)
+
     def split_images(self, split: str) -> SplitImages:
         """The images that a split's rows refer to."""
         return self.test if split == "test" and self.test is not None else self.train
@@ -80,13 +137,31 @@ class Source:
     def partition(self, index: int) -> Partition:
         """The rows of one class. No seed, protocol or other class has a say in them."""
         if index not in self._partitions:
-            rows = np.flatnonzero(self.train.labels.values == index)
+            rows = self.class_rows(index)
             if self.test is None:
                 rows, test = set_aside(rows, Stream.HOLD_OUT)
             else:
-                test = shuffled(np.flatnonzero(self.test.labels.values == index), Stream.TEST)
+                test = shuffled(self.class_rows(index, "test"), Stream.TEST)
             self._partitions[index] = Partition(*set_aside(rows, Stream.VALIDATION), test)
         return self._partitions[index]
+
+    def class_rows(self, index: int, split: str = "train") -> Indices:
+        """A class's rows in `train` or `test`, before any are set aside."""
+        rows = self._test_rows if split == "test" else self._train_rows
+        return rows[self.split_images(split).labels.values[rows] == index]
+
+    @cached_property
+    def _train_rows(self) -> Indices:
+        if not self.chosen_sessions or self.train.sessions is None:
+            return np.arange(len(self.train))
+        return np.flatnonzero(self.train.sessions.among(self.chosen_sessions))
+
+    @cached_property
+    def _test_rows(self) -> Indices:
+        test = self.split_images("test")
+        if not self.chosen_sessions or test.sessions is None:
+            return np.arange(len(test))
+        return np.flatnonzero(~test.sessions.among({*self.sessions()} - {*self.chosen_sessions}))
 
     def rows(self, classes: Iterable[int], *splits: str) -> Indices:
         """All rows of these classes in these splits, which must be stored together."""
@@ -96,8 +171,8 @@ class Source:
     def all_classes(self) -> list[int]:
         """The classes that a sequence gets unless it lists some."""
         labels = self.train.labels
-        if labels.listed and not self.built_in:
-            return [int(index) for index in np.unique(labels.values) if index != NO_LABEL]
+        if self.chosen_sessions or (labels.listed and not self.built_in):
+            return labels.take(self._train_rows).present()
         return list(range(len(self.classes)))
 
     def find_class(self, given: str) -> int:
@@ -114,6 +189,15 @@ class Source:
         else:
             hint = f"Its classes are named {some(self.classes, 20)}."
         raise InputError(f"{self.name} has no class {given!r}. {hint}")
+
+
+def rows_in_use(classes: dict[Source, list[int]]) -> dict[SplitImages, Indices]:
+    """Every row of these classes, by where it is stored."""
+    rows: dict[SplitImages, list[Indices]] = {}
+    for source, indices in classes.items():
+        for split in Partition._fields:
+            rows.setdefault(source.split_images(split), []).append(source.rows(indices, split))
+    return {images: np.unique(np.concatenate(parts)) for images, parts in rows.items()}
 
 
 def _find_name(given: str, names: tuple[str, ...]) -> int | None:

@@ -4,8 +4,8 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from clmodels.data.cache import cached, stamp
 from clmodels.data.limits import MOST_IMAGE_BYTES
 from clmodels.data.names import natural_key
-from clmodels.data.pixels import Pixels, Stored
+from clmodels.data.parallel import map_images
+from clmodels.data.pixels import BrokenImage, Pixels, Stored
 from clmodels.data.sampling import Indices
 from clmodels.errors import InputError
 
 Digests = NDArray[np.uint64]
+#: An image, or the path of its file, which any process can then read.
+Handle = Stored | str
 NO_LABEL = -1
 
 
@@ -54,6 +57,24 @@ class Labels:
             )
         return cls(np.maximum(numbers, NO_LABEL), classes, listed=True)
 
+    def take(self, rows: Indices) -> "Labels":
+        return Labels(self.values[rows], self.classes, self.listed)
+
+    def in_order(self, classes: Iterable[str]) -> "Labels":
+        """The same labels, numbered as `classes`, which has all of their classes."""
+        index = {name: at for at, name in enumerate(dict.fromkeys(classes))}
+        numbers = np.array([*(index[name] for name in self.classes), NO_LABEL], dtype=np.int64)
+        return Labels(numbers[self.values], tuple(index), self.listed)
+
+    def present(self) -> list[int]:
+        """The classes that some image has."""
+        return [int(index) for index in np.unique(self.values) if index != NO_LABEL]
+
+    def among(self, names: Iterable[str]) -> NDArray[np.bool_]:
+        """Whether each image has one of these classes."""
+        wanted = set(names)
+        return np.isin(self.values, [at for at, name in enumerate(self.classes) if name in wanted])
+
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     """ImageNet, for one, has two classes called crane."""
@@ -69,11 +90,17 @@ def digest(stored: Stored) -> int:
     return int.from_bytes(hashlib.blake2b(raw, digest_size=8).digest(), "little")
 
 
+def stored_of(handle: Handle) -> Stored:
+    return _content_of(handle) if isinstance(handle, str) else handle
+
+
 class SplitImages(ABC):
     """Images in a fixed order, addressed by row."""
 
-    def __init__(self, labels: Labels) -> None:
-        self.labels = labels
+    def __init__(self, labels: Labels, sessions: Labels | None = None) -> None:
+        self.labels, self.sessions = labels, sessions
+        #: The value that stands for white, where the user gave it and the images are files.
+        self.white_level: float | None = None
         self._digests: Digests = np.zeros(len(self), dtype=np.uint64)
 
     def __len__(self) -> int:
@@ -91,15 +118,53 @@ class SplitImages(ABC):
     def stamp(self, rows: Indices) -> str | None:
         """Changes whenever these images do. None where that can't be told without reading them."""
 
+    def handles(self, rows: Indices) -> Iterator[Handle]:
+        """Like `read`, but files are left for `stored_of`."""
+        return self.read(rows)
+
+    def typical_bytes(self, rows: Indices) -> int:
+        """The mean size of a few of these images, as they are stored."""
+        sizes = []
+        with suppress(InputError):
+            for stored in self.read(rows[:8]):
+                sizes.append(len(stored) if isinstance(stored, bytes) else stored.nbytes)
+        return sum(sizes) // max(len(sizes), 1)
+
     def digests(self, rows: Indices) -> Digests:
         """The digest of each row. Ask for many at once: each call may pass over the files."""
         missing = np.unique(rows[self._digests[rows] == 0])
         if len(missing):
             self._digests[missing] = cached(
-                ("digests", self.stamp(missing), missing),
-                lambda: np.fromiter(map(digest, self.read(missing)), np.uint64, len(missing)),
+                ("digests", self.stamp(missing), missing), lambda: self._read_digests(missing)
             )
         return self._digests[rows]
+
+    def _read_digests(self, rows: Indices) -> Digests:
+        # An image that is in memory is hashed faster than it is sent to another process.
+        return np.fromiter(map(digest, self.read(rows)), np.uint64, len(rows))
+
+
+class SomeImages(SplitImages):
+    """Some rows of other images."""
+
+    def __init__(self, whole: SplitImages, rows: Indices) -> None:
+        super().__init__(whole.labels.take(rows), whole.sessions and whole.sessions.take(rows))
+        self._whole, self._rows, self.white_level = whole, rows, whole.white_level
+
+    def read(self, rows: Indices) -> Iterator[Stored]:
+        return self._whole.read(self._rows[rows])
+
+    def handles(self, rows: Indices) -> Iterator[Handle]:
+        return self._whole.handles(self._rows[rows])
+
+    def describe(self, row: int) -> str:
+        return self._whole.describe(self._rows[row])
+
+    def stamp(self, rows: Indices) -> str | None:
+        return self._whole.stamp(self._rows[rows])
+
+    def digests(self, rows: Indices) -> Digests:
+        return self._whole.digests(self._rows[rows])
 
 
 class ArrayImages(SplitImages):
@@ -122,31 +187,47 @@ class ArrayImages(SplitImages):
 class FileImages(SplitImages):
     """Image files, in the order of their names, so that no listing order has a say."""
 
-    def __init__(self, class_of_file: dict[str, str | None], classes: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        class_of_file: dict[str, str | None],
+        classes: Iterable[str] = (),
+        session_of_file: dict[str, str] | None = None,
+    ) -> None:
         self._files = sorted(class_of_file, key=_file_order)
         super().__init__(Labels.from_names([class_of_file[file] for file in self._files], classes))
+        if session_of_file:
+            self.sessions = Labels.from_names([session_of_file.get(file) for file in self._files])
 
     def read(self, rows: Indices) -> Iterator[Stored]:
         return (_content_of(self._files[row]) for row in rows)
+
+    def handles(self, rows: Indices) -> Iterator[str]:
+        return (self._files[row] for row in rows.tolist())
 
     def describe(self, row: int) -> str:
         return self._files[row]
 
     def stamp(self, rows: Indices) -> str | None:
-        return stamp(self._files[row] for row in rows)
+        return stamp(self.handles(rows))
+
+    def _read_digests(self, rows: Indices) -> Digests:
+        size = self.typical_bytes(rows)
+        digests = map_images(_digest_of_file, self.handles(rows), len(rows), size, "Reading images")
+        return np.array(list(digests), dtype=np.uint64)
+
+
+def _digest_of_file(path: str) -> int:
+    return digest(_content_of(path))
 
 
 def _content_of(path: str) -> bytes:
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each is slow)
             if os.fstat(file.fileno()).st_size <= MOST_IMAGE_BYTES:
                 return file.read()
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Replace or remove it.") from None
-    raise InputError(
-        f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB per image. "
-        "Make it smaller."
-    )
+        raise BrokenImage(f"Can't read {path}: {error.strerror}.") from None
+    raise BrokenImage(f"{path} is larger than the limit of {MOST_IMAGE_BYTES // 2**30} GiB.")
 
 
 def _file_order(file: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from clmodels.data.changes import Change, change_of
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import folded, some
 from clmodels.data.sampling import Stream, shuffled
-from clmodels.data.sequence_spec import Location, SequenceSpec, SourceEntry
+from clmodels.data.sequence_spec import Origin, SequenceSpec, SourceEntry
 from clmodels.data.source import Source
 from clmodels.errors import InputError
 
@@ -51,11 +51,13 @@ class ClassBlock:
 class TaskClasses:
     """A sequence's tasks, as far as they can be known without a protocol."""
 
-    def __init__(self, spec: SequenceSpec, sources: Mapping[Location, Source]) -> None:
+    def __init__(self, spec: SequenceSpec, sources: Mapping[Origin, Source]) -> None:
         self.blocks: list[ClassBlock] = []
         self.notes = [*spec.notes]
         for entry in spec.entries:
-            self.blocks.append(self._block(entry, sources[entry.source]))
+            self.blocks += [
+                self._block(*part) for part in _by_session(entry, sources[entry.origin])
+            ]
         count = sum(len(block.sizes) for block in self.blocks)
         if count > MOST_TASKS:
             raise InputError(
@@ -75,7 +77,7 @@ class TaskClasses:
     def shape(self) -> list[object]:
         """All that decides the tasks, apart from the images."""
         return [
-            (block.sizes, block.entry.class_order, labels, *_changes(block.entry))
+            (block.sizes, block.entry.class_order, labels, *_changes(block))
             for block, labels in zip(self.blocks, self._labels, strict=True)
         ]
 
@@ -95,7 +97,7 @@ class TaskClasses:
             raise InputError(
                 f"The images of {source.name} have no classes. Put each class in its own folder. "
                 "In a CSV or Parquet file, add a column `label`. In an .npz file, add an array "
-                "`labels`."
+                f"`labels`.{''.join(f' {note}' for note in source.notes)}"
             )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
         if len(classes) < (1 if entry.classes else 2):
@@ -173,7 +175,7 @@ class TaskClasses:
             known = {*names} if block.entry.labels else {*block.source.classes}
             alike = Counter(map(folded, known))
             keys = [folded(name) if alike[folded(name)] == 1 else name for name in names]
-            scope = None if shared else block.source
+            scope = None if shared else block.source.whole
             labels.append([numbers.setdefault((scope, key), len(numbers)) for key in keys])
         recurring = [name for name, n in Counter(name for _, name in numbers).items() if n > 1]
         if recurring and shared is None:
@@ -184,6 +186,30 @@ class TaskClasses:
         return labels
 
 
-def _changes(entry: SourceEntry) -> tuple[object, ...]:
+def _by_session(entry: SourceEntry, source: Source) -> list[tuple[SourceEntry, Source]]:
+    """An entry for each group of sessions."""
+    if not entry.sessions and not entry.sessions_per_task:
+        return [(entry, source)]
+    sessions = source.sessions(entry.sessions)
+    size = entry.sessions_per_task or len(sessions)
+    groups = [tuple(sessions[at : at + size]) for at in range(0, len(sessions), size)]
+    if entry.task_count and not entry.classes_per_task:
+        if entry.task_count > len(groups):
+            raise InputError(
+                f"task_count: {entry.task_count} is more than the {len(groups)} tasks that can be "
+                f"made from the {len(sessions)} sessions of {source.name}. Use a smaller number."
+            )
+        groups, entry = groups[: entry.task_count], replace(entry, task_count=None)
+    if len(groups) > MOST_TASKS:
+        raise InputError(
+            f"{len(groups):,} tasks are more than the limit of {MOST_TASKS:,}. "
+            "Increase sessions_per_task, or list `sessions`."
+        )
+    return [(replace(entry, sessions=group), source.of_sessions(group)) for group in groups]
+
+
+def _changes(block: ClassBlock) -> tuple[object, ...]:
     """Nothing for plain images, whose fingerprint must stay as it was released."""
-    return (entry.permute, entry.rotate) if entry.permute or entry.rotate else ()
+    entry, level = block.entry, block.source.white_level
+    moved = (entry.permute, entry.rotate) if entry.permute or entry.rotate else ()
+    return (*moved, level) if level else moved

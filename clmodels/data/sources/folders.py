@@ -1,86 +1,110 @@
-"""Image folders: one folder per class, with or without folders for train and test above them."""
+"""Image folders, read by what the folders at each depth stand for: a class, a split or a session."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from clmodels.data.names import composed, is_litter, some, split_of
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.source import Found
-from clmodels.data.split_images import FileImages, SplitImages
+from clmodels.data.split_images import FileImages
 from clmodels.errors import InputError
 
 
-def read_folder(folder: Path) -> Found:
-    """The images of each split's folder, or of the whole folder."""
-    inner = _folders_in(folder)
-    splits = _split_folders(folder, inner)
-    if not splits and len(inner) == 1 and len(_folders_in(inner[0])) > 1:
-        return read_folder(inner[0])  # an archive unpacked into a folder of its own name
-    skipped: list[str] = []
-    image_sets: dict[str, SplitImages] = {
-        split: _split_images(path, skipped) for split, path in (splits or {"train": folder}).items()
-    }
-    if not len(image_sets["train"]):
-        raise InputError(
-            f"{folder} contains no images. Make one folder per class, with files that end in "
-            f"{some(SUFFIXES, 20)}."
-        )
-    notes = []
-    if skipped:
-        notes.append(
-            f"Files that are not supported images are left out: {some(sorted(skipped), 3)}."
-        )
-    if splits and (others := [path.name for path in inner if path not in splits.values()]):
-        notes.append(f"{folder}: these folders are not splits, and are left out: {some(others)}.")
-    return Found(image_sets, notes)
+class FolderImages:
+    """Call `add` for each folder, then `found`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.notes: list[str] = []
+        self._folder = folder
+        self._class_of_file: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._classes: dict[str, list[str]] = defaultdict(list)
+        self._session_of_file: dict[str, str] = {}
+        self._skipped: list[str] = []
+
+    def add(self, folder: Path, levels: tuple[str, ...], named: dict[str, str]) -> None:
+        """`levels` are the folders below this one. `named` has the values of those above."""
+        split, label = named.get("split", "train"), named.get("class")
+        if levels:
+            images = list(images_in(folder, deep=False))
+            label = None
+        else:
+            images = list(images_in(folder, self._skipped))
+            self._classes[split] += [named["class"]]
+        # A folder above the splits gives no split, unless it has images.
+        if images or "split" not in levels:
+            self._class_of_file[split].update(dict.fromkeys(images, label))
+        if "session" in named:
+            self._session_of_file.update(dict.fromkeys(images, named["session"]))
+        for name, path in self._inner(folder, levels[0]) if levels else ():
+            self.add(path, levels[1:], named | {levels[0]: name})
+
+    def _inner(self, folder: Path, level: str) -> list[tuple[str, Path]]:
+        if level == "split":
+            return list(split_folders(folder, self.notes).items())
+        return [(composed(path.name).strip(), path) for path in folders_in(folder)]
+
+    def found(self) -> Found:
+        if not self._class_of_file.get("train"):
+            raise InputError(
+                f"{self._folder} contains no images to train on. Make one folder per class, with "
+                f"files that end in {some(SUFFIXES, 20)}.{''.join(f' {n}' for n in self.notes[:3])}"
+            )
+        skipped = [
+            f"Files that are not supported images are left out: {some(sorted(self._skipped), 3)}."
+        ]
+        image_sets = {
+            split: FileImages(files, self._classes[split], self._session_of_file)
+            for split, files in self._class_of_file.items()
+        }
+        return Found(dict(image_sets), skipped * bool(self._skipped) + self.notes)
 
 
-def _folders_in(folder: Path) -> list[Path]:
+def folders_in(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         return sorted(Path(item) for item in entries if not is_litter(item.name) and item.is_dir())
 
 
-def _split_folders(folder: Path, inner: list[Path]) -> dict[str, Path]:
-    """The folders that are splits. A class may be called train too, but it holds no classes."""
+def split_folders(folder: Path, notes: list[str]) -> dict[str, Path]:
+    inner = folders_in(folder)
     named = [(split, path) for path in inner if (split := split_of(path.name))]
-    trains = [path for split, path in named if split == "train"]
-    only_splits = len(named) == len(inner)
-    if not trains or not (only_splits or (len(named) > 1 and any(map(_folders_in, trains)))):
-        return {}
     if len(dict(named)) < len(named):
         raise InputError(
             f"{folder} has several folders for one split: {some(path.name for _, path in named)}. "
             "Say which to use with `source: {train: FOLDER, test: FOLDER}`."
         )
+    if others := [path.name for path in inner if not split_of(path.name)]:
+        notes.append(f"{folder}: these folders are not splits, and are left out: {some(others)}.")
     return dict(named)
 
 
-def _split_images(folder: Path, skipped: list[str]) -> FileImages:
-    classes = {path: composed(path.name).strip() for path in _folders_in(folder)}
-    files: dict[str, str | None] = dict.fromkeys(_images_in(str(folder), [], None))
-    for path, name in classes.items():
-        files.update(dict.fromkeys(_images_in(str(path), skipped, {folder.resolve()}), name))
-    return FileImages(files, classes.values())
+def has_images(folder: Path, *, deep: bool = True) -> bool:
+    return any(images_in(folder, deep=deep))
 
 
-def _images_in(folder: str, skipped: list[str], above: set[Path] | None) -> list[str]:
+def images_in(folder: Path, skipped: list[str] | None = None, deep: bool = True) -> Iterator[str]:
+    """The image files in a folder. Other files are added to `skipped`."""
+    above = {folder.parent.resolve()} if deep else None
+    return _images_in(str(folder), [] if skipped is None else skipped, above)
+
+
+def _images_in(folder: str, skipped: list[str], above: set[Path] | None) -> Iterator[str]:
     """Goes into inner folders if `above` is given: the ones that a link must not lead back to."""
     here = Path(folder).resolve()
     if above is not None and here in above:
-        return []
-    images = []
+        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_litter(entry.name):
                 continue
             if entry.is_dir():
-                images += [] if above is None else _images_in(entry.path, skipped, above | {here})
+                yield from () if above is None else _images_in(entry.path, skipped, above | {here})
             # A link that leads nowhere stays, to be named if it is needed. A pipe would block.
             elif entry.name.lower().endswith(SUFFIXES) and (entry.is_file() or _dangles(entry)):
-                images.append(entry.path)
+                yield entry.path
             else:
                 skipped.append(entry.path)
-    return images
 
 
 def _dangles(entry: os.DirEntry[str]) -> bool:

@@ -13,6 +13,7 @@ from clmodels.data.limits import check_fits
 from clmodels.data.names import composed, some, split_of, words
 from clmodels.data.pixels import Pixels, ValueRange, channels_last
 from clmodels.data.sampling import Indices
+from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
 from clmodels.data.split_images import ArrayImages, Labels, SplitImages
 from clmodels.errors import InputError
@@ -27,17 +28,17 @@ _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
 _IMAGES_CONVERTED_AT_ONCE = 256
 
 
-def read_npz(path: Path) -> Found:
+def read_npz(path: Path, reading: Reading) -> Found:
     """The images of each split that the keys name (`x_train`, `test_labels`), or all of them."""
     arrays, classes = _load(path)
-    images = {split: _batch(roles["images"], path) for split, roles in arrays.items()}
+    images = {split: _batch(roles["images"], reading, path) for split, roles in arrays.items()}
     # One range for all splits, so that a value is the same grey in each.
-    value_range = ValueRange.of(list(images.values()), str(path))
+    value_range = ValueRange.of(list(images.values()), str(path), reading.white_level)
     image_sets: dict[str, SplitImages] = {}
     for split, batch in images.items():
         where = f"{path} ({split})" if len(images) > 1 else str(path)
         labels = labels_from(arrays[split].get("labels"), len(batch), classes, where)
-        image_sets[split] = ArrayImages(_to_bytes(batch, value_range), labels, where)
+        image_sets[split] = ArrayImages(batch_as_bytes(batch, value_range), labels, where)
     return Found(image_sets, value_range.notes(str(path)))
 
 
@@ -135,13 +136,32 @@ def _sort_keys(keys: list[str], path: Path) -> dict[str, dict[str, str]]:
     return found
 
 
-def _batch(images: NDArray[Any], path: Path) -> NDArray[Any]:
-    if images.ndim == 2 and (side := math.isqrt(images.shape[1])) ** 2 == images.shape[1]:
-        images = images.reshape(len(images), side, side)  # flattened, as MNIST often is
-    return channels_last(images, str(path))
+def unflattened(rows: NDArray[Any], reading: Reading, path: Path) -> NDArray[Any]:
+    """From a row of values for each image, as MNIST often is, to N, height, width, channels."""
+    count = rows.shape[1]
+    side, colour_side = math.isqrt(count), math.isqrt(count // 3)
+    shape = reading.image_shape or (side, side)
+    if math.prod(shape) == count:
+        return channels_last(rows.reshape(len(rows), *shape), str(path))
+    if reading.image_shape:
+        fix = f"`image_shape: {list(shape)}` needs {math.prod(shape):,}. Correct it."
+    elif 3 * colour_side**2 == count:
+        fix = (
+            f"If each pixel's red, green and blue are side by side, add `image_shape: "
+            f"[{colour_side}, {colour_side}, 3]` to the sequence file. If all red values come "
+            f"first, add `image_shape: [3, {colour_side}, {colour_side}]`."
+        )
+    else:
+        fix = "That is not a square, so add `image_shape: [HEIGHT, WIDTH]` to the sequence file."
+    raise InputError(f"{path} has {count:,} values for each image. {fix}")
 
 
-def _to_bytes(images: NDArray[Any], value_range: ValueRange) -> Pixels:
+def _batch(images: NDArray[Any], reading: Reading, path: Path) -> NDArray[Any]:
+    flat = images.ndim == 2
+    return unflattened(images, reading, path) if flat else channels_last(images, str(path))
+
+
+def batch_as_bytes(images: NDArray[Any], value_range: ValueRange) -> Pixels:
     if images.dtype == np.uint8 and images.flags.c_contiguous:
         return value_range.to_bytes(images)
     result = np.empty(images.shape, dtype=np.uint8)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from clmodels.files.atomic import written_whole
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels")
 _BATCH = 256
+_LFS_POINTER = b"version https://git-lfs"
 # Hugging Face's SVHN also has `full_numbers`: whole photographs, with no single label.
 _SVHN_CONFIGURATION = "cropped_digits"
 
@@ -60,9 +61,21 @@ def _checked(shards: dict[str, list[Path]], folder: Path) -> dict[str, list[Path
     return shards
 
 
-def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -> Found:
+def read_parquet(
+    shards: dict[str, list[Path]],
+    classes: tuple[str, ...] = (),
+    columns: tuple[tuple[str, str], ...] = (),
+) -> Found:
     """The images by split. `classes` names integer labels, in place of the files' own names."""
-    opened = {split: [_Shard(file) for file in files] for split, files in shards.items() if split}
+    if "split" in dict(columns):
+        raise InputError(
+            "The split of a Parquet file comes from its name. Remove `split` from `columns`."
+        )
+    opened = {
+        split: [_Shard(file, dict(columns)) for file in files]
+        for split, files in shards.items()
+        if split
+    }
     named = [shard for split in opened.values() for shard in split if shard.classes]
     for shard in named:
         if shard.classes != named[0].classes:
@@ -85,35 +98,48 @@ def read_parquet(shards: dict[str, list[Path]], classes: tuple[str, ...] = ()) -
         f"{file} is left out: its name does not contain train or test."
         for file in shards.get("", [])
     ]
+    notes += [
+        f"{first.path} has no column `label`, but {some(first.other_columns, 20)}. If one of "
+        "these has the classes, add `columns: {label: NAME}` to the sequence file."
+        for first in opened.get("train", [])[:1]
+        if not first.label_column and first.other_columns
+    ]
     return Found({split: _ParquetImages(files, classes) for split, files in opened.items()}, notes)
 
 
 def write_parquet(split_images: SplitImages, rows: Indices, path: Path) -> None:
     """Write some rows of image files, so that `read_parquet` gives them back."""
-    features = {"label": {"_type": "ClassLabel", "names": split_images.labels.classes}}
+    given = {"label": split_images.labels, "session": split_images.sessions}
+    columns = {name: labels for name, labels in given.items() if labels is not None}
+    features = {
+        name: {"_type": "ClassLabel", "names": labels.classes} for name, labels in columns.items()
+    }
     schema = pa.schema(
-        {"image": pa.large_binary(), "label": pa.int64()},
+        {"image": pa.large_binary()} | dict.fromkeys(columns, pa.int64()),
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
     images = split_images.read(rows)
     with written_whole(path) as file, pq.ParquetWriter(file, schema, compression="none") as writer:
         for start in range(0, len(rows), _BATCH):
-            labels = split_images.labels.values[rows[start : start + _BATCH]]
-            writer.write_table(pa.table([list(islice(images, len(labels))), labels], schema=schema))
+            part = rows[start : start + _BATCH]
+            numbers = [labels.values[part] for labels in columns.values()]
+            writer.write_table(pa.table([list(islice(images, len(part))), *numbers], schema=schema))
 
 
 class _Shard:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, given: dict[str, str]) -> None:
         self.path = path
         with self._opened() as file:
             schema = file.schema_arrow
-            columns = {name.casefold(): name for name in schema.names}
-            self._images = next((columns[n] for n in _IMAGE_COLUMNS if n in columns), "")
-            self._labels = next((columns[n] for n in _LABEL_COLUMNS if n in columns), "")
+            self._images = self._column(schema.names, given.get("path"), _IMAGE_COLUMNS)
+            self.label_column = self._column(schema.names, given.get("label"), _LABEL_COLUMNS)
+            self.session_column = self._column(schema.names, given.get("session"), ())
             if not self._images:
                 raise InputError(
-                    f"{path} has no column `image` or `img`, only {some(schema.names)}. Rename it."
+                    f"{path} has no column `image` or `img`, only {some(schema.names, 20)}. "
+                    "Name its columns in the sequence file: `columns: {image: NAME, label: NAME}`."
                 )
+            self.other_columns = [name for name in schema.names if name != self._images]
             groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
             self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
             self.length = int(self._starts[-1])
@@ -121,7 +147,18 @@ class _Shard:
             check_fits(
                 max(largest, 64 * self.length), f"Reading {path}", "Write it in smaller row groups."
             )
-            self.classes = self._class_names(schema.metadata or {})
+            self.classes = _class_names(schema.metadata or {}, self.label_column)
+            self.sessions = _class_names(schema.metadata or {}, self.session_column)
+
+    def _column(self, names: list[str], given: str | None, usual: tuple[str, ...]) -> str:
+        columns = {name.casefold(): name for name in names}
+        if given is None:
+            return next((columns[name] for name in usual if name in columns), "")
+        if given.casefold() not in columns:
+            raise InputError(
+                f"{self.path} has no column {given!r}, only {some(names, 20)}. Correct `columns`."
+            )
+        return columns[given.casefold()]
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -129,22 +166,21 @@ class _Shard:
             with pq.ParquetFile(self.path) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
+            with suppress(OSError), self.path.open("rb") as raw:
+                if raw.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                    raise InputError(
+                        f"{self.path} is only a Git LFS pointer. Install Git LFS, and run "
+                        "`git lfs pull` in the clone."
+                    ) from None
             raise InputError(
                 f"{self.path} can't be read as Parquet ({error}). Copy or download it again."
             ) from None
 
-    def _class_names(self, metadata: dict[bytes, bytes]) -> tuple[str, ...]:
-        try:
-            names = json.loads(metadata[b"huggingface"])["info"]["features"][self._labels]["names"]
-            return tuple(composed(str(name)).strip() for name in names)
-        except (KeyError, TypeError, ValueError):
-            return ()
-
-    def labels(self) -> list[Any]:
-        if not self._labels:
+    def values(self, column: str) -> list[Any]:
+        if not column:
             return [None] * self.length
         with self._opened() as file:
-            values: list[Any] = file.read([self._labels]).column(0).to_pylist()
+            values: list[Any] = file.read([column]).column(0).to_pylist()
         return values
 
     def read(self, rows: Indices) -> Iterator[bytes]:
@@ -168,12 +204,24 @@ class _Shard:
         return content
 
 
+def _class_names(metadata: dict[bytes, bytes], column: str) -> tuple[str, ...]:
+    try:
+        names = json.loads(metadata[b"huggingface"])["info"]["features"][column]["names"]
+        return tuple(composed(str(name)).strip() for name in names)
+    except (KeyError, TypeError, ValueError):
+        return ()
+
+
 class _ParquetImages(SplitImages):
     def __init__(self, shards: list[_Shard], classes: tuple[str, ...]) -> None:
         self._shards = shards
         self._starts = np.cumsum([0, *(shard.length for shard in shards)])
-        values = [value for shard in shards for value in shard.labels()]
-        super().__init__(_labels(values, classes, some(shard.path for shard in shards)))
+        where = some(shard.path for shard in shards)
+        values = [value for shard in shards for value in shard.values(shard.label_column)]
+        super().__init__(_labels(values, classes, where))
+        if shards[0].session_column:
+            values = [value for shard in shards for value in shard.values(shard.session_column)]
+            self.sessions = _labels(values, shards[0].sessions, where)
 
     def read(self, rows: Indices) -> Iterator[Stored]:
         for shard, start in zip(self._shards, self._starts, strict=False):

@@ -1,0 +1,20 @@
+"""Tables as programs and spreadsheets save them: of image files, or with a column for each pixel."""
+
+from pathlib import Path
+
+from clmodels.data.sequence_spec import Reading
+from clmodels.data.source import Found
+from clmodels.data.sources.tables.columns import find_columns
+from clmodels.data.sources.tables.image_list import read_image_list
+from clmodels.data.sources.tables.listed_files import ListedFiles
+from clmodels.data.sources.tables.pixel_table import find_pixel_columns, read_pixel_table
+from clmodels.data.sources.tables.rows import Table
+
+
+def read_table(path: Path, reading: Reading) -> Found:
+    """The images for each value of the column `split`, or all of them."""
+    table = Table(path)
+    if columns := find_pixel_columns(table, dict(reading.columns)):
+        return read_pixel_table(table, columns, reading)
+    files = ListedFiles(path, reading)
+    return read_image_list(table, find_columns(table, dict(reading.columns), files), files)

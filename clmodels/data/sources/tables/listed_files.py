@@ -1,0 +1,84 @@
+"""Finds files by paths that may have been written on another machine, or without their ending."""
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from clmodels.data.names import folded, is_litter, some
+from clmodels.data.pixels import SUFFIXES
+from clmodels.data.sequence_spec import Reading
+from clmodels.errors import InputError
+
+_FOLDERS_SEARCHED_FOR_THE_ROOT = 200
+
+
+class ListedFiles:
+    """The files that one table names."""
+
+    def __init__(self, table: Path, reading: Reading) -> None:
+        self.reading, self._folder = reading, table.parent
+        self._listings: dict[str, dict[str, list[str]]] = {}
+
+    def root(self, split: str = "train") -> Path:
+        return self.reading.root_for(split) or self._folder
+
+    def find(self, written: str, root: Path) -> str | None:
+        # Not pathlib, which is slow for a million rows and raises on a name that is too long.
+        path = os.path.join(root, os.path.expanduser(written.replace("\\", "/")))  # noqa: PTH111, PTH118
+        if os.path.isfile(path):  # noqa: PTH113
+            return os.path.normpath(path)
+        parts = [part for part in re.split(r"[\\/]+", written) if part not in ("", ".")]
+        # Of another machine's absolute path, take the longest end that exists under the root.
+        absolute = re.match(r"[A-Za-z]:|[\\/]", written)
+        tries = [(str(root), parts[start:]) for start in range(len(parts) if absolute else 1)]
+        if written.startswith("/"):
+            tries.insert(0, ("/", parts))
+        for base, rest in tries:
+            if found := self._loosely(base, rest):
+                return os.path.normpath(found)
+        return None
+
+    def root_of(self, written: str) -> Path | None:
+        """A folder near the table in which this file is. Only for advice."""
+        with suppress(InputError):
+            return next((root for root in self._near if self.find(written, root)), None)
+        return None
+
+    def root_line(self, root: Path | None) -> list[str]:
+        """The line that a sequence file needs for this root, if any."""
+        return [f"root: {self.reading.spell(root)}"] if root and root != self.root() else []
+
+    @cached_property
+    def _near(self) -> list[Path]:
+        """The nearest first: the folders below the table, then those beside its folder."""
+        near, above = [self.root(), self._folder], self._folder.parent
+        for start, pattern in ((self._folder, "*/"), (above, "*/"), (self._folder, "*/*/")):
+            inner = (path for path in start.glob(pattern) if not is_litter(path.name))
+            near += sorted(islice(inner, _FOLDERS_SEARCHED_FOR_THE_ROOT))
+        return [*near, above]
+
+    def _loosely(self, path: str, parts: list[str]) -> str | None:
+        for depth, part in enumerate(parts, start=1):
+            names = [part] if part == ".." else self._listing(path).get(folded(part), [])
+            if not names and depth == len(parts):
+                names = self._listing(path).get(f"{folded(part)}/", [])
+                if len(names) > 1:
+                    raise InputError(f"{part!r} may be {some(sorted(names))}. Add its ending.")
+            if part not in names and len(names) != 1:
+                return None
+            path = os.path.join(path, part if part in names else names[0])  # noqa: PTH118
+        return path if os.path.isfile(path) else None  # noqa: PTH113
+
+    def _listing(self, folder: str) -> dict[str, list[str]]:
+        """By name. An image is also listed as `STEM/`, which no name can be."""
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            with suppress(OSError, ValueError):
+                for name in os.listdir(folder):  # noqa: PTH208
+                    listing.setdefault(key := folded(name), []).append(name)
+                    if key.endswith(SUFFIXES):
+                        listing.setdefault(f"{key.rpartition('.')[0]}/", []).append(name)
+        return self._listings[folder]
