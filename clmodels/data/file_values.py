@@ -89,6 +89,8 @@ def _existing(text: str, key: str, base: Path) -> Path:
     if key != "source":
         raise InputError(f"`{key}: {text}`: {missing}{hint}")
     hint = hint or f" Built-in: {', '.join(SET_NAMES)}."
+    if re.fullmatch(_HUB_ID, text):
+        hint += f" For a data set on Hugging Face, write hf://datasets/{text}."
     raise InputError(f"The source {text!r} is not a built-in data set, and {missing}{hint}")
 
 

@@ -1,6 +1,7 @@
 """The keys of a sequence file that say how to read a source."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.options import Option
 
 _OPTIONS = (Option("white_level", float, None, above=0), Option("skip_broken", bool, False))
-_SIDE = Option("image_shape", int, None, at_least=1, at_most=4096)
+_SHAPE = Option("image_shape", int, (), at_least=1, at_most=4096, many=True)
 _LEVELS = ("class", "split", "session", "any")
 _ROLES = ("path", "image", "label", "split", "session")
 
@@ -21,7 +22,7 @@ READING_KEYS = (
 
 
 def parse_reading(values: dict[str, Any], base: Path) -> Reading:
-    parsers = {
+    parsers: dict[str, Callable[[Any], Any]] = {
         "columns": _columns,
         "root": lambda value: paths_of(value, "root", base),
         "levels": _levels,
@@ -29,8 +30,9 @@ def parse_reading(values: dict[str, Any], base: Path) -> Reading:
         "test_sessions": lambda value: names_of(value, "test_sessions"),
         **{option.name: option.parse for option in _OPTIONS},
     }
-    given: dict[str, Any] = {key: parsers[key](values[key]) for key in parsers if key in values}
-    return Reading(base=base, **given)
+    return Reading(
+        base=base, **{key: parsers[key](values[key]) for key in parsers if key in values}
+    )
 
 
 def _columns(value: Any) -> tuple[tuple[str, str], ...]:
@@ -61,7 +63,7 @@ def _levels(value: Any) -> tuple[str, ...]:
 
 def _image_shape(value: Any) -> tuple[int, ...]:
     written = re.sub("[xX×]", ",", value.strip("()")) if isinstance(value, str) else value
-    shape = tuple(map(_SIDE.parse, written.split(",") if isinstance(written, str) else written))
+    shape: tuple[int, ...] = _SHAPE.parse(written)
     if len(shape) not in (2, 3):
         raise InputError("`image_shape` needs two or three numbers, such as [32, 32, 3].")
     return shape

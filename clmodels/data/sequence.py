@@ -31,7 +31,7 @@ class Sequence:
         try:
             self._plan = TaskClasses(spec, opened)
         except InputError as error:
-            raise InputError(f"{spec.path or spec.name}: {error}") from None
+            raise _with_notes(f"{spec.path or spec.name}: {error}", opened.values()) from None
         self._sources = sources
         self._classes = self._plan.classes_by_source()
         self.name = spec.name
@@ -85,8 +85,11 @@ class Sequence:
             scored = ["test"]
         # Training comes last, so that the splits' entries in the cache serve every seed.
         wanted = [*dict.fromkeys(scored), "train"]
-        check_task_sizes(self._plan.tasks(0), protocol.scenario)
-        check_class_sizes(self._classes, protocol.train_images)
+        try:
+            check_task_sizes(self._plan.tasks(0), protocol.scenario)
+            check_class_sizes(self._classes, protocol.train_images)
+        except InputError as error:
+            raise _with_notes(str(error), self._classes) from None
         chosen = {
             seed: [_ChosenImages(task, protocol, seed, refit) for task in self._plan.tasks(seed)]
             for seed in _checked_seeds(seeds)
@@ -155,6 +158,12 @@ class Sequence:
             if classless := np.count_nonzero(labels == NO_LABEL) - source.skipped:
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
         return notes
+
+
+def _with_notes(message: str, sources: Iterable[Source]) -> InputError:
+    """Too few classes or images often come from a layout that was not read as it was meant."""
+    notes = dict.fromkeys(note for source in sources for note in source.notes)
+    return InputError("\n".join([message, *(f"Warning: {note}" for note in notes)]))
 
 
 def _several(names: Iterable[str]) -> list[str]:

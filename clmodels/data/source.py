@@ -45,6 +45,7 @@ class Source:
     part_of: "Source | None" = None
     chosen_sessions: tuple[str, ...] = ()
     _partitions: dict[int, Partition] = field(default_factory=dict, init=False)
+    _by_class: dict[str, list[Indices]] = field(default_factory=dict, init=False)
     _parts: dict[tuple[str, ...], "Source"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -147,8 +148,13 @@ class Source:
 
     def class_rows(self, index: int, split: str = "train") -> Indices:
         """A class's rows in `train` or `test`, before any are set aside."""
-        rows = self._test_rows if split == "test" else self._train_rows
-        return rows[self.split_images(split).labels.values[rows] == index]
+        if split not in self._by_class:
+            rows = self._test_rows if split == "test" else self._train_rows
+            labels = self.split_images(split).labels.values[rows]
+            order = np.argsort(labels, kind="stable")
+            starts = np.searchsorted(labels[order], np.arange(len(self.classes)))
+            self._by_class[split] = np.split(rows[order], starts)[1:]  # the first have no class
+        return self._by_class[split][index]
 
     @cached_property
     def _train_rows(self) -> Indices:

@@ -97,7 +97,7 @@ class TaskClasses:
             raise InputError(
                 f"The images of {source.name} have no classes. Put each class in its own folder. "
                 "In a CSV or Parquet file, add a column `label`. In an .npz file, add an array "
-                f"`labels`.{''.join(f' {note}' for note in source.notes)}"
+                "`labels`."
             )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
         if len(classes) < (1 if entry.classes else 2):

@@ -18,14 +18,14 @@ MOST_ROWS = 12
 log = logging.getLogger(__name__)
 
 
-def print_images(images: Prepared, console: Console) -> None:
+def print_images(images: Prepared, console: Console, *, every_task: bool = False) -> None:
     rows = [row._asdict() for row in images.summary()]
     table = Table(box=box.SIMPLE_HEAD)
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     for name in columns:
         table.add_column(name, justify="right" if isinstance(rows[0][name], int) else "left")
     cells = [[_cell(row[name]) for name in columns] for row in rows]
-    if len(cells) > MOST_ROWS:
+    if len(cells) > MOST_ROWS and not every_task:
         cells[MOST_ROWS - 2 : -1] = [[f"and {len(cells) - MOST_ROWS + 1} more"]]
     for row in cells:
         table.add_row(*row)

@@ -45,15 +45,19 @@ class BufferOptions:
 
 
 @dataclass(frozen=True)
-class Machine(Acceleration):
-    """Where the data sets are, and which device trains."""
-
+class DataFolder:
     data: str | None = option(
         None,
         "The folder that data sets are read from and downloaded to; auto is $CLMODELS_DATA if "
         "that is set, and otherwise a cache folder",
         none_means="auto",
     )
+
+
+@dataclass(frozen=True)
+class Machine(DataFolder, Acceleration):
+    """Where the data sets are, and which device trains."""
+
     device: Device = option(
         "auto", "Where to train; auto is cuda if there is a GPU, and otherwise cpu"
     )
@@ -64,8 +68,8 @@ class Machine(Acceleration):
 
 
 @dataclass(frozen=True)
-class TrainingSettings(Machine, BufferOptions, TrialOptions):
-    """The keys that `sweep.launch` and `sweep.train` share."""
+class SequenceSettings(DataFolder):
+    """The keys that decide which images are read."""
 
     seq: str | None = option(
         None,
@@ -78,6 +82,19 @@ class TrainingSettings(Machine, BufferOptions, TrialOptions):
         "der-mnist, der-mnist-domain or der-cifar; "
         "auto is thesis if there is a GPU, and otherwise quick",
     )
+
+
+@dataclass(frozen=True)
+class PreviewSettings(SequenceSettings):
+    out: str = option("runs", "The folder for the contact sheet")
+    seed: int = option(
+        0, "The seed whose training images and class order are shown", at_least=0, at_most=10**12
+    )
+
+
+@dataclass(frozen=True)
+class TrainingSettings(SequenceSettings, Machine, BufferOptions, TrialOptions):
+    """The keys that `sweep.launch` and `sweep.train` share."""
 
 
 @dataclass(frozen=True)

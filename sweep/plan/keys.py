@@ -8,10 +8,10 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import method_names, spelt_plainly
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
-from sweep.keys.settings import BufferOptions, TrainingSettings, TrialOptions
+from sweep.keys.settings import BufferOptions, SequenceSettings, TrialOptions
 from sweep.store.records import Setting
 
-S = TypeVar("S", bound=TrainingSettings)
+S = TypeVar("S", bound=SequenceSettings)
 
 
 @dataclass(frozen=True)

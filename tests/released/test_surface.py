@@ -18,6 +18,7 @@ from sweep.export import ExportSettings
 from sweep.keys.settings import (
     LaunchSettings,
     Location,
+    PreviewSettings,
     ReproduceSettings,
     StopSettings,
     TrainSettings,
@@ -31,6 +32,7 @@ PACKAGES = ("clmodels", "clmodels.data", "clmodels.methods", "clmodels.testing",
 COMMANDS = {
     "launch": LaunchSettings,
     "train": TrainSettings,
+    "preview": PreviewSettings,
     "reproduce": ReproduceSettings,
     "export": ExportSettings,
     "status": Location,

@@ -72,8 +72,8 @@ class Sources:
             return self.open(Origin(name))
         if not given.strip() or not exists(path):
             raise InputError(
-                f"The unlabelled source {given!r} is not a built-in data set ({', '.join(SET_NAMES)}), "
-                f"and {path} does not exist."
+                f"The unlabelled source {given!r} is not a built-in data set "
+                f"({', '.join(SET_NAMES)}), and {path} does not exist."
             )
         if split_of(path.name) == "test":
             raise InputError(

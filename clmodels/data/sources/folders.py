@@ -1,4 +1,4 @@
-"""Image folders, read by what the folders at each depth stand for: a class, a split or a session."""
+"""Image folders, read by what the folders at each depth are: classes, splits or sessions."""
 
 import os
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Data sets on Hugging Face. They are downloaded into its own cache, and then read as any folder."""
+"""Data sets on Hugging Face. They are downloaded into its cache, and read as any folder."""
 
 from pathlib import Path
 

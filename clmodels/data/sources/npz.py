@@ -39,7 +39,8 @@ def read_npz(path: Path, reading: Reading) -> Found:
         where = f"{path} ({split})" if len(images) > 1 else str(path)
         labels = labels_from(arrays[split].get("labels"), len(batch), classes, where)
         image_sets[split] = ArrayImages(batch_as_bytes(batch, value_range), labels, where)
-    return Found(image_sets, value_range.notes(str(path)))
+    unused = reading.without_effect(path, "columns", "root")
+    return Found(image_sets, value_range.notes(str(path)) + unused)
 
 
 def write_npz(split_images: SplitImages, rows: Indices, path: Path) -> None:

@@ -22,8 +22,9 @@ _TABLES = (".csv", ".tsv", ".txt")
 _READERS: dict[str, Callable[[Path, Reading], Found]] = {
     **dict.fromkeys(_TABLES, read_table),
     ".npz": read_npz,
-    ".parquet": lambda path, reading: read_parquet({"train": [path]}, columns=reading.columns),
+    ".parquet": lambda path, reading: _read_shards({"train": [path]}, path, reading),
 }
+_TABLE_KEYS = ("columns", "root", "image_shape")
 _WORDS_OF_LABEL_FILES = {"label", "labels", "metadata", "annotations", "split"}
 
 
@@ -76,7 +77,7 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
         if found := _read_by_its_files(place, reading, outermost=place == folder):
             return found
     found = read_folder(folder, reading)
-    found.notes.extend(reading.without_effect(folder, "columns", "root", "image_shape"))
+    found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
     if not reading.levels:
         found.notes.extend(_unused_tables(folder, places, reading))
     return found
@@ -85,9 +86,11 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
 def _read_by_its_files(folder: Path, reading: Reading, *, outermost: bool) -> Found | None:
     """None unless the folder has files that say what its images are."""
     if outermost and (shards := find_shards(folder)):
-        return read_parquet(shards, columns=reading.columns)
+        return _read_shards(shards, folder, reading)
     if reader := shipped_reader(folder):
-        return reader(folder)
+        found = reader(folder)
+        found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
+        return found
     for suffix in (".npz", *_TABLES):
         parts = _split_files(folder, suffix)
         if "train" not in parts:
@@ -97,6 +100,12 @@ def _read_by_its_files(folder: Path, reading: Reading, *, outermost: bool) -> Fo
         if len(parts) > 1 and not _sorted_into_classes(folder):
             return _read_lists(folder, parts, reading)
     return None
+
+
+def _read_shards(shards: dict[str, list[Path]], place: Path, reading: Reading) -> Found:
+    found = read_parquet(shards, columns=reading.columns)
+    found.notes.extend(reading.without_effect(place, "root", "image_shape"))
+    return found
 
 
 def _read_lists(folder: Path, parts: dict[str, Path], reading: Reading) -> Found:

@@ -32,6 +32,11 @@ def has_tiny_files(folder: Path) -> bool:
 def read_tiny_imagenet(folder: Path) -> Found:
     """The images of `test` have no published labels, so papers test on `val`."""
     classes = [cells[0] for _, cells in Table(folder / "wnids.txt").rows(SPACE)]
+    if missing := [name for name in classes if not (folder / "train" / name).is_dir()]:
+        raise InputError(
+            f"{folder / 'train'} has no folder for {some(missing, 3)}, which wnids.txt lists. "
+            "Unpack the data set again."
+        )
     train = {file: name for name in classes for file in images_in(folder / "train" / name)}
     annotations = folder / "val" / "val_annotations.txt"
     class_of_name = _pairs(annotations) if annotations.exists() else {}

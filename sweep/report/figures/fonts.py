@@ -24,7 +24,8 @@ def complaint(missing: str) -> str:
     return (
         f"No installed font has the characters {missing[:10]}{'…' * (len(missing) > 10)}, so they "
         "are drawn as empty boxes. Install a font that has them (for Chinese, Japanese or Korean "
-        "on Debian or Ubuntu: apt install fonts-wqy-microhei). Then run python -m sweep.export."
+        "on Debian or Ubuntu: apt install fonts-wqy-microhei). Then draw them again: for a report, "
+        "run python -m sweep.export."
     )
 
 

@@ -32,9 +32,9 @@ def decoded(empty_cache, monkeypatch):
     """Fills with the name of each image that is decoded."""
     names, decode = [], image_array.decode
 
-    def noting(stored, size, channels, name):
+    def noting(stored, size, channels, name, white_level):
         names.append(name)
-        return decode(stored, size, channels, name)
+        return decode(stored, size, channels, name, white_level)
 
     monkeypatch.setattr(image_array, "decode", noting)
     return names

@@ -15,7 +15,8 @@ from tests.sweep.in_process import launch
 
 
 @pytest.mark.parametrize(
-    "command", ["launch", "train", "status", "stop", "ui", "export", "reproduce", "doctor"]
+    "command",
+    ["launch", "train", "status", "stop", "ui", "export", "reproduce", "doctor", "preview"],
 )
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Tables as programs and spreadsheets save them: of image files, or with a column for each pixel."""
+"""Tables as programs and spreadsheets save them: of image files, or of pixels."""
 
 from pathlib import Path
 

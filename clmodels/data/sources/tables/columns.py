@@ -88,10 +88,11 @@ def _by_number(table: Table, given: dict[str, str], files: ListedFiles) -> Colum
     """The rows begin where the path's column first names an image."""
     for delimiter, line, cells in _first_rows(table):
         at = roles_in(cells, given, "") or {}
-        if "path" in at and (_is_image(path := cells[at["path"]]) or files.root_of(path)):
-            if len(cells) > 1:
-                width = max(len(row) for _, row in table.heads[delimiter])
-                return Columns(delimiter, line, [""] * width, at)
+        if "path" not in at or len(cells) < 2:
+            continue
+        if _is_image(path := cells[at["path"]]) or files.root_of(path):
+            width = max(len(row) for _, row in table.heads[delimiter])
+            return Columns(delimiter, line, [""] * width, at)
     return None
 
 

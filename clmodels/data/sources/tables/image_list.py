@@ -54,6 +54,7 @@ def read_image_list(table: Table, columns: Columns, files: ListedFiles) -> Found
     if repeated:
         notes.append(f"{table.path}: repeated rows are used only once (line {some(repeated)}).")
     notes += _label_notes(table.path, columns)
+    notes += files.reading.without_effect(table.path, "image_shape")
     labels = (label for known in by_split.values() for label in known.values())
     notes += check_labels(labels, table.path)
     image_sets = {split: FileImages(known, (), sessions) for split, known in by_split.items()}

@@ -102,6 +102,7 @@ def read_pixel_table(table: Table, columns: Columns, reading: Reading) -> Found:
         image_sets[split] = ArrayImages(
             as_bytes[own], Labels.from_names([labels[at] for at in own]), name
         )
+    notes += reading.without_effect(path, "root")
     return Found(image_sets, notes + check_labels(labels, path) + value_range.notes(str(path)))
 
 
@@ -145,12 +146,13 @@ def _data_rows(table: Table, columns: Columns) -> Iterator[Row]:
 def _read(table: Table, columns: Columns, pixels: list[int]) -> _Images:
     most = min(table.text.count("\n") + 1, len(table.text) // max(len(pixels), 1) + 1)
     check_fits(4 * most * len(pixels), f"The pixels of {table.path}", "Use fewer rows.")
-    values, rows = np.empty((most, len(pixels)), dtype=np.float32), []
     if len(pixels) < _FEWEST_PIXELS:
         raise InputError(
             f"{table.path} seems to have a column for each pixel, but their headers have no "
             "numbers. Name them pixel1, pixel2 and so on."
         )
+    values = np.empty((most, len(pixels)), dtype=np.float32)
+    rows: list[dict[str, str]] = []
     pick = itemgetter(*pixels)
     for line, cells in _data_rows(table, columns):
         try:

@@ -1,0 +1,41 @@
+"""`sweep.preview`: a sequence's images, read exactly as a run reads them."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from clmodels.data import load_sequence
+from clmodels.files.atomic import written_whole
+from sweep.cli.preview import print_images, warn_of
+from sweep.keys.settings import PreviewSettings
+from sweep.plan.keys import Keys
+from sweep.report.figures.contact_sheet import MOST_CLASSES, contact_sheet
+
+
+def preview(keys: Keys[PreviewSettings], console: Console) -> None:
+    settings = keys.settings()
+    sequence = load_sequence(keys.seq, settings.data)
+    name = keys.protocol_name(has_gpu=settings.protocol.casefold() == "auto" and _has_gpu())
+    # With `refit`, the table would count the validation images as training images.
+    protocol = keys.protocol(name, sequence.name, sequence.protocol_fields).replace(refit=False)
+    images = sequence.prepare(protocol, [settings.seed], ["validation", "test"])
+    side, colour = protocol.image_size, "grey" if protocol.channels == 1 else "colour"
+    heading = f"seq={sequence.name} protocol={name} seed={settings.seed}: {side}x{side}, {colour}"
+    console.print(heading, soft_wrap=True)
+    print_images(images, console, every_task=True)
+    warn_of(images.notes)
+
+    tasks = images.shared_tasks(settings.seed)
+    if (count := sum(len(task.classes) for task in tasks)) > MOST_CLASSES:
+        warn_of([f"The contact sheet shows the first {MOST_CLASSES:,} of {count:,} classes."])
+    path = Path(settings.out, f"{sequence.name}-preview.png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with written_whole(path) as file:
+        contact_sheet(tasks, heading).save(file, "PNG", compress_level=3)
+    console.print(f"Contact sheet: {path}", soft_wrap=True)
+
+
+def _has_gpu() -> bool:
+    from clmodels.speed.devices import pick_device  # loads PyTorch, which nothing else here needs
+
+    return pick_device() == "cuda"
