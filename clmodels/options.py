@@ -68,12 +68,7 @@ class Option:
         try:
             if not self.many:
                 return self._parse_one(value)
-            # Hydra's users write a list in brackets.
-            items = (
-                re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value).split(",")
-                if isinstance(value, str)
-                else value
-            )
+            items = list_items(value) if isinstance(value, str) else value
             items = items if isinstance(items, list | tuple) else [items]
             return tuple(self._parse_one(item) for item in items if str(item).strip())
         except InputError as error:
@@ -104,6 +99,13 @@ class Option:
         ):
             raise ValueError
         return self.kind(number)
+
+
+def list_items(text: str) -> list[str]:
+    """The items of `a,b`, or of `[a, 'b']` as Hydra's users write it."""
+    if bracketed := re.fullmatch(r"\s*\[(.*)\]\s*", text):
+        return [item.strip().strip("'\"") for item in bracketed[1].split(",")]
+    return text.split(",")
 
 
 def option(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from clmodels.errors import InputError
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import split_method
-from clmodels.options import parse_options
+from clmodels.options import list_items, parse_options
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def _pairs(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
         elif "=" in word[1:]:
             pairs.append(word.split("=", 1))
             awaited = False
-        elif pairs and (pairs[-1][1].endswith((",", "+")) or word.startswith((",", "+"))):
+        elif pairs and (pairs[-1][1].endswith((",", "+", "[")) or word.startswith((",", "+", "]"))):
             pairs[-1][1] += word
         else:
             raise InputError(
@@ -117,8 +117,8 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
         if key != "methods":
             return value
         return dict(_locate_variant(name, item, folder) for name, item in value.items())
-    if key in ("methods", "confirm_on") and "," in value:
-        return ",".join(_locate(key, part, folder) for part in value.split(","))
+    if key in ("methods", "confirm_on") and (items := list_items(value)) != [value]:
+        return ",".join(_locate(key, item, folder) for item in items)
     if key in ("methods", "method") and len(parts := split_method(value, folder=folder)) > 1:
         return "+".join(_locate(key, part, folder) for part in parts)
     value = value.strip()

@@ -43,6 +43,16 @@ def test_arguments_as_people_type_them(typed):
     assert meaning(plan(*typed.split())) == meaning(plan(*CLEAN))
 
 
+@pytest.mark.parametrize("form", ["[{}, {}]", "[ {} , {} ]", "['{}', \"{}\"]"])
+@pytest.mark.parametrize("quoted", [True, False])
+def test_lists_in_brackets_as_hydra_has_them(here, form, quoted):
+    lists = {"protocol.dense": (32, 16), "methods": ("ewc", write_method(here))}
+    typed = [f"{key}={form.format(*items)}" for key, items in lists.items()]
+    job = plan("seq=digits-2", *(typed if quoted else " ".join(typed).split()))
+    assert job.header.protocol.dense == (32, 16)
+    assert [study.label for study in job.studies] == ["ewc", "mine"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_file_means_what_the_arguments_do(here, encoding):
     (here / "my sweep.yaml").write_text(CONFIG, encoding, newline="\r\n")
