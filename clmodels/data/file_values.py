@@ -74,9 +74,10 @@ def _hub_address(text: str, base: Path) -> HubAddress | None:
             "hf://datasets/OWNER/NAME. Download other data first, and give their path."
         )
     # A path with a mistake in it should not be sent to a server.
-    owner = text.partition("/")[0]
-    like_a_path = _closest(base / owner, (), 0.7) or re.search(r"\.[a-zA-Z]{3,7}$", text)
-    return HubAddress(text, None, "") if re.fullmatch(_HUB_ID, text) and not like_a_path else None
+    if not re.fullmatch(_HUB_ID, text) or re.search(r"\.[a-zA-Z]{3,7}$", text):
+        return None
+    folder = base / text.partition("/")[0]
+    return None if exists(folder) or _closest(folder, (), 0.7) else HubAddress(text, None, "")
 
 
 def _existing(text: str, key: str, base: Path) -> Path:

@@ -43,6 +43,8 @@ class Reading:
     test_sessions: tuple[str, ...] = ()
     #: Only the images matter, so it need not be clear which folders are the classes.
     unlabelled: bool = False
+    #: The split that is being read, of a source in two parts.
+    part: str | None = None
     #: The folder of the sequence file.
     base: Path = field(default=Path(), compare=False)
 

@@ -54,7 +54,8 @@ def has_split_folders(folder: Path) -> bool:
 def wrapped_in(folder: Path) -> Path | None:
     """The only folder in this one, as where an archive is unpacked into a folder of its name."""
     inner = folders_in(folder)
-    return inner[0] if len(inner) == 1 and not has_split_folders(folder) else None
+    wraps = len(inner) == 1 and (inner[0].name == folder.name or not has_split_folders(folder))
+    return inner[0] if wraps else None
 
 
 def _unwrapped(folder: Path, reading: Reading) -> Path:

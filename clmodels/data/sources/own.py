@@ -167,7 +167,7 @@ def _read_parts(paths: dict[str, Path], reading: Reading) -> Found:
     image_sets: dict[str, SplitImages] = {}
     notes = []
     for split, path in paths.items():
-        found = _read(path, replace(reading, root=reading.root_for(split)))
+        found = _read(path, replace(reading, root=reading.root_for(split), part=split))
         if len(found.image_sets) != 1:
             raise InputError(
                 f"{path} has splits of its own ({some(found.image_sets)}), "

@@ -91,10 +91,15 @@ def sequence_of(folder, text="source: pets\nclasses_per_task: 2", data=None):
     return load_sequence(write(folder / "seq.yaml", text), data)
 
 
-def prepare(folder, source="pets", protocol=TINY, splits=BOTH):
-    """Seed 0 of `source`, two classes a task."""
-    sequence = sequence_of(folder, f"source: {source}\nclasses_per_task: 2")
+def prepare(folder, source="pets", protocol=TINY, splits=BOTH, keys=""):
+    """Seed 0 of `source`, two classes a task. `keys` are further lines of the sequence file."""
+    sequence = sequence_of(folder, f"source: {source}\nclasses_per_task: 2\n{keys}")
     return sequence.prepare(protocol, [0], splits)
+
+
+def advised_lines(message):
+    """The lines that a message offers for the sequence file."""
+    return [line.strip() for line in str(message).splitlines() if line.startswith("  ")]
 
 
 def splits_of(task):
@@ -108,6 +113,11 @@ def content(prepared, seed=0):
         for task in prepared.tasks(seed)
         for split, images in splits_of(task).items()
     ]
+
+
+def without_names(described):
+    """Of `content`, for a source that numbers its classes."""
+    return [part[1:] for part in described]
 
 
 def as_set(pixels):

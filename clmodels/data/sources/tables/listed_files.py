@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from clmodels.data.names import folded, is_litter, some
+from clmodels.data.names import folded, is_litter, some, split_of
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import Reading
 from clmodels.errors import InputError
@@ -20,6 +20,7 @@ class ListedFiles:
 
     def __init__(self, table: Path, reading: Reading) -> None:
         self.reading, self._folder = reading, table.parent
+        self._split = reading.part or split_of(table.stem) or "train"
         self._listings: dict[str, dict[str, list[str]]] = {}
 
     def root(self, split: str = "train") -> Path:
@@ -49,7 +50,15 @@ class ListedFiles:
 
     def root_line(self, root: Path | None) -> list[str]:
         """The line that a sequence file needs for this root, if any."""
-        return [f"root: {self.reading.spell(root)}"] if root and root != self.root() else []
+        if not root or root == self.root():
+            return []
+        spell = self.reading.spell
+        if self.reading.part and split_of(root.name):
+            beside = {split_of(path.name): path for path in sorted(root.parent.glob("*/"))}
+            train, test = beside.get("train"), beside.get("test", beside.get("validation"))
+            if train and test and split_of(root.name) == self._split:
+                return [f"root: {{train: {spell(train)}, test: {spell(test)}}}"]
+        return [f"root: {spell(root)}"]
 
     @cached_property
     def _near(self) -> list[Path]:
@@ -58,7 +67,12 @@ class ListedFiles:
         for start, pattern in ((self._folder, "*/"), (above, "*/"), (self._folder, "*/*/")):
             inner = (path for path in start.glob(pattern) if not is_litter(path.name))
             near += sorted(islice(inner, _FOLDERS_SEARCHED_FOR_THE_ROOT))
-        return [*near, above]
+        # Each split's folder may have a file of the same name, such as 0.jpg.
+        return sorted([*near, above], key=self._is_of_another_split)
+
+    def _is_of_another_split(self, folder: Path) -> bool:
+        below = Path(os.path.relpath(folder, self._folder)).parts
+        return any(split_of(name) not in (None, self._split) for name in below)
 
     def _loosely(self, path: str, parts: list[str]) -> str | None:
         for depth, part in enumerate(parts, start=1):

@@ -1,0 +1,77 @@
+"""12-bit images in 16-bit files."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+from clmodels.data import load_sequence
+from clmodels.data.packing import pack_sequence
+from clmodels.data.pixels import decode
+from tests.clmodels.data.samples import (
+    BOTH,
+    SIDE,
+    TINY,
+    arrays,
+    content,
+    encoded,
+    prepare,
+    samples,
+    write,
+    write_folder,
+)
+
+GREY = [(pixels[..., 0], name) for pixels, name in samples()]
+
+
+def twelve_bit(pixels):
+    return np.rint(pixels * (4095 / 255)).astype(np.uint16)
+
+
+def colour_png(values):
+    """Pillow can't write 16-bit colour."""
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    head = struct.pack(">IIBBBBB", SIDE, SIDE, 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_every_grey_is_kept(format):
+    greys = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    assert np.array_equal(
+        decode(encoded(twelve_bit(greys), format), 16, 1, "", 4095)[..., 0], greys
+    )
+
+
+def test_every_colour_is_kept_and_eight_bit_files_stay_as_they_are():
+    pixels, _ = samples()[0]
+    assert np.array_equal(decode(colour_png(twelve_bit(pixels)), SIDE, 3, "", 4095), pixels)
+    assert np.array_equal(decode(encoded(pixels), SIDE, 3, "", 4095), pixels)
+
+
+@pytest.mark.parametrize("source", ["deep", "deep.npz"])
+def test_dark_images_ask_for_the_key_which_gives_the_true_ones(tmp_path, source, empty_cache):
+    write_folder(tmp_path / "pets", GREY)
+    expected = content(prepare(tmp_path))
+    for at, (pixels, name) in enumerate(GREY):
+        write(tmp_path / f"deep/{name}/{at}.png", encoded(twelve_bit(pixels)))
+    names = [name for _, name in GREY]
+    np.savez(tmp_path / "deep.npz", images=twelve_bit(arrays(GREY)[0]), labels=names)
+
+    assert "`white_level: 4095`" in prepare(tmp_path, source).notes[-1]
+    dark = load_sequence(tmp_path / "seq.yaml").fingerprint()
+    assert content(prepare(tmp_path, source, keys="white_level: 4095")) == expected
+    bright = load_sequence(tmp_path / "seq.yaml").fingerprint()
+    assert bright != dark
+
+    seq, _ = pack_sequence(tmp_path / "seq.yaml", None, tmp_path / "packed")
+    there = load_sequence(tmp_path / "packed" / seq)
+    assert (there.fingerprint(), content(there.prepare(TINY, [0], BOTH))) == (bright, expected)
