@@ -43,6 +43,11 @@ def read_folder(folder: Path, reading: Reading) -> Found:
     return images.found()
 
 
+def usual_levels(folder: Path) -> str:
+    """The `levels` of class folders that lie in this folder, or in the one that it wraps."""
+    return "any/" * len(_unwrapped(folder, Reading()).relative_to(folder).parts) + "class"
+
+
 def has_split_folders(folder: Path) -> bool:
     """A class may be called train too, but it holds no classes."""
     inner = folders_in(folder)

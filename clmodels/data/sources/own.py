@@ -9,7 +9,12 @@ from clmodels.data.broken import skip_broken
 from clmodels.data.names import is_litter, some, split_of, words
 from clmodels.data.sequence_spec import Reading, SplitPaths
 from clmodels.data.source import Found, Source
-from clmodels.data.sources.folder_layout import has_split_folders, read_folder, wrapped_in
+from clmodels.data.sources.folder_layout import (
+    has_split_folders,
+    read_folder,
+    usual_levels,
+    wrapped_in,
+)
 from clmodels.data.sources.folders import folders_in, split_folders
 from clmodels.data.sources.npz import read_npz
 from clmodels.data.sources.parquet import find_shards, read_parquet
@@ -74,7 +79,7 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
     inner = wrapped_in(folder)
     places = [folder, inner] if inner else [folder]
     for place in () if reading.levels else places:
-        if found := _read_by_its_files(place, reading, outermost=place == folder):
+        if found := _read_by_its_files(place, folder, reading):
             return found
     found = read_folder(folder, reading)
     found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
@@ -83,8 +88,9 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
     return found
 
 
-def _read_by_its_files(folder: Path, reading: Reading, *, outermost: bool) -> Found | None:
-    """None unless the folder has files that say what its images are."""
+def _read_by_its_files(folder: Path, source: Path, reading: Reading) -> Found | None:
+    """None unless this folder of the source has files that say what its images are."""
+    outermost = folder == source
     if outermost and (shards := find_shards(folder)):
         return _read_shards(shards, folder, reading)
     if reader := shipped_reader(folder):
@@ -98,7 +104,7 @@ def _read_by_its_files(folder: Path, reading: Reading, *, outermost: bool) -> Fo
         if outermost and suffix in (".npz", ".csv"):
             return _read_parts(parts, reading)
         if len(parts) > 1 and not _sorted_into_classes(folder):
-            return _read_lists(folder, parts, reading)
+            return _read_lists(source, parts, reading)
     return None
 
 
@@ -111,11 +117,13 @@ def _read_shards(shards: dict[str, list[Path]], place: Path, reading: Reading) -
 def _read_lists(folder: Path, parts: dict[str, Path], reading: Reading) -> Found:
     """Files such as train.txt, beside images that could also be read by their folders."""
     names = " and ".join(file.name for file in parts.values())
-    ignore = "To ignore them, say which folders are the classes, such as `levels: any/class`."
     try:
         found = _read_parts(parts, reading)
     except InputError as error:
-        raise InputError(f"{error}\n{folder} is read by {names}. {ignore}") from None
+        raise InputError(
+            f"{error}\n{folder} is read by {names}. To ignore them, say which folders are the "
+            f"classes, such as `levels: {usual_levels(folder)}`."
+        ) from None
     found.notes.append(f"{folder} is read by {names}, with their split.")
     return found
 
@@ -166,7 +174,7 @@ def _unused_tables(folder: Path, places: list[Path], reading: Reading) -> list[s
 def _read_parts(paths: dict[str, Path], reading: Reading) -> Found:
     image_sets: dict[str, SplitImages] = {}
     notes = []
-    for split, path in paths.items():
+    for split, path in sorted(paths.items(), key=lambda part: part[0] != "train"):
         found = _read(path, replace(reading, root=reading.root_for(split), part=split))
         if len(found.image_sets) != 1:
             raise InputError(

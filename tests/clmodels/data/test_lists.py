@@ -87,6 +87,13 @@ def test_levels_passes_over_the_lists(tmp_path):
     assert (first.classes, first.test) == (("ant", "bee"), 8)
 
 
+@pytest.mark.parametrize(("above", "levels"), [("", "class"), ("images/", "any/class")])
+def test_files_that_are_no_lists_are_not_ignored_in_silence(tmp_path, above, levels):
+    write_lists(tmp_path / "set", above + "{name}/{split}{at}.png", lambda _: "to do\n")
+    with pytest.raises(InputError, match=rf"(?s)train\.txt.*such as `levels: {levels}`"):
+        prepare(tmp_path, "set")
+
+
 def test_lists_whose_images_lie_elsewhere_are_told_their_root(tmp_path, clean):
     write_lists(tmp_path / "frames")
     (tmp_path / "set").mkdir()
