@@ -69,9 +69,10 @@ def _read_cub(folder: Path) -> Found:
 
 
 def _pairs(path: Path) -> dict[str, str]:
-    """The first two words of each line."""
+    """The first two values of each line. A spreadsheet may have changed what is between them."""
     table, pairs = Table(path), {}
-    for line, cells in table.rows(SPACE):
+    fitting = (mark for mark, rows in table.heads.items() if rows and any(rows[0][1][1:]))
+    for line, cells in table.rows(next(fitting, SPACE)):
         if len(cells) < 2:
             raise table.error(line, "it needs two values. Unpack the data set again.")
         pairs[cells[0]] = cells[1]

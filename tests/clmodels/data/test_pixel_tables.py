@@ -40,6 +40,7 @@ FORMS = {
     "title": "Digits,,\n\n" + text_of(PLAIN),
     "quoted": text_of([[f'"{cell}"' for cell in row] for row in PLAIN]),
     "label last": text_of([[*row[1:], row[0]] for row in PLAIN]),
+    "sorted columns": text_of(zip(*sorted(zip(*PLAIN, strict=True)), strict=True)),
     "pandas": text_of(
         [
             ["", "label", *map(str, range(64))],
@@ -83,6 +84,11 @@ def test_a_test_table_without_labels_is_left_out(tmp_path):
     prepared = prepare(tmp_path, "kaggle", TINY)
     assert content(prepared) == as_arrays(tmp_path)
     assert "its test images have no classes" in prepared.notes[0]
+
+
+def test_a_header_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has only one row"):
+        read(tmp_path, text_of([HEADER]))
 
 
 @pytest.mark.parametrize(

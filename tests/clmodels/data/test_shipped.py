@@ -55,8 +55,14 @@ def as_windows_saves(text):
     return text.replace("\n", "\r\n").encode("utf-16")
 
 
+def as_a_spreadsheet_saves(text):
+    return text.replace(" ", ";").replace("\t", ",").encode("utf-8-sig")
+
+
 @pytest.mark.parametrize("writer", [write_tiny, write_cub])
-@pytest.mark.parametrize(("inner", "saved"), [("", str), ("unpacked", as_windows_saves)])
+@pytest.mark.parametrize(
+    ("inner", "saved"), [("", str), ("unpacked", as_windows_saves), ("", as_a_spreadsheet_saves)]
+)
 def test_the_official_split_is_used(tmp_path, clean, writer, inner, saved):
     writer(tmp_path / "pets" / inner, saved=saved)
     prepared = prepare(tmp_path)

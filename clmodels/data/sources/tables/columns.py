@@ -145,6 +145,8 @@ def _advice(table: Table, given: dict[str, str], files: ListedFiles) -> InputErr
     roots = [files.root_of(cell) for cell in last[:20]]
     path = next((at for at, root in enumerate(roots) if root or _is_image(last[at])), 0)
     headerless = _is_image(first[path]) or files.root_of(first[path])
+    if len(rows) == 1 and len(first) > 1 and not headerless:
+        return InputError(f"{table.path} has only one row. It needs a row for each image.")
     names = [str(at + 1) if headerless or not cell else cell for at, cell in enumerate(first)]
     others = [at for at in range(len(first)) if at != path]
     label = (roles_in(first, {}, str(table.path)) or {}).get("label", next(iter(others), path))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data.limits import check_fits
-from clmodels.data.names import some
+from clmodels.data.names import natural_key, some
 from clmodels.data.pixels import SUFFIXES, ValueRange
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
@@ -90,7 +90,7 @@ def read_pixel_table(table: Table, columns: Columns, reading: Reading) -> Found:
             f"{path}: these columns are not pixels, and are left out: {some(others)}."
             + hint * ("label" not in columns.at)
         )
-    values, rows = _read(table, columns, pixels)
+    values, rows = _read(table, columns, _in_order(pixels, columns.header))
     images = unflattened(values, reading, path)
     value_range = ValueRange.of([images], str(path), reading.white_level)
     labels = [label_in(row.get("label", "")) for row in rows]
@@ -104,6 +104,13 @@ def read_pixel_table(table: Table, columns: Columns, reading: Reading) -> Found:
         )
     notes += reading.without_effect(path, "root")
     return Found(image_sets, notes + check_labels(labels, path) + value_range.notes(str(path)))
+
+
+def _in_order(pixels: list[int], header: list[str]) -> list[int]:
+    """By their numbers, because a program that sorts the columns puts pixel10 before pixel2."""
+    around = {tuple(re.split(r"\d+", header[at].casefold())) for at in pixels}
+    numbered = len(around) == 1 and len(around.pop()) == 2
+    return sorted(pixels, key=lambda at: natural_key(header[at])) if numbered else pixels
 
 
 def _all_pixels(columns: Columns, reading: Reading) -> bool:
@@ -153,10 +160,10 @@ def _read(table: Table, columns: Columns, pixels: list[int]) -> _Images:
         )
     values = np.empty((most, len(pixels)), dtype=np.float32)
     rows: list[dict[str, str]] = []
-    pick = itemgetter(*pixels)
+    pick, last = itemgetter(*pixels), max(pixels)
     for line, cells in _data_rows(table, columns):
         try:
-            if len(cells) <= pixels[-1]:
+            if len(cells) <= last:
                 raise InputError(f"it has {len(cells):,} cells, not {len(columns.header):,}.")
             try:
                 values[len(rows)] = pick(cells)
