@@ -85,6 +85,9 @@ def _alternating_pairs(*sets: str) -> tuple[SourceEntry, ...]:
     )
 
 
+# Five objects in a row are of one kind. Its makers put no two of a kind into one task.
+_CORE50_BY_TASK = tuple(f"o{number}" for first in range(1, 6) for number in range(first, 51, 5))
+
 SEQUENCES = {
     "digits-2": _in_turn("digits", classes_per_task=2),
     "mnist-2": _in_turn("mnist", classes_per_task=2),
@@ -110,7 +113,7 @@ SEQUENCES = {
     "imagenet-r-20": _in_turn("imagenet_r", classes_per_task=20),
     "core50-ni": (SourceEntry("core50", sessions_per_task=1),),
     "core50-nc": (
-        SourceEntry("core50", first_task_classes=10, classes_per_task=5, class_order="seed"),
+        SourceEntry("core50", _CORE50_BY_TASK, first_task_classes=10, classes_per_task=5),
     ),
 }
 #: Some of their classes have fewer images than a protocol asks for.

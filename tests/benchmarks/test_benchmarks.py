@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from benchmarks import gpu, peers, steps
+from benchmarks import gpu, peers, reading, steps
 from benchmarks.common import noise_tasks
 from clmodels import Acceleration, get_protocol
 from clmodels.methods import make_method
@@ -72,6 +72,15 @@ def test_steps_gives_each_goal_a_verdict(capsys):
     steps.main(["--rounds", "2", "--steps", "1", *SET])
     verdicts = re.findall(r"^(\S+) .* (\d+)%: (?:met|missed)$", capsys.readouterr().out, re.M)
     assert {name: int(goal) for name, goal in verdicts} == steps.GOALS
+
+
+def test_reading_gets_every_image_from_each_format(monkeypatch, capsys):
+    monkeypatch.delenv("CLMODELS_DATA", raising=False)
+    monkeypatch.delitem(reading.CASES, "folders, quick")
+    reading.main(["--images", "100"])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[:3] for row in rows] == [[name, "100", "100"] for name in reading.CASES]
+    assert all(int(row[-1]) > 0 for row in rows)
 
 
 def test_the_gpu_command_needs_clmodels_alone(tmp_path):

@@ -136,8 +136,17 @@ def test_core50_trains_on_eight_sessions_and_tests_on_three(data):
         learned = as_set(task.train.pixels) | as_set(task.splits["validation"].pixels)
         assert learned == images_of(session)
         assert as_set(task.splits["test"].pixels) == images_of(3, 7, 10)
-    rows = load_sequence("core50-nc", data).prepare(TINY, [0], BOTH).summary()
+
+
+def test_core50s_new_classes_come_in_its_makers_groups(data):
+    rows = load_sequence("core50-nc", data).prepare(TINY, [3], BOTH).summary()
     assert [(len(row.classes), row.test) for row in rows] == [(10, 60)] + [(5, 30)] * 8
+    assert [" ".join(rows[at].classes) for at in (0, 1, 2, 8)] == [
+        "o1 o6 o11 o16 o21 o26 o31 o36 o41 o46",
+        "o2 o7 o12 o17 o22",
+        "o27 o32 o37 o42 o47",
+        "o30 o35 o40 o45 o50",
+    ]
 
 
 @pytest.mark.parametrize("seq", ["tiny-20", "core50-ni", "core50-nc"])
