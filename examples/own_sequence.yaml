@@ -2,7 +2,7 @@
 #
 #   python -m sweep.train seq=examples/own_sequence.yaml method=ewc
 #
-# `source` can also be a folder of images, a CSV, Parquet files or an .npz: see docs/data.md.
+# `source` can also be a folder of images, a CSV, Parquet files or an .npz: see docs/own-images.md.
 source: digits
 image_size: 16
 channels: 1
