@@ -5,6 +5,10 @@ settings: it trains them again with new seeds, and scores them on the test split
 
 python -m sweep.launch seq=c10-k-2
 python -m sweep.launch seq=digits-2 methods=ewc,lwf+replay trials=20 lwf.temperature=2
+python -m sweep.launch seq=c10-2,c100-10 methods=er,derpp grid.buffer=200,500 name=main
+python -m sweep.launch name=main add=er-ace    (resumes the sweep, and adds a method)
+
+grid.<option>=A,B and grid.protocol.<field>=A,B run every value.
 """
 
 from collections.abc import Sequence
@@ -15,13 +19,13 @@ from sweep.keys.settings import LaunchSettings
 
 def main(argv: Sequence[str]) -> int:
     # Each stage imports what it needs, so that help and mistakes are answered without a wait.
-    from sweep.plan.request import read_request
+    from sweep.plan.several import read_requests
 
-    request = read_request(argv)
+    requests = read_requests(argv)
 
     from sweep.cli.launching import launch
 
-    return launch(request)
+    return launch(requests)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ def main(argv: Sequence[str]) -> int:
             "Give its YAML file with cluster=."
         )
     names = [find_store(out, settings.name).name] if settings.name else sweep_names(out)
-    here = [name for name in names if driver_pid(Store(out / name))]
+    # One driver may run several sweeps, and they stop together.
+    drivers = {driver_pid(Store(out / name)): name for name in reversed(names)}
+    here = sorted(name for pid, name in drivers.items() if pid)
     there = [name for name in names if cluster and cluster.is_running(name)]
     if len({*here, *there}) > 1:
         raise InputError(

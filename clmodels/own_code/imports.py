@@ -4,12 +4,27 @@ import hashlib
 import importlib
 import sys
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 from clmodels.errors import InputError, match_name
 from clmodels.own_code.file_reads import is_library
 from clmodels.own_code.folders import OUR_PACKAGES, find_elsewhere, home_of, own_folder
+
+_stand_ins: ContextVar[Mapping[str, Path] | None] = ContextVar("stand_ins", default=None)
+
+
+@contextmanager
+def standing_in(places: Mapping[str, Path]) -> Iterator[None]:
+    """For a while, load each `FILE.py` from another file, and each `MODULE` from a folder."""
+    token = _stand_ins.set(places)
+    try:
+        yield
+    finally:
+        _stand_ins.reset(token)
 
 
 def load_object(spec: str) -> object:
@@ -26,8 +41,11 @@ def load_object(spec: str) -> object:
 
 def load_module(source: str) -> ModuleType:
     """The module of `FILE.py` or `MODULE`. Whatever goes wrong is an `InputError`."""
+    place = (_stand_ins.get() or {}).get(source)
     try:
-        return _run_file(source) if source.endswith(".py") else _import_module(source)
+        if source.endswith(".py"):
+            return _run_file(str(place or source))
+        return _import_module(source, place)
     except InputError:
         raise
     except Exception as error:
@@ -43,10 +61,10 @@ def describe(error: BaseException) -> str:
     return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
 
 
-def _import_module(source: str) -> ModuleType:
+def _import_module(source: str, place: Path | None) -> ModuleType:
     top = source.partition(".")[0]
     spec = find_elsewhere(top) if top and top not in OUR_PACKAGES else None
-    home = home_of(spec) if spec else None
+    home = place or (home_of(spec) if spec else None)
     if home is None or is_library(f"{home}/"):
         return importlib.import_module(source)
     with own_folder(home.resolve()).entered():

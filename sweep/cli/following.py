@@ -1,7 +1,7 @@
 """Starting a sweep's driver, and showing its progress until it ends."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,19 +19,36 @@ from sweep.results.trials import Results
 log = logging.getLogger(__name__)
 
 
-def train_and_follow(plan: Plan, place: Place, console: Console) -> tuple[int, Results | None]:
-    """The driver's exit status and, unless it refused the job, the results."""
+def train_and_follow(
+    plans: Sequence[Plan], place: Place, console: Console
+) -> tuple[int, list[Results]]:
+    """The driver's exit status and, unless it refused the jobs, the results."""
     with Display(console) as display:
-        view = ProgressView(plan, display, console)
-        view.update()
+        views = [ProgressView(plan, display, console) for plan in plans]
+        waiting = list(views)
+
+        def watch() -> None:
+            waiting[0].update()
+            while len(waiting) > 1 and waiting[0].is_over(waiting[1]):
+                waiting.pop(0)
+                display.turn_to(waiting[0].name)
+                waiting[0].update()
+
+        if len(plans) > 1:
+            display.turn_to(views[0].name)
+        watch()
         if place.cluster:
-            status = place.cluster.run(plan.job, view.update)
+            status = DONE
+            for plan in plans:
+                if status in (DONE, FAILED):
+                    status = max(status, place.cluster.run(plan.job, watch))
         else:
-            status = run_here(plan.job, plan.images, view.update)
-        view.update()
+            status = run_here(plans, watch)
+        watch()
     if status == INTERRUPTED:
         raise KeyboardInterrupt
-    return status, view.results if status in (DONE, FAILED) else None
+    found = [view.refreshed() for view in views] if status in (DONE, FAILED) else []
+    return status, [results for results in found if results]
 
 
 def write_final_report(results: Results) -> list[Path]:
@@ -58,7 +75,24 @@ class ProgressView:
         self._store = plan.job.store
         self._display = display
         self._console = console
-        self._shown = self._searching = False
+        self._launch = plan.job.launch
+        self._shown = self._searching = self._done = False
+        self.name = plan.job.store.name
+
+    def is_over(self, following: "ProgressView") -> bool:
+        """A sweep with failed runs never gets done, but the driver moves on."""
+        if self._done:
+            return True
+        results = following.refreshed()
+        runs = results.runs.values() if results else ()
+        return any(run.created > self._launch.created for run in runs)
+
+    def refreshed(self) -> Results | None:
+        if self.results:
+            self.results.refresh()
+        elif self._store.exists():
+            self.results = Results.load(self._store)
+        return self.results
 
     def update(self) -> None:
         if pipe_closed.is_set():
@@ -74,6 +108,7 @@ class ProgressView:
         if self._searching and progress.search_done and not progress.done:
             self._write_first_report(self.results)
         self._searching = not progress.search_done
+        self._done = progress.done and self.results.launches[-1].id == self._launch.id
 
     def _write_first_report(self, results: Results) -> None:
         try:

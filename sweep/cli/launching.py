@@ -1,6 +1,8 @@
 """One launch, from its keys to its report."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console
@@ -9,7 +11,9 @@ from sweep import mirror
 from sweep.cli import preview
 from sweep.cli.console import make_console
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
-from sweep.cli.preflight import check_before_launch
+from sweep.cli.preflight import check_before_launch, with_methods_checked
+from sweep.cli.comparing import compare
+from clmodels.own_code.imports import standing_in
 from sweep.cluster import unfinished_elsewhere
 from sweep.cluster.place import find_place
 from sweep.errors import DONE
@@ -25,11 +29,35 @@ from sweep.store.lock import already_running, driver_pid
 log = logging.getLogger(__name__)
 
 
-def launch(request: Request) -> int:
-    """Plan the sweep, check the machine, train, and report. Returns the exit status."""
-    settings, console = request.keys.settings(), make_console()
+def launch(requests: Sequence[Request]) -> int:
+    """Plan the sweeps, check the machine, train, and report. Returns the exit status."""
+    settings, console = requests[0].keys.settings(), make_console()
     place = find_place(settings)  # a cluster, an existing Ray, or this machine
-    plan = make_plan(request, place)  # checks the keys, and reads the images and the store
+    # This checks the keys, and reads the images and the stores.
+    plans = [_plan(request, place, console) for request in requests]
+    if settings.dry_run:
+        return DONE
+
+    check_before_launch(plans[0].job, place)
+    protocol = plans[0].job.header.protocol.name
+    resume = command("launch", requests[0].arguments(protocol, whole=True))
+    with saying_how_to_resume(resume, place, console), ExitStack() as mirrors:
+        for plan in plans:
+            mirrors.enter_context(mirror.following(plan.job.store))
+        status, sweeps = train_and_follow(plans, place, console)  # see sweep/driver/drive.py
+        for results in sweeps:
+            _print_ending(results, write_final_report(results), console, verbose=settings.verbose)
+        if not all(measure_progress(results).done for results in sweeps):
+            console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
+        elif len(sweeps) > 1:
+            compare(sweeps, console)
+    return status
+
+
+def _plan(request: Request, place: Place, console: Console) -> Plan:
+    settings, earlier = request.keys.settings(), request.earlier
+    preview.warn_of(earlier.notes if earlier else [])
+    plan = make_plan(request, place)
     job = plan.job
     if place.is_local and settings.cluster == "auto":
         for name in unfinished_elsewhere(job.folder.parent, job.header.sequence):
@@ -40,27 +68,16 @@ def launch(request: Request) -> int:
             )
     if not place.cluster and not settings.dry_run and driver_pid(job.store):
         raise already_running(job.store)
-    _print_plan(plan, place, console)
+    preview.print_heading(job, place.description, console)
+    preview.print_images(plan.images[job.header.sequence, "search"], console)
+    if settings.check_methods:
+        plan = with_methods_checked(plan, place)
+    preview.warn_of([*plan.notes, *plan.device_changes(place), *plan.job.launch.faults])
     if settings.dry_run:
         preview.print_spaces(job, console)
-        console.print(*describe_cost(plan, place), sep="\n", soft_wrap=True)
-        return DONE
-
-    check_before_launch(job, place)
-    resume = command("launch", job.launch.arguments)
-    with saying_how_to_resume(resume, place, console), mirror.following(job.store):
-        status, results = train_and_follow(plan, place, console)  # see sweep/driver/drive.py
-        if results:
-            _print_ending(results, write_final_report(results), console, verbose=settings.verbose)
-            if not measure_progress(results).done:
-                console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
-    return status
-
-
-def _print_plan(plan: Plan, place: Place, console: Console) -> None:
-    preview.print_heading(plan.job, place.description, console)
-    preview.print_images(plan.images[plan.job.header.sequence, "search"], console)
-    preview.warn_of([*plan.notes, *plan.device_changes(place)])
+        with standing_in(earlier.stand_ins if earlier else {}):
+            console.print(*describe_cost(plan, place), sep="\n", soft_wrap=True)
+    return plan
 
 
 def _print_ending(results: Results, paths: list[Path], console: Console, *, verbose: bool) -> None:

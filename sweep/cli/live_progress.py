@@ -84,6 +84,10 @@ class Display:
             self._print_news(results, progress)
         return progress
 
+    def turn_to(self, sweep: str) -> None:
+        self._reported = self._progress = None
+        self._console.print(f"Training {sweep}", soft_wrap=True)
+
     def keep_alive(self) -> None:
         """A piped log that has long been silent gets a line, so that it does not look stuck."""
         if self._progress and time.monotonic() - self._printed >= MOST_SILENT_SECONDS:

@@ -95,7 +95,8 @@ class Reproduction:
         place, console = self._place, self._console
         check_before_launch(job, place)
         with saying_how_to_resume(self._resume, place, console), mirror.following(job.store):
-            status, results = train_and_follow(replace(plan, job=job), place, console)
+            status, found = train_and_follow([replace(plan, job=job)], place, console)
+            results = next(iter(found), None)
             if results:
                 write_final_report(results)
         return status if runs_left(job, results) else None

@@ -7,18 +7,18 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO
 
 from sweep.driver.supervisor import make_driver_folder
 from sweep.errors import SweepError
 from sweep.plan.images import SweepImages
-from sweep.plan.job import Job
+from sweep.plan.build import Plan
 from sweep.store.files import write_atomically
 
 
-def run_here(job: Job, images: SweepImages, watch: Callable[[], None]) -> int:
+def run_here(plans: Sequence[Plan], watch: Callable[[], None]) -> int:
     """Return the driver's exit status, calling `watch` every second until then.
 
     A process of its own keeps Ray's variables and output away from this one.
@@ -26,9 +26,11 @@ def run_here(job: Job, images: SweepImages, watch: Callable[[], None]) -> int:
     with ExitStack() as cleanup:
         folder = make_driver_folder()
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)  # a killed driver can't
-        write_atomically(folder / "job.json", job.model_dump_json().encode())
+        files = [folder / f"job-{number}.json" for number in range(len(plans))]
+        for file, plan in zip(files, plans, strict=True):
+            write_atomically(file, plan.job.model_dump_json().encode())
         driver = subprocess.Popen(
-            [sys.executable, "-m", "sweep.driver", str(folder / "job.json"), "--child"],
+            [sys.executable, "-m", "sweep.driver", *map(str, files), "--child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -39,7 +41,7 @@ def run_here(job: Job, images: SweepImages, watch: Callable[[], None]) -> int:
         relay.start()
         cleanup.callback(relay.join, 1)
         cleanup.callback(_end, driver)
-        _send(images, driver)
+        _send([plan.images for plan in plans], driver)
         while _is_running(driver, wait=1):
             watch()
     if driver.returncode < 0:
@@ -50,7 +52,7 @@ def run_here(job: Job, images: SweepImages, watch: Callable[[], None]) -> int:
     return driver.returncode
 
 
-def _send(images: SweepImages, driver: subprocess.Popen[bytes]) -> None:
+def _send(images: list[SweepImages], driver: subprocess.Popen[bytes]) -> None:
     assert driver.stdin is not None
     # A driver that ends before it has read them says why itself.
     with suppress(BrokenPipeError), open(driver.stdin.fileno(), "wb", closefd=False) as pipe:

@@ -1,4 +1,4 @@
-"""The process that runs a sweep: `python -m sweep.driver JOB.json`.
+"""The process that runs sweeps, one after another: `python -m sweep.driver JOB.json ...`.
 
 `sweep.launch` starts it, on this machine or on a cluster's head, and follows the store. It writes
 warnings and errors to stderr and nothing else; Ray's own output goes to a log.
@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from sweep.driver.tune import environment
 from sweep.driver.tune.nodes import check_nodes
 from sweep.errors import DONE, FAILED, SweepError
 from sweep.keys.durations import seconds
+from sweep.plan.copies import keep_copies
 from sweep.plan.images import worker_inputs
 from sweep.plan.job import Job
 from sweep.plan.resources import Slots, plan_slots
@@ -33,23 +35,32 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None:
-    """With `--child` it reads the images from its stdin, and ends when that closes."""
-    path, has_parent = Path(argv[0]), "--child" in argv
+    """With `--child` it reads each job's images from its stdin, and ends when that closes."""
+    paths, has_parent = [Path(word) for word in argv if word != "--child"], "--child" in argv
     # The GP sampler must leave the workers their cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    job = Job.model_validate_json(path.read_bytes())
-    images = pickle.load(sys.stdin.buffer) if has_parent else None
-    folder = path.parent / "tmp" if has_parent else make_driver_folder()
+    jobs = [Job.model_validate_json(path.read_bytes()) for path in paths]
+    images = pickle.load(sys.stdin.buffer) if has_parent else [None] * len(jobs)
+    folder = paths[0].parent / "tmp" if has_parent else make_driver_folder()
     folder.mkdir(exist_ok=True)
-    with Supervisor(job.store, folder) as supervisor, driving(job.store):
-        budget = job.scheduling.time_budget
+    with Supervisor([job.store for job in jobs], folder) as supervisor, ExitStack() as locks:
+        for job in jobs:
+            locks.enter_context(driving(job.store))
+        budget = jobs[0].scheduling.time_budget
         supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
-        run_queue = RunQueue(open_results(job), job.launch, job.confirm_trials)
-        supervisor.status = lambda: FAILED if run_queue.failed_runs else DONE
-        if not run_queue.done:
-            # Now, while the home folder, and so the cache, is still the user's.
-            inputs = worker_inputs(job, images)
-            _train(job, inputs, run_queue, supervisor, make_trainer)
+        queues = [RunQueue(open_results(job), job.launch, job.confirm_trials) for job in jobs]
+        supervisor.status = lambda: FAILED if any(each.failed_runs for each in queues) else DONE
+        # Now, while the home folder, and so the cache, is still the user's.
+        work = [
+            (job, worker_inputs(job, own), run_queue)
+            for job, own, run_queue in zip(jobs, images, queues, strict=True)
+            if not run_queue.done
+        ]
+        if work:
+            slots = _start_ray(jobs[0], sum(_size(inputs) for _, inputs, _ in work), supervisor)
+            for job, inputs, run_queue in work:
+                supervisor.log_to(job.store)
+                _train(job, inputs, run_queue, slots, supervisor, make_trainer)
         supervisor.end(supervisor.status())
 
 
@@ -64,38 +75,46 @@ def open_results(job: Job) -> Results:
         Checkpoints(store).clear()  # of a deleted sweep that had this name
         results = Results(store, job.header)
     store.create(job.header)
+    keep_copies(job)
     for record in records:
         results.save(record)
     return results
+
+
+def _start_ray(job: Job, image_bytes: int, supervisor: Supervisor) -> Slots:
+    if job.address:
+        environment.prepare_to_join()
+    else:
+        environment.prepare_to_embed(supervisor.folder)
+    from sweep.driver.tune import notices, runtime
+
+    if job.address:
+        runtime.join(job.address)
+    else:
+        runtime.start_embedded(job.node_types[0], supervisor.folder, image_bytes)
+    supervisor.claim_signals()
+    nodes = job.node_types or runtime.live_nodes()
+    slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
+    if job.address:
+        _require_working_nodes(job, job.address, slots)
+    notices.show_as_they_come()
+    return slots
 
 
 def _train(
     job: Job,
     inputs: WorkerInputs,
     run_queue: RunQueue,
+    slots: Slots,
     supervisor: Supervisor,
     make_trainer: "MakeTrainer | None",
 ) -> None:
-    if job.address:
-        environment.prepare_to_join()
-    else:
-        environment.prepare_to_embed(supervisor.folder)
-    from sweep.driver.tune import notices, runtime, schedule, searcher, trainable
+    from sweep.driver.tune import schedule, searcher, trainable
 
-    if job.address:
-        runtime.join(job.address)
-    else:
-        runtime.start_embedded(job.node_types[0], supervisor.folder, _size(inputs))
-    supervisor.claim_signals()
-    nodes = job.node_types or runtime.live_nodes()
-    slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
     inputs = replace(inputs, device=slots.device(job.device))
     timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
-    if job.address:
-        _require_working_nodes(job, job.address, slots)
     feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with)
     supervisor.writing = feeder.busy
-    notices.show_as_they_come()
     make_trainer = make_trainer or trainable.make_worker
     schedule.schedule(run_queue, feeder, inputs, make_trainer, supervisor.folder, timeout)
 

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -31,9 +31,9 @@ class Supervisor:
     down, and a stop takes as long as killing Ray's processes does.
     """
 
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, stores: Sequence[Store], folder: Path) -> None:
         self.folder = folder
-        self._store = store
+        self._stores = stores
         self._stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
         self._signalled = threading.Event()
         self._ending = threading.Lock()
@@ -72,13 +72,18 @@ class Supervisor:
 
     def watch(self, time_budget: float | None, *, has_parent: bool) -> None:
         """From now on, send all other output to the log, and look out for reasons to stop."""
-        with (self._store.scratch / "driver.log").open("wb") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        for store in self._stores:
+            (store.scratch / "driver.log").write_bytes(b"")
+        self.log_to(self._stores[0])
         threading.Thread(target=self._wait_for_stop, args=(time_budget,), daemon=True).start()
         if has_parent:
             threading.Thread(target=self._wait_for_parent, args=(os.dup(0),), daemon=True).start()
             self._reaper = _start_reaper()
+
+    def log_to(self, store: Store) -> None:
+        with (store.scratch / "driver.log").open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
 
     def end(self, status: int, message: str | None = None) -> NoReturn:
         self._ending.acquire()  # a second caller waits here until the process is gone
@@ -93,7 +98,7 @@ class Supervisor:
 
     def _wait_for_stop(self, time_budget: float | None) -> None:
         started = time.monotonic()
-        while not self._signalled.wait(0.25) and not is_asked_to_stop(self._store):
+        while not self._signalled.wait(0.25) and not any(map(is_asked_to_stop, self._stores)):
             if time_budget is not None and time.monotonic() - started > time_budget:
                 self.end(self.status(), "Warning: time_budget is used up, so the sweep stops here.")
         self.end(INTERRUPTED)

@@ -1,5 +1,6 @@
 """`key=value` arguments and `config=FILE`, read into one flat mapping of text."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ from clmodels.options import list_items, parse_options
 T = TypeVar("T")
 
 #: Their values keep their own structure, where a file gives one.
-_NESTED = ("methods", "space")
+_NESTED = ("methods", "add", "space")
+_LISTS = ("methods", "add", "confirm_on", "seq", "grid.protocol.network")
 #: An unset shell variable must not send a sweep somewhere else in silence.
 _PLACES = ("out", "name", "data", "space", "config", "cluster")
 #: Keys that may name a file, and the endings that show that they do (any text, for "").
@@ -25,7 +27,9 @@ _PATH_ENDINGS = {
     "cluster": (".yaml", ".yml"),
     "method": (".py",),
     "methods": (".py",),
+    "add": (".py",),
     "protocol.network": (".py",),
+    "grid.protocol.network": (".py",),
 }
 
 
@@ -114,12 +118,13 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_locate(key, item, folder) for item in value]
     if isinstance(value, Mapping):
-        if key != "methods":
+        if key not in ("methods", "add"):
             return value
         return dict(_locate_variant(name, item, folder) for name, item in value.items())
-    if key in ("methods", "confirm_on") and (items := list_items(value)) != [value]:
+    is_one_file = key == "seq" and os.path.isfile(folder / value)  # noqa: PTH113 (never raises)
+    if key in _LISTS and not is_one_file and (items := list_items(value)) != [value]:
         return ",".join(_locate(key, item, folder) for item in items)
-    if key in ("methods", "method") and len(parts := split_method(value, folder=folder)) > 1:
+    if key in ("methods", "add", "method") and len(parts := split_method(value, folder=folder)) > 1:
         return "+".join(_locate(key, part, folder) for part in parts)
     value = value.strip()
     file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")

@@ -295,6 +295,18 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     redo: tuple[str, ...] = option(
         (), "Methods to search again from the beginning; their old records are not deleted"
     )
+    add: tuple[str, ...] = option(
+        (), "Methods to add to a stored sweep, with the budget and the keys that the others have"
+    )
+    resume: bool | None = option(
+        None,
+        "Take the methods and all keys that you leave out from the stored sweep; auto does so "
+        "if you give name without seq",
+        none_means="auto",
+    )
+    accept_edits: bool = option(
+        False, "Go on although your own code was edited; the report then mentions the edit"
+    )
     check_methods: bool = option(
         True, "Before your own method's first run, check it for common mistakes on tiny tasks"
     )

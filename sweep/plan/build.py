@@ -12,13 +12,19 @@ from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.images import SweepImages, prepare_images
 from sweep.plan.job import Job, SequenceLocation
-from sweep.plan.methods import Variant, read_variants
+from sweep.plan.methods import Variant
+from sweep.plan.variants import choose_variants
+from sweep.plan.edits import Edits
+from sweep.plan.copies import copy_of, sequence_copies
+from clmodels.own_code.imports import standing_in
+from pathlib import Path
 from sweep.plan.place import Place
 from sweep.plan.request import Request
 from sweep.plan.resources import plan_slots
 from sweep.plan.sizes import Sizes, choose_sizes
-from sweep.plan.spaces import read_overrides
+from sweep.plan.spaces import as_one_space, inherited_overrides, read_overrides
 from sweep.plan.studies import (
+    as_last_asked,
     check_confirm_trials,
     check_on_tasks,
     continue_or_redo,
@@ -33,6 +39,8 @@ from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
 from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
 from sweep.worker.own_code import CodeBundle, collect
+
+_BUDGET_KEYS = {"trials", "ladder", "repeats", "space"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,11 @@ class Plan:
 
 
 def make_plan(request: Request, place: Place) -> Plan:
+    with standing_in(request.earlier.stand_ins if request.earlier else {}):
+        return _make_plan(request, place)
+
+
+def _make_plan(request: Request, place: Place) -> Plan:
     keys = request.keys
     protocol_name = keys.protocol_name(has_gpu=place.has_gpu)
     settings = keys.settings(protocol_name)
@@ -70,12 +83,13 @@ def make_plan(request: Request, place: Place) -> Plan:
     if place.node_types:
         plan_slots(place.node_types, scheduling, settings.device)
     bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
-    variants = read_variants(request.methods, keys.pins, bare.scenario)
-    labels = [variant.label for variant in variants]
+    variants = choose_variants(request, bare.scenario)
+    labels = [name for each in variants for name in (each.label, each.grid_label) if name]
     redo = {match_name(spelt_plainly(name), labels, "method to redo") for name in settings.redo}
 
     # Methods are checked before the data are looked for, which may mean a download.
-    overrides = read_overrides(request.space, variants)
+    stored_space = request.earlier.keys.get("space") if request.earlier else None
+    overrides = inherited_overrides(stored_space, variants) + read_overrides(request.space, variants)
     budgets = [plan_budget(variant, overrides, settings, bare) for variant in variants]
     needs = [unlabelled_sources(v, b, bare) for v, b in zip(variants, budgets, strict=True)]
     unlabelled = tuple(sorted({source for sources in needs for source in sources}))
@@ -96,7 +110,10 @@ def make_plan(request: Request, place: Place) -> Plan:
     stored = Results.load(store) if store.exists() else None
 
     sizes = choose_sizes(settings, protocol_name, stored, ladder_given="ladder" in keys.given)
-    header = _header(request, settings, sizes, loaded[first], protocols[first])
+    code = _own_code(variants, protocols[first])
+    edits = Edits(stored, code)
+    network_code = edits.network_hash(protocols[first].network)
+    header = _header(request, settings, sizes, loaded[first], protocols[first], network_code)
     rank_by = _rank_by(request, stored)
     for sequence in loaded.values():
         _check_measures([*header.objectives, rank_by], sequence)
@@ -112,9 +129,15 @@ def make_plan(request: Request, place: Place) -> Plan:
             f"the unlabelled {name}": searched.unlabelled_fingerprint(name) for name in sources
         }
         study = plan_study(variant, header.protocol, prints)
-        studies.append(continue_or_redo(study, stored, redo=variant.label in redo))
+        again = bool(redo & {variant.label, variant.grid_label})
+        study = study if again else edits.with_stored_hashes(study, variant)
+        studies.append(continue_or_redo(study, stored, redo=again))
     if stored:
         refuse_unlike(store.name, stored.header, stored.records(), header, [*sequences, *studies])
+    accepted_edits = edits.settle(accept=settings.accept_edits)
+    if stored and request.earlier and not request.given.keys() & _BUDGET_KEYS:
+        budgets = [as_last_asked(*pair, stored) for pair in zip(budgets, studies, strict=True)]
+    copies = sequence_copies(typed)
 
     job = Job(
         folder=store.folder,
@@ -129,6 +152,13 @@ def make_plan(request: Request, place: Place) -> Plan:
             sampler=settings.sampler,
             rank_by=rank_by,
             budgets={study.id: budget for study, budget in zip(studies, budgets, strict=True)},
+            keys=request.keys_to_keep(protocol_name, as_one_space(overrides)),
+            working_folder=str(Path.cwd()),
+            group=request.group,
+            methods={study.id: study.method for study in studies},
+            code={reference: copy_of(own) for reference, own in code.references.items()},
+            sequence_files={name: path for name, (path, _) in copies.items()},
+            accepted_edits=accepted_edits,
         ),
         confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
         score_halfway=settings.score_halfway,
@@ -136,7 +166,8 @@ def make_plan(request: Request, place: Place) -> Plan:
             name: SequenceLocation(seq=seq, data=settings.data) for name, seq in typed.items()
         },
         unlabelled=unlabelled,
-        code=_own_code(variants, header.protocol),
+        code=code,
+        sequence_texts=dict(copies.values()),
         device=settings.device,
         acceleration=settings.acceleration,
         scheduling=scheduling,
@@ -193,14 +224,13 @@ def _check_measures(measures: list[str], sequence: Sequence) -> None:
 
 
 def _header(
-    request: Request, settings: LaunchSettings, sizes: Sizes, sequence: Sequence, protocol: Protocol
+    request: Request, settings: LaunchSettings, sizes: Sizes, sequence: Sequence, protocol: Protocol, network_code: str | None
 ) -> Header:
     count = len(sequence)
     if settings.tune_tasks and settings.tune_tasks > count:
         raise InputError(
             f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
         )
-    network = protocol.network
     return Header(
         sequence=sequence.name,
         protocol=protocol,
@@ -209,7 +239,7 @@ def _header(
         spread=sizes.spread,
         seed=settings.seed,
         tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
-        network_code=collect(network, protocol).identity if is_own(network) else None,
+        network_code=network_code,
         precision=settings.precision,
     )
 

@@ -32,6 +32,8 @@ class Job(Model):
     unlabelled: tuple[str, ...]
     #: The user's own methods and network, so that workers need no shared file system.
     code: CodeBundle
+    #: The text of the sequences' files, by the path of their copies in the folder.
+    sequence_texts: dict[str, str] = {}  # noqa: RUF012
     device: Device
     acceleration: Acceleration
     scheduling: Scheduling

@@ -71,6 +71,11 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
     used = [*used]
     for key in pins:
         owner = key.rpartition(".")[0]
+        if owner == "grid" and owner not in used:
+            raise InputError(
+                f"{key} does not say whose option it is. Write, for example, grid.replay.budget, "
+                "grid.buffer or grid.protocol.steps."
+            )
         if owner and owner not in used:
             name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
             raise InputError(

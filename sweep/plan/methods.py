@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from clmodels import Method, revisions
@@ -14,7 +14,7 @@ from clmodels.protocol import Protocol, is_own
 from sweep.keys.arguments import flatten
 from sweep.keys.settings import BufferOptions, TrialOptions
 from sweep.plan.keys import refuse_unused, without_nothing
-from sweep.store.records import Setting
+from sweep.store.records import Range, Setting
 from sweep.worker.own_code import OwnCode, collect
 
 MOST_METHODS = 200
@@ -31,6 +31,13 @@ class Variant:
     pins: Setting
     #: A search space given with the label.
     space: Mapping[str, Any]
+    #: The pins that were given with the label.
+    own_keys: frozenset[str] = frozenset()
+    #: As in `StudyRecord`.
+    grid: Setting = field(default_factory=dict)
+    grid_label: str | None = None
+    #: In a resumed sweep, what it searched last. That replaces all spaces but one given now.
+    stored_space: Mapping[str, Range] | None = None
 
     @property
     def method(self) -> str:
@@ -62,10 +69,28 @@ class Variant:
 
 def read_variants(methods: Any, pins: Mapping[str, Any], scenario: str = "task") -> list[Variant]:
     """`methods` is text, a list, or a mapping from labels to a `method` and its pins."""
+    variants = [make_variant(*entry, pins) for entry in entries_of(methods, scenario)]
+    check_variants(variants, pins)
+    return variants
+
+
+def entries_of(methods: Any, scenario: str) -> list[tuple[str | None, dict[str, Any]]]:
+    """Each one's label, if it has one, and its `method` with its own keys."""
     entries = list(_entries(methods, scenario))
-    if not 0 < len(entries) <= MOST_METHODS:
-        raise InputError(f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf.")
-    variants = [_variant(label, body, pins) for label, body in entries]
+    _check_count(len(entries) or 1)
+    return entries
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= MOST_METHODS:
+        raise InputError(
+            f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf. "
+            "Each value of a grid counts as one."
+        )
+
+
+def check_variants(variants: Sequence[Variant], pins: Mapping[str, Any]) -> None:
+    _check_count(len(variants))
     refuse_unused(pins, (part.name for variant in variants for part in variant.parts))
     for name in _for_every_buffer(pins):
         if not any(name in options_of(part) for variant in variants for part in variant.parts):
@@ -79,7 +104,6 @@ def read_variants(methods: Any, pins: Mapping[str, Any], scenario: str = "task")
                 f"methods names {label} twice. "
                 "Keep one, or give each its own label in a config file."
             )
-    return variants
 
 
 def _working_in(scenario: str) -> list[str]:
@@ -113,7 +137,7 @@ def _entries(methods: Any, scenario: str) -> Iterator[tuple[str | None, dict[str
             yield (label if body["method"] != label else None), body
 
 
-def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any]) -> Variant:
+def make_variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any]) -> Variant:
     name, space = body.pop("method"), body.pop("space", {})
     if not isinstance(name, str) or not isinstance(space, Mapping):
         raise InputError(
@@ -142,7 +166,7 @@ def _variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any])
     }
     keyed = [(_key(key, parts), value) for key, value in [*given.items(), *body.items()]]
     pins = {key: options[key].parse(value, key) for key, value in keyed}
-    return Variant(label, references, parts, pins, space)
+    return Variant(label, references, parts, pins, space, frozenset(_key(k, parts) for k in body))
 
 
 def _options(parts: tuple[type[Method], ...]) -> dict[str, Option]:

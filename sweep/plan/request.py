@@ -12,6 +12,8 @@ from clmodels.protocol import Protocol
 from sweep.keys.arguments import read_arguments, split_arguments
 from sweep.keys.durations import seconds
 from sweep.keys.settings import LaunchSettings
+from sweep.plan.earlier import NOT_KEPT, ONCE, Earlier
+from sweep.plan.grid import PREFIX, Grid, take_grid
 from sweep.plan.keys import Keys, sort_keys
 from sweep.results.describe import changed_fields
 from sweep.results.measures import MEASURES
@@ -26,18 +28,32 @@ _TAKEN = r"mlflow\.db.*|mlartifacts.*|comparisons|reproduced"
 @dataclass(frozen=True)
 class Request:
     keys: Keys[LaunchSettings]
+    #: In a resumed sweep, None stands for all that it has.
     methods: Any
+    added: Any
     space: Any
+    #: Of the methods' options.
+    grid: Grid
     objectives: tuple[str, ...]
     #: None where the user gave none.
     rank_by: str | None
     typed: dict[str, str]
+    #: The keys of the command and its config file, without those of `earlier`.
+    given: dict[str, Any]
+    earlier: Earlier | None = None
+    #: Where one command makes several sweeps: its `name`, and its keys as they were typed.
+    group: str | None = None
+    whole_command: dict[str, str] | None = None
 
-    def arguments(self, protocol: str) -> tuple[str, ...]:
-        """The arguments that resume this sweep."""
-        pinned = self.typed | {"protocol": protocol}
-        once = ("redo", "dry_run", "verbose")
-        return tuple(f"{key}={value}" for key, value in pinned.items() if key not in once)
+    def arguments(self, protocol: str, *, whole: bool = False) -> tuple[str, ...]:
+        """The arguments that resume this sweep, or all those of its command."""
+        typed = self.whole_command if whole and self.whole_command is not None else self.typed
+        pinned = typed if self.earlier else typed | {"protocol": protocol}
+        return tuple(f"{key}={value}" for key, value in pinned.items() if key not in ONCE)
+
+    def keys_to_keep(self, protocol: str, space: dict[str, Any]) -> dict[str, Any]:
+        keys = _over(self.earlier, self.given) | {"protocol": protocol, "space": space}
+        return {key: value for key, value in keys.items() if key not in NOT_KEPT}
 
     def folder(self, sequence: str, protocol: Protocol) -> Path:
         settings = self.keys.settings()
@@ -64,9 +80,17 @@ def read_request(argv: Sequence[str]) -> Request:
     return request_of(read_arguments(argv), split_arguments(argv))
 
 
-def request_of(arguments: dict[str, Any], typed: dict[str, str]) -> Request:
-    """`arguments` are all the keys, and `typed` those of the command line alone."""
-    methods, space = arguments.pop("methods", LaunchSettings.methods), arguments.pop("space", None)
+def request_of(
+    given: dict[str, Any], typed: dict[str, str], earlier: Earlier | None = None
+) -> Request:
+    """`given` are all the keys of one sweep, and `typed` those of the command line alone."""
+    arguments = _over(earlier, given)
+    methods = arguments.pop("methods", None if earlier else LaunchSettings.methods)
+    added, _ = arguments.pop("add", ()), arguments.pop("space", None)
+    space, grid = given.get("space"), take_grid(arguments)
+    for key in grid:
+        if key.startswith("protocol."):
+            raise InputError(f"A stored sweep has one protocol, so grid.{key} needs a new name=.")
     keys = sort_keys(LaunchSettings, arguments)
     settings = keys.settings()
     for seq in (keys.seq, *settings.confirm_on):
@@ -90,13 +114,22 @@ def request_of(arguments: dict[str, Any], typed: dict[str, str]) -> Request:
             f"repeats needs seeds=auto. With seeds={settings.seeds}, every trial already runs on "
             "all of the search's seeds. Remove one of the two keys."
         )
-    if "redo" in keys.given and "redo" not in typed:
-        raise InputError(
-            "redo is not allowed in a config file, because the methods would start again at every "
-            "resume. Give it on the command line."
-        )
+    for key in ("redo", "accept_edits"):
+        if key in keys.given and key not in typed:
+            raise InputError(
+                f"{key} is not allowed in a config file, because it would act again at every "
+                "resume. Give it on the command line."
+            )
     rank_by = match_name(settings.rank_by, MEASURES, "rank_by") if settings.rank_by else None
-    return Request(keys, methods, space, _objectives(settings.objectives), rank_by, typed)
+    objectives = _objectives(settings.objectives)
+    return Request(keys, methods, added, space, grid, objectives, rank_by, typed, given, earlier)
+
+
+def _over(earlier: Earlier | None, given: dict[str, Any]) -> dict[str, Any]:
+    """A value that is given replaces a stored grid of that option, and the other way round."""
+    names = {key.removeprefix(PREFIX) for key in given}
+    stored = earlier.keys if earlier else {}
+    return {key: stored[key] for key in stored if key.removeprefix(PREFIX) not in names} | given
 
 
 def _check_unsearched(settings: LaunchSettings, space: Any) -> None:

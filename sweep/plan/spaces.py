@@ -1,7 +1,7 @@
 """Finding each method's search space: the shipped one, under the user's overrides."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -24,6 +24,8 @@ class Section:
     subject: str
     ranges: Mapping[str, Any]
     where: str
+    #: Whether it is from an earlier launch.
+    inherited: bool = False
 
 
 def shipped_folder() -> Path:
@@ -37,9 +39,7 @@ def read_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
     """The `space` key: a folder of `<method>.yaml`, one such file, or sections by method."""
     if not space:
         return []
-    subjects = [variant.label for variant in variants]
-    subjects += [part.name for variant in variants for part in variant.parts]
-    subjects = [*dict.fromkeys(["all", *method_names(), *subjects])]
+    subjects = _subjects(variants)
     if isinstance(space, Mapping):
         return list(_sections(space, "space", subjects))
     if not isinstance(space, str):
@@ -60,11 +60,35 @@ def read_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
     return found
 
 
+def inherited_overrides(space: Any, variants: Sequence[Variant]) -> list[Section]:
+    """An earlier launch's `space`. It matters only for methods that are new to the sweep."""
+    if isinstance(space, Mapping):
+        sections = [Section(name, space[name], "the stored space") for name in space]
+    elif any(variant.stored_space is None for variant in variants):  # format 1 has only its path
+        sections = read_overrides(space, variants)
+    else:
+        sections = []
+    return [replace(section, inherited=True) for section in sections]
+
+
+def as_one_space(sections: Sequence[Section]) -> dict[str, dict[str, Any]]:
+    space: dict[str, dict[str, Any]] = {}
+    for section in sections:
+        space.setdefault(section.subject, {}).update(section.ranges)
+    return space
+
+
+def _subjects(variants: Sequence[Variant]) -> list[str]:
+    subjects = [name for each in variants for name in (each.label, each.grid_label) if name]
+    subjects += [part.name for variant in variants for part in variant.parts]
+    return [*dict.fromkeys(["all", *method_names(), *subjects])]
+
+
 def search_space(
     variant: Variant, overrides: Sequence[Section], defaults: Setting
 ) -> dict[str, Range]:
     """The joined spaces of a variant's parts without its pins, each option after its conditions."""
-    space: dict[str, Range | None] = {}
+    space: dict[str, Range | None] = dict(variant.stored_space or {})
     for section, owner in _layers(variant, overrides):
         key_of = partial(_owned_key, variant, owner)
         try:
@@ -82,14 +106,16 @@ def search_space(
 
 def _layers(variant: Variant, overrides: Sequence[Section]) -> Iterator[tuple[Section, str]]:
     """Each section that applies, with the method whose options it names; later ones win."""
-    first = variant.parts[0].name
-    for reference, part in zip(variant.references, variant.parts, strict=True):
+    first, is_new = variant.parts[0].name, variant.stored_space is None
+    overrides = [section for section in overrides if is_new or not section.inherited]
+    for reference, part in zip(variant.references, variant.parts, strict=True) if is_new else ():
         shipped = shipped_folder() / f"{part.name}.yaml"
         if reference == part.name and shipped.exists():
             yield Section(part.name, _read(shipped), str(shipped)), part.name
         yield Section(part.name, part.search_space, f"search_space of {reference}"), part.name
     owners = {"all": first} | {part.name: part.name for part in variant.parts}
-    for subject, owner in (owners | {variant.label: owners.get(variant.label, first)}).items():
+    labels = filter(None, [variant.grid_label, variant.label])
+    for subject, owner in (owners | {label: owners.get(label, first) for label in labels}).items():
         yield from ((section, owner) for section in overrides if section.subject == subject)
     yield Section(variant.label, variant.space, f"methods: {variant.label}: space"), first
 

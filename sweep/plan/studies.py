@@ -40,6 +40,15 @@ def with_default_rate(budget: Budget, protocol: Protocol) -> Budget:
     return budget.model_copy(update={"defaults": defaults})
 
 
+def as_last_asked(budget: Budget, study: StudyRecord, stored: Results) -> Budget:
+    """Launches may have given a sweep's methods different budgets."""
+    if study.id not in stored.all_studies:
+        return budget
+    last = stored.budget(study)
+    kept = ("trials", "ladder", "repeats", "rate_on_ladder")
+    return budget.model_copy(update={name: getattr(last, name) for name in kept})
+
+
 def checked_method(
     variant: Variant, setting: Setting, protocol: Protocol, labels: Labels = ((0, 1),)
 ) -> Method:
@@ -78,6 +87,8 @@ def plan_study(
         code=variant.identity() | dict(fingerprints),
         strength_key=strength if strength in variant.options else None,
         thesis_strength=thesis_strength(first, protocol),
+        grid=variant.grid,
+        grid_label=variant.grid_label,
     )
 
 

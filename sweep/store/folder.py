@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from clmodels.errors import InputError, match_name
 from sweep.store.files import write_atomically
-from sweep.store.records import FORMAT, KINDS, Header, Record
+from sweep.store.records import FORMAT, KINDS, Header, LaunchRecord, Record
 
 HEADER = "sweep.json"
 
@@ -114,6 +114,17 @@ def find_store(out: Path, name: str | None) -> Store:
         )
     name = name or names[0]
     return Store(out / (name if name in names else match_name(name, names, "sweep")))
+
+
+def group_members(out: Path, group: str) -> list[Store]:
+    """The sweeps that a command with this `name` made, in its order."""
+    started: dict[str, float] = {}
+    for name in sweep_names(out):
+        paths = (out / name / LaunchRecord.folder).glob("*.json") if name.startswith(group) else ()
+        for launch in (_parse(LaunchRecord, path) for path in paths):
+            if isinstance(launch, LaunchRecord) and launch.group == group:
+                started[name] = launch.created
+    return [Store(out / name) for name in sorted(started, key=started.__getitem__)]
 
 
 def sweep_names(out: Path) -> list[str]:

@@ -169,6 +169,21 @@ class Budget(Model):
     rate_on_ladder: bool = False
 
 
+class CodeCopy(Model):
+    """Where the sweep's folder keeps the files of one of the user's methods, or of the network."""
+
+    root: str
+    #: The file that was named, or None for a module. All these paths start from `root`.
+    script: str | None
+    sources: tuple[str, ...]
+    #: A hash of each other file that it reads.
+    beside: dict[str, str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.root}/{self.script}" if self.script else self.root
+
+
 class LaunchRecord(Record):
     """One start of the sweep."""
 
@@ -188,6 +203,19 @@ class LaunchRecord(Record):
     budgets: dict[str, Budget]
     #: What the checks before it found wrong with the user's own methods.
     faults: tuple[str, ...] = ()
+    #: Its keys, also those of a config file, with the content of `space`. Format 1 lacks them.
+    keys: dict[str, Any] = {}
+    #: Where their relative paths start.
+    working_folder: str = ""
+    #: The `name` of a command that made several sweeps.
+    group: str | None = None
+    #: By study id, its method as this launch named it.
+    methods: dict[str, str] = {}
+    #: The copies of the user's code, by reference, and of the sequences' files, by name.
+    code: dict[str, CodeCopy] = {}
+    sequence_files: dict[str, str] = {}
+    #: Edits of the user's code that this launch took for no change.
+    accepted_edits: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:

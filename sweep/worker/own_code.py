@@ -49,7 +49,7 @@ class CodeBundle(Model):
         for reference, code in self.references.items():
             together = [each for each in self.references.values() if each.root == code.root]
             names = [name for each in together for name in each.beside]
-            root = _with_room(folder / digest(code.root), names)
+            root = with_room(folder / digest(code.root), names)
             _write(root, {name: text.encode() for name, text in code.files.items()} | code.beside)
             working = {name: code.beside[other] for name, other in code.working.items()}
             _write(self._working(folder), working)
@@ -67,7 +67,7 @@ class CodeBundle(Model):
 
     def _working(self, folder: Path) -> Path:
         names = [name for code in self.references.values() for name in code.working]
-        return _with_room(folder / "working", names)
+        return with_room(folder / "working", names)
 
 
 def installed_method(method: str, installed: Mapping[str, str]) -> str:
@@ -100,7 +100,7 @@ def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:
     return OwnCode(root=str(root), files=files, script=script, beside=beside, working=working)
 
 
-def _with_room(folder: Path, names: Iterable[str]) -> Path:
+def with_room(folder: Path, names: Iterable[str]) -> Path:
     """A place so deep under `folder` that no `..` in these paths leads out of it."""
     depth = max((PurePosixPath(name).parts.count("..") for name in names), default=0)
     return folder.joinpath(*["_"] * depth)

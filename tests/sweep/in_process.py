@@ -10,7 +10,7 @@ from sweep.driver.drive import open_results
 from sweep.plan.build import make_plan
 from sweep.plan.images import worker_inputs
 from sweep.plan.place import Place
-from sweep.plan.request import read_request
+from sweep.plan.several import read_requests
 from sweep.results.trials import Results
 from sweep.search.run_queue import RunQueue
 from tests.sweep.formula import Formula
@@ -19,7 +19,12 @@ LAPTOP = Place("a laptop", has_gpu=False, node_types=({"CPU": 2, "GPU": 0, "coun
 
 
 def plan(*arguments, place=LAPTOP):
-    return make_plan(read_request([*map(str, arguments)]), place).job
+    (job,) = plans(*arguments, place=place)
+    return job
+
+
+def plans(*arguments, place=LAPTOP):
+    return [make_plan(request, place).job for request in read_requests([*map(str, arguments)])]
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Scene:
 
     def arguments(self):
         keys = {"out": self.out, "name": self.name, "confirm": 0, "cluster": "local", "cpus": 1}
-        keys["seeds"] = 1
+        keys |= {"seeds": 1, "check_methods": "false"}  # the checks would write to the journal
         return [*TINY, *(f"{key}={value}" for key, value in (keys | self.keys).items())]
 
     def start(self):
