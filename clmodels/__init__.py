@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from clmodels.methods.shared.anchored import AnchoredPenalty
     from clmodels.methods.shared.lesson import Batch, Lesson
     from clmodels.methods.shared.method import Method, kept
+    from clmodels.model import Model, load_model
     from clmodels.networks.network import Network
     from clmodels.training.checks import check_run
     from clmodels.training.first_tasks import FirstTasks
@@ -33,6 +34,7 @@ __all__ = [
     "InputError",
     "Lesson",
     "Method",
+    "Model",
     "Network",
     "Outcome",
     "Probes",
@@ -43,6 +45,7 @@ __all__ = [
     "check_run",
     "get_protocol",
     "kept",
+    "load_model",
     "option",
     "train",
 ]
@@ -53,12 +56,14 @@ _MODULES = {
     "FirstTasks": "training.first_tasks",
     "Lesson": "methods.shared.lesson",
     "Method": "methods.shared.method",
+    "Model": "model",
     "Network": "networks.network",
     "Reference": "training.reference",
     "Result": "api",
     "Run": "training.run",
     "check_run": "training.checks",
     "kept": "methods.shared.method",
+    "load_model": "model",
     "train": "api",
 }
 

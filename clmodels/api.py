@@ -1,12 +1,16 @@
 """Training a sequence from Python in one call."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from clmodels.model import Model
+from clmodels.own_code.imports import reference_to
 from clmodels.data import Sequence, load_sequence
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method
@@ -18,6 +22,7 @@ from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import pick_device
 from clmodels.training.checks import check_run
+from clmodels.training.run import Run
 from clmodels.training.start import start_training
 
 
@@ -37,6 +42,8 @@ class Result:
     outcome: Outcome = field(repr=False)
     network: Network = field(repr=False)
     average_incremental_accuracy: float = field(repr=False)
+    #: The network with its classes' names, to predict with and to save.
+    model: Model = field(repr=False)
 
 
 def train(
@@ -53,6 +60,7 @@ def train(
     device: str = "auto",
     acceleration: Acceleration = PLAIN,
     data: str | Path | None = None,
+    network: str | Callable[..., nn.Module] | None = None,
 ) -> Result:
     """Train `method` through a sequence, and score it on the validation or the test split.
 
@@ -64,6 +72,8 @@ def train(
     sequence = load_sequence(seq, data) if isinstance(seq, str | Path) else seq
     if isinstance(protocol, str):
         protocol = get_protocol(protocol, sequence.name).replace(**sequence.protocol_fields)
+    if network is not None:
+        protocol = protocol.replace(network=reference_to(network) if callable(network) else network)
     if isinstance(method, str):
         method = make_method(method, options or {}, protocol)
     elif not isinstance(method, Method):
@@ -81,6 +91,7 @@ def train(
         warnings.warn(note, stacklevel=2)
     start = partial(start_training, prepared, seed=seed, device=device, acceleration=acceleration)
     run = start(method, protocol, norm_stats=norm_stats, probes=probes)
+    assert isinstance(run, Run)
     outcome = run.finish()
     joint = start(None, protocol).finish() if reference else None
     figures: dict[str, Any] = accuracy_figures(outcome, joint, split)
@@ -92,6 +103,7 @@ def train(
         confusion=figures["confusion"],
         accuracy=outcome.scores[split].accuracy,
         outcome=outcome,
+        model=run.model(),
         network=run.network,
         average_incremental_accuracy=figures["average_incremental_accuracy"],
     )

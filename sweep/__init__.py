@@ -1,19 +1,42 @@
 """Hyperparameter sweeps for continual learning.
 
-The public interface is the commands (`python -m sweep.launch --help`) and the two functions here.
+The public interface is the commands (`python -m sweep.launch --help`) and the names here.
 The modules below this package are internal.
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from sweep.errors import SweepError
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from sweep.api.stored import Sweep
     from sweep.results.trials import Results
 
-__all__ = ["load_studies", "load_table"]
+__all__ = ["SweepError", "load", "load_studies", "load_table", "run"]
+
+
+def run(**keys: Any) -> "Sweep | dict[str, Sweep] | None":
+    """Run or resume a sweep, with the keys of `python -m sweep.launch`.
+
+        sweep.run(seq="digits-2", methods=["ewc", MyMethod], ewc={"fisher": "exact"}, trials=12)
+
+    Several sweeps are returned by name, and a dry run returns None. Bad input raises
+    `clmodels.InputError`, and a failure `SweepError`.
+    """
+    from sweep.api import running
+
+    return running.run(keys)
+
+
+def load(folder: str | Path) -> "Sweep":
+    """The sweep in `folder`, such as `runs/c10-k-2-quick`. This runs none of its code."""
+    from sweep.api.stored import Sweep
+
+    return Sweep(folder)
 
 
 def load_table(folder: str | Path) -> "pd.DataFrame":

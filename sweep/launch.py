@@ -25,7 +25,8 @@ def main(argv: Sequence[str]) -> int:
 
     from sweep.cli.launching import launch
 
-    return launch(requests)
+    status, _ = launch(requests)
+    return status
 
 
 if __name__ == "__main__":

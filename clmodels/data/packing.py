@@ -1,5 +1,6 @@
 """A sequence packed into one folder, for a machine that has none of its files."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from clmodels.errors import InputError
+from clmodels.data.pixels import Stored
+from clmodels.data.sequence import Sequence
+from clmodels.data.sequence_spec import SequenceSpec
 from clmodels.data.sampling import Indices
 from clmodels.data.sequencefile import read_spec
 from clmodels.data.source import Source
@@ -29,9 +34,25 @@ def pack_sequence(
     keep working as they are. Built-in sets are linked; of the user's own sources, the classes
     that the sequence uses are copied.
     """
-    folder = Path(folder)
     spec, sources = read_spec(seq), Sources(data)
     plan = TaskClasses(spec, sources.open_all(entry.origin for entry in spec.entries))
+    return _pack(spec, plan, sources, Path(folder), unlabelled)
+
+
+def file_or_name_of(sequence: Sequence, folder: Path) -> str:
+    """What `seq` must be to give it. One that is only in memory is packed under `folder`."""
+    spec, plan = sequence._spec, sequence._plan
+    if spec.path or all(source.built_in for source in plan.classes_by_source()):
+        return str(spec.path or spec.name)
+    if not re.fullmatch(r"\w[\w.+-]*", spec.name):
+        raise InputError(f"The name {spec.name!r} may have only letters, digits and hyphens.")
+    file, _ = _pack(spec, plan, sequence._sources, folder / spec.name, ())
+    return str(folder / spec.name / file)
+
+
+def _pack(
+    spec: SequenceSpec, plan: TaskClasses, sources: Sources, folder: Path, unlabelled: Iterable[str]
+) -> tuple[str, Path]:
     (folder / _DATA).mkdir(parents=True, exist_ok=True)
 
     written: dict[Source, str | dict[str, str]] = {}
@@ -89,6 +110,10 @@ def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value}
 
 
+def _of_one_shape(images: Iterable[Stored]) -> bool:
+    return len({np.shape(image) for image in images}) < 2
+
+
 def _link(source: Source, data: Path, target: Path) -> None:
     for file in source.files:
         link = target / file.relative_to(data)
@@ -119,7 +144,7 @@ def _copy(source: Source, classes: list[int] | None, target: Path) -> dict[str, 
         elif split == "test":
             # Unlabelled images never come from here, but without it a test split would be held out.
             rows = rows[split_images.labels.values >= 0][:1]
-        arrays = isinstance(split_images, ArrayImages)
+        arrays = isinstance(split_images, ArrayImages) and _of_one_shape(split_images.read(rows))
         files[split] = f"{split}.npz" if arrays else f"{split}.parquet"
         (write_npz if arrays else write_parquet)(split_images, rows, target / files[split])
     return files

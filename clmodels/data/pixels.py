@@ -61,6 +61,16 @@ def decode(
     return np.asarray(image).reshape(size, size, -1)
 
 
+def encoded(stored: Stored) -> bytes:
+    """As an image file's content, without loss."""
+    if isinstance(stored, bytes):
+        return stored
+    Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored).save(
+        file := io.BytesIO(), "PNG", compress_level=1
+    )
+    return file.getvalue()
+
+
 def _low_bytes(stored: bytes) -> Image.Image | None:
     """Of 16-bit colour Pillow keeps each high byte. Told the wrong byte order, it keeps the low."""
     image: Any = Image.open(io.BytesIO(stored), formats=_FORMATS)

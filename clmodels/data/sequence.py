@@ -32,7 +32,7 @@ class Sequence:
             self._plan = TaskClasses(spec, opened)
         except InputError as error:
             raise _with_notes(f"{spec.path or spec.name}: {error}", opened.values()) from None
-        self._sources = sources
+        self._spec, self._sources = spec, sources
         self._classes = self._plan.classes_by_source()
         self.name = spec.name
         self.task_names = list(self._plan.task_names)

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.own_code.file_reads import is_library
 from clmodels.own_code.folders import OUR_PACKAGES, find_elsewhere, home_of, own_folder
 
+_given: dict[str, object] = {}
 _stand_ins: ContextVar[Mapping[str, Path] | None] = ContextVar("stand_ins", default=None)
 
 
@@ -27,8 +29,17 @@ def standing_in(places: Mapping[str, Path]) -> Iterator[None]:
         _stand_ins.reset(token)
 
 
+def reference_to(thing: object) -> str:
+    """A name for `load_object` that holds within this process."""
+    name = re.sub(r"\W", "", getattr(thing, "__name__", "")) or "callable"
+    _given[reference := f"<python {id(thing):x}>:{name}"] = thing
+    return reference
+
+
 def load_object(spec: str) -> object:
     """The object that `spec` names. Whatever goes wrong is an `InputError`."""
+    if spec in _given:
+        return _given[spec]
     source, _, name = (part.strip() for part in spec.rpartition(":"))
     if not source or not name.isidentifier():
         raise InputError(f"{spec!r} is not an import path. Write FILE.py:NAME or MODULE:NAME.")

@@ -14,6 +14,7 @@ from clmodels.data import Task
 from clmodels.errors import InputError, match_name
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
+from clmodels.model import Model
 from clmodels.outcome import Outcome
 from clmodels.own_code.imports import load_object
 from clmodels.probes import Probes
@@ -198,6 +199,11 @@ class Run(Training):
         for part in self.method.parts:
             with seeded(self.device, self.seed, part.name, moment, self.done):
                 call(part)
+
+    def model(self) -> Model:
+        """The network as it is now, with the classes of the tasks that it has begun."""
+        begun = len(self.network.heads.sizes())
+        return Model(self.network, (task.classes for task in self.tasks[:begun]))
 
     def outcome(self) -> Outcome:
         kept = [part.kept_state() for part in self.method.parts]

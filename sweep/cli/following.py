@@ -1,7 +1,7 @@
 """Starting a sweep's driver, and showing its progress until it ends."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,15 +14,19 @@ from sweep.errors import DONE, FAILED, INTERRUPTED
 from sweep.plan.build import Plan
 from sweep.plan.place import Place
 from sweep.report import write_report
+from sweep.store.folder import Store
 from sweep.results.trials import Results
 
 log = logging.getLogger(__name__)
 
 
 def train_and_follow(
-    plans: Sequence[Plan], place: Place, console: Console
+    plans: Sequence[Plan], place: Place, console: Console, turn_to: Callable[[Store], None] = lambda _: None
 ) -> tuple[int, list[Results]]:
-    """The driver's exit status and, unless it refused the jobs, the results."""
+    """The driver's exit status and, unless it refused the jobs, the results.
+
+    `turn_to` is called as each sweep's turn comes.
+    """
     with Display(console) as display:
         views = [ProgressView(plan, display, console) for plan in plans]
         waiting = list(views)
@@ -31,12 +35,15 @@ def train_and_follow(
             waiting[0].update()
             while len(waiting) > 1 and waiting[0].is_over(waiting[1]):
                 waiting.pop(0)
-                display.turn_to(waiting[0].name)
-                waiting[0].update()
+                begin(waiting[0])
 
-        if len(plans) > 1:
-            display.turn_to(views[0].name)
-        watch()
+        def begin(view: ProgressView) -> None:
+            if len(plans) > 1:
+                display.turn_to(view.store.name)
+            turn_to(view.store)
+            view.update()
+
+        begin(views[0])
         if place.cluster:
             status = DONE
             for plan in plans:
@@ -72,12 +79,11 @@ class ProgressView:
 
     def __init__(self, plan: Plan, display: Display, console: Console) -> None:
         self.results = plan.stored
-        self._store = plan.job.store
+        self.store = plan.job.store
         self._display = display
         self._console = console
         self._launch = plan.job.launch
         self._shown = self._searching = self._done = False
-        self.name = plan.job.store.name
 
     def is_over(self, following: "ProgressView") -> bool:
         """A sweep with failed runs never gets done, but the driver moves on."""
@@ -90,17 +96,17 @@ class ProgressView:
     def refreshed(self) -> Results | None:
         if self.results:
             self.results.refresh()
-        elif self._store.exists():
-            self.results = Results.load(self._store)
+        elif self.store.exists():
+            self.results = Results.load(self.store)
         return self.results
 
     def update(self) -> None:
         if pipe_closed.is_set():
             log.warning("The output was closed, but the sweep continues. Press Ctrl-C to stop it.")
         if self.results is None:
-            if not self._store.exists():
+            if not self.store.exists():
                 return
-            self.results = Results.load(self._store)
+            self.results = Results.load(self.store)
         elif not self.results.refresh() and self._shown:
             self._display.keep_alive()
             return

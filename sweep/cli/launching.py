@@ -24,34 +24,42 @@ from sweep.plan.place import Place
 from sweep.plan.request import Request
 from sweep.results.progress import measure_progress
 from sweep.results.trials import Results
+from sweep.store.folder import Store
 from sweep.store.lock import already_running, driver_pid
 
 log = logging.getLogger(__name__)
 
 
-def launch(requests: Sequence[Request]) -> int:
-    """Plan the sweeps, check the machine, train, and report. Returns the exit status."""
+def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
+    """Plan the sweeps, check the machine, train, and report. The number is the exit status."""
     settings, console = requests[0].keys.settings(), make_console()
     place = find_place(settings)  # a cluster, an existing Ray, or this machine
     # This checks the keys, and reads the images and the stores.
     plans = [_plan(request, place, console) for request in requests]
     if settings.dry_run:
-        return DONE
+        return DONE, []
 
-    check_before_launch(plans[0].job, place)
-    protocol = plans[0].job.header.protocol.name
-    resume = command("launch", requests[0].arguments(protocol, whole=True))
-    with saying_how_to_resume(resume, place, console), ExitStack() as mirrors:
-        for plan in plans:
-            mirrors.enter_context(mirror.following(plan.job.store))
-        status, sweeps = train_and_follow(plans, place, console)  # see sweep/driver/drive.py
+    first = plans[0].job
+    check_before_launch(first, place)
+    arguments = requests[0].arguments(first.header.protocol.name, first.folder, whole=True)
+    resume = command("launch", arguments)
+    with saying_how_to_resume(resume, place, console), ExitStack() as mirroring:
+
+        def turn_to(store: Store) -> None:
+            mirroring.close()
+            mirroring.enter_context(mirror.following(store))
+
+        status, sweeps = train_and_follow(plans, place, console, turn_to)  # see driver/drive.py
         for results in sweeps:
+            if len(plans) > 1:
+                console.print(f"\n{results.store.name}", style="bold")
+                turn_to(results.store)
             _print_ending(results, write_final_report(results), console, verbose=settings.verbose)
         if not all(measure_progress(results).done for results in sweeps):
             console.print(f"The sweep is unfinished. To resume:\n  {resume}", soft_wrap=True)
         elif len(sweeps) > 1:
             compare(sweeps, console)
-    return status
+    return status, sweeps
 
 
 def _plan(request: Request, place: Place, console: Console) -> Plan:

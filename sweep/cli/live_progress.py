@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
+from sweep.cli.notebook import Cell
 from sweep.keys.durations import duration
 from sweep.report.text import name_of
 from sweep.results.choice import judge_of
@@ -60,13 +61,16 @@ class Display:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._live = Live("Starting the workers...", console=console, refresh_per_second=1)
+        self._cell = Cell() if console.is_jupyter else None
         self._started = self._printed = time.monotonic()
         #: The latest, where the output is piped.
         self._progress: Progress | None = None
         self._reported: set[tuple[str, int]] | None = None
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if self._cell:
+            self._cell.show(0, "Starting the workers...")
+        elif self._console.is_terminal:
             self._live.transient = True
             self._live.start()
         return self
@@ -75,10 +79,14 @@ class Display:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._live.stop()
+        if self._cell:
+            self._cell.clear()
 
     def show(self, results: Results) -> Progress:
         progress = measure_progress(results)
-        if self._console.is_terminal:
+        if self._cell:
+            self._cell.show(progress.share_done, progress.stage, progress_table(results, progress))
+        elif self._console.is_terminal:
             self._live.update(progress_table(results, progress))
         else:
             self._print_news(results, progress)

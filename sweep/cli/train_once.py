@@ -71,7 +71,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
             probes=probes,
         )
         try:
-            _follow(run, title, console)
+            follow(run, title, console, each_task=choice is not None)
         except Diverged as error:
             raise SweepError(
                 f"The run of {title} diverged: {error} Its last losses: {_latest_losses(run)}."
@@ -101,11 +101,11 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     }
 
 
-def _follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console) -> None:
+def follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console, *, each_task: bool) -> None:
     """A bar on a terminal, and a line each minute in a piped log. Both show the latest losses."""
     tasks, printed = len(run.tasks), time.monotonic()
     columns = *Progress.get_default_columns(), TextColumn("{task.fields[losses]}", markup=False)
-    silent = not console.is_terminal
+    silent = console.is_jupyter or not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=silent) as progress:
         bar = progress.add_task(escape(title), total=tasks, losses="")
         while run.done < tasks:
@@ -116,7 +116,7 @@ def _follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console
                 position = Position(run.done, tasks, run.step, run.steps)
                 console.print(f"{title}: {position}. {losses}".strip(), soft_wrap=True)
                 printed = time.monotonic()
-            if not run.step and isinstance(run, clmodels.Run):
+            if each_task and not run.step:
                 console.print(f"Losses at the end of task {run.done - 1}: {losses}", soft_wrap=True)
 
 

@@ -35,7 +35,11 @@ _PATH_ENDINGS = {
 
 def read_arguments(argv: Sequence[str]) -> dict[str, Any]:
     """The keys of the command line, over those of its config file."""
-    given = split_arguments(argv)
+    return located(split_arguments(argv))
+
+
+def located(given: dict[str, Any]) -> dict[str, Any]:
+    """These keys over those of their config file, with paths that start from this folder."""
     config = _read_config(Path(given.pop("config")).expanduser()) if "config" in given else {}
     return config | {key: _locate(key, value, Path()) for key, value in given.items()}
 

@@ -55,7 +55,7 @@ class Follower:
         self._due = -math.inf
         self._drawn: dict[str, float] = {}
         self._name: str | None = None
-        self._experiment_id: str | None = None
+        self.experiment_id: str | None = None
 
     def connect(self) -> None:
         """Make sure that MLflow's database exists."""
@@ -64,12 +64,12 @@ class Follower:
 
     def address(self, server: str) -> str:
         """Where the UI at `server` shows this sweep's runs."""
-        if self._experiment_id is None:
+        if self.experiment_id is None:
             return server
         from sweep.mirror.naming import experiment_address
 
         with self._explaining():
-            return experiment_address(self._backend, server, self._experiment_id)
+            return experiment_address(self._backend, server, self.experiment_id)
 
     def follow(self) -> None:
         """Write what is new in the store, as cheaply as can be."""
@@ -111,7 +111,7 @@ class Follower:
             require_readable(self._results)
             tokens = {launch.token for launch in self._results.launches}
             experiment = self._open(client, self._results.launches[0], tokens)
-            self._experiment_id = experiment.id
+            self.experiment_id = experiment.id
             # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
             turn = self._store.scratch / "mirror.turn"
             last = turn.read_text() if turn.exists() else None

@@ -145,7 +145,7 @@ def _make_plan(request: Request, place: Place) -> Plan:
         sequences=tuple(sequences),
         studies=tuple(studies),
         launch=LaunchRecord(
-            arguments=request.arguments(protocol_name),
+            arguments=request.arguments(protocol_name, store.folder),
             sequences=typed,
             data=settings.data,
             confirm_on=confirm_on,

@@ -59,14 +59,14 @@ def recall(store: Store, given: dict[str, Any]) -> Earlier:
         raise InputError(f"{store.folder} has no launch to repeat. Give its whole command.")
     launch, notes = results.launches[-1], list[str]()
     keys = {key: value for key, value in _keys_of(launch).items() if key not in NOT_KEPT}
-    seqs = {name: _sequence(store, launch, name, notes) for name in launch.sequences}
+    seqs = {name: sequence_file(store, launch, name, notes) for name in launch.sequences}
     keys["seq"] = seqs[results.header.sequence]
     if "confirm_on" in keys:
         keys["confirm_on"] = [seqs[name] for name in launch.confirm_on]
     if "seq" in given:
         notes.clear()
     if launch.data:
-        keys["data"] = str(_found(launch.data, launch) or "auto")
+        keys["data"] = data_folder(launch) or "auto"
     return Earlier(results, keys, _stand_ins(results, notes), notes)
 
 
@@ -88,7 +88,7 @@ def _keys_of(launch: LaunchRecord) -> dict[str, Any]:
         ) from None
 
 
-def _sequence(store: Store, launch: LaunchRecord, name: str, notes: list[str]) -> str:
+def sequence_file(store: Store, launch: LaunchRecord, name: str, notes: list[str]) -> str:
     seq, copy = launch.sequences[name], launch.sequence_files.get(name)
     if copy is None:
         return seq
@@ -99,6 +99,12 @@ def _sequence(store: Store, launch: LaunchRecord, name: str, notes: list[str]) -
         "images of your own, copy it to its place beside them, and add seq=FILE resume=true."
     )
     return str(store.folder / copy)
+
+
+def data_folder(launch: LaunchRecord) -> str | None:
+    """None stands for the usual one, where the launch's is not on this machine."""
+    found = launch.data and _found(launch.data, launch)
+    return str(found) if found else None
 
 
 def _stand_ins(results: Results, notes: list[str]) -> dict[str, Path]:

@@ -44,9 +44,13 @@ class Request:
     #: Where one command makes several sweeps: its `name`, and its keys as they were typed.
     group: str | None = None
     whole_command: dict[str, str] | None = None
+    #: Not if it was called from Python.
+    has_command: bool = True
 
-    def arguments(self, protocol: str, *, whole: bool = False) -> tuple[str, ...]:
+    def arguments(self, protocol: str, folder: Path, *, whole: bool = False) -> tuple[str, ...]:
         """The arguments that resume this sweep, or all those of its command."""
+        if not self.has_command:
+            return f"name={(whole and self.group) or folder.name}", f"out={folder.parent}"
         typed = self.whole_command if whole and self.whole_command is not None else self.typed
         pinned = typed if self.earlier else typed | {"protocol": protocol}
         return tuple(f"{key}={value}" for key, value in pinned.items() if key not in ONCE)

@@ -13,7 +13,7 @@ from clmodels.protocol import Protocol
 from sweep.keys.arguments import read_arguments, split_arguments
 from sweep.keys.spelling import spell
 from sweep.plan import grid
-from sweep.plan.earlier import recall, sweeps_to_resume
+from sweep.plan.earlier import ONCE, recall, sweeps_to_resume
 from sweep.plan.request import Request, request_of
 
 MOST_SWEEPS = 50
@@ -23,8 +23,11 @@ def read_requests(argv: Sequence[str]) -> list[Request]:
     return requests_of(read_arguments(argv), split_arguments(argv))
 
 
-def requests_of(arguments: dict[str, Any], typed: dict[str, str]) -> list[Request]:
-    """`arguments` are all the keys, and `typed` those of the command line alone."""
+def requests_of(arguments: dict[str, Any], typed: dict[str, str] | None) -> list[Request]:
+    """`arguments` are all the keys, and `typed` those of the command line, if there is one."""
+    if typed is None:
+        once = {key: "" for key in ONCE if key in arguments}
+        return [replace(request, has_command=False) for request in requests_of(arguments, once)]
     if stores := sweeps_to_resume(arguments):
         requests = []
         for store in stores:

@@ -58,6 +58,12 @@ class Progress:
         return f"{done} of {sum(method.confirmations for method in methods)} confirmation runs"
 
     @property
+    def share_done(self) -> float:
+        """Of all its trials, repeats and confirmation runs."""
+        done = sum(m.trials_done + m.repeats_done + m.confirmations_done for m in self.methods)
+        return done / max(1, sum(m.trials + m.repeats + m.confirmations for m in self.methods))
+
+    @property
     def done(self) -> bool:
         return bool(self.methods) and not any(method.steps_left for method in self.methods)
 

@@ -23,6 +23,7 @@ from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec, Setting, Verdict
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Message, Position, Underway
+from sweep.worker.models import weights_of
 from sweep.worker.output import Output, bounded, log_name
 from sweep.worker.own_code import explain_missing_file, installed_method
 
@@ -109,7 +110,7 @@ class Worker:
             outcome = run.outcome()
             if run.graph_fault:
                 environment["graph_fault"] = run.graph_fault
-            model = _saved(_model(run.network)) if self._inputs.keep_models else None
+            model = _saved(weights_of(run.network)) if self._inputs.keep_models else None
         except (Exception, SystemExit) as error:
             if is_out_of_memory(error):
                 verdict, error_text = "out-of-memory", str(error)
@@ -189,16 +190,6 @@ class Worker:
             "threads": torch.get_num_threads(),
             **(asdict(self._inputs.acceleration) if self._device == "cuda" else {}),
         }
-
-
-def _model(network: clmodels.Network) -> dict[str, torch.Tensor]:
-    """Under per-task statistics, the weights alone would serve only the last task."""
-    kept = {
-        f"task_statistics.{task}.{number}": tensor
-        for task, tensors in enumerate(network.task_statistics)
-        for number, tensor in enumerate(tensors)
-    }
-    return network.state_dict() | kept
 
 
 def _saved(state: object) -> bytes:

@@ -91,11 +91,11 @@ def _image_and_label(sample: Any, where: str) -> tuple[NDArray[Any], NDArray[Any
         image, label = sample[:2]
     if image is None or label is None:
         raise InputError(f"{where} must be (image, label), or a mapping with `image` and `label`.")
-    pixels = _array(flatten(image, where) if isinstance(image, Image.Image) else image)
-    return channels_last(pixels[None], where)[0], _array(label)
+    pixels = as_array(flatten(image, where) if isinstance(image, Image.Image) else image)
+    return channels_last(pixels[None], where)[0], as_array(label)
 
 
-def _array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> NDArray[Any]:
     """A copy, because a dataset may fill one buffer again and again."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()

@@ -18,6 +18,7 @@ from clmodels.data.pixels import Stored
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Found
 from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
+from clmodels.data.pixels import encoded
 from clmodels.errors import InputError
 from clmodels.files.atomic import written_whole
 
@@ -118,7 +119,7 @@ def write_parquet(split_images: SplitImages, rows: Indices, path: Path) -> None:
         {"image": pa.large_binary()} | dict.fromkeys(columns, pa.int64()),
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
-    images = split_images.read(rows)
+    images = map(encoded, split_images.read(rows))
     with written_whole(path) as file, pq.ParquetWriter(file, schema, compression="none") as writer:
         for start in range(0, len(rows), _BATCH):
             part = rows[start : start + _BATCH]

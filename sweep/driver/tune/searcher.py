@@ -21,6 +21,7 @@ from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 from sweep.store.records import RunSpec
 from sweep.worker.inputs import WorkerInputs
+from sweep.worker.models import model_file
 from sweep.worker.messages import DeviceFault, Finished, Position, Underway
 
 #: A run fails once this many workers in a row have died under it with no checkpoint in between.
@@ -159,7 +160,7 @@ class QueueSearcher(Searcher):
                 f"{spec.method or 'The reference'} trains without a CUDA graph: {fault}"
             )
         if finished.model:
-            write_atomically(self._store.folder / "models" / f"{spec.key}.pt", finished.model)
+            write_atomically(model_file(self._store, spec), finished.model)
         if run.log:
             write_atomically(self._store.folder / run.log, finished.output.encode(errors="replace"))
         placed = run.environment | {"gpu_share": share, "ray": ray.__version__}

@@ -48,11 +48,12 @@ def reproduce(data, monkeypatch):
     def command(*arguments, **options):
         trained, command.jobs = [], []
 
-        def train_and_follow(plan, *_):
+        def train_and_follow(plans, *_):
+            (plan,) = plans
             command.jobs.append(plan.job)
             done = drive(plan.job, **options)
             trained.extend(done.trained)
-            return int(done.failed_runs > 0), done.results
+            return int(done.failed_runs > 0), [done.results]
 
         monkeypatch.setattr(reproducing, "train_and_follow", train_and_follow)
         request = read_request([*arguments, *SMALL, f"data={data}"])

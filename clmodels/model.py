@@ -1,0 +1,149 @@
+"""A trained network with its classes' names, to use on new images and to keep in a file."""
+
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clmodels.data.given_images import pixels_of
+from clmodels.errors import InputError
+from clmodels.files.atomic import written_whole
+from clmodels.methods import make_method
+from clmodels.methods.shared.method import Method
+from clmodels.networks.network import Network
+from clmodels.options import options_of
+from clmodels.own_code.imports import reference_to
+from clmodels.protocol import Protocol, is_own
+from clmodels.speed.devices import pick_device
+from clmodels.tensors.state import snapshot
+
+FORMAT = 1
+
+
+class Model:
+    """Get one from `clmodels.train`, `clmodels.load_model` or a sweep."""
+
+    def __init__(self, network: Network, classes: Iterable[Sequence[str]]) -> None:
+        self.network = network
+        #: The names of each task's classes.
+        self.classes = [list(names) for names in classes]
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.network.protocol.network}, {len(self.classes)} tasks>"
+
+    def predict(self, images: Any, task: int | None = None) -> list[str]:
+        """A class name for each image, from that task's classes or else from all.
+
+        `images` are paths, PIL images or arrays. They are resized as the training images were.
+        """
+        network, names = self.network, self._names(task)
+        pixels = pixels_of(images, network.protocol.image_size, network.protocol.channels)
+        if not len(pixels):
+            return []
+
+        def best(batch: Tensor) -> Tensor:
+            return torch.argmax(network(batch, task), dim=1)
+
+        with network.evaluating():
+            return [names[at] for at in network.map_images(best, torch.tensor(pixels)).tolist()]
+
+    def save(self, path: str | Path) -> None:
+        """One file of tensors and plain values, for `clmodels.load_model`."""
+        network = self.network
+        content = {
+            "clmodels_format": FORMAT,
+            "protocol": asdict(network.protocol),
+            "seed": network.seed,
+            "labels": [list(own) for own in network.labels],
+            "classes": self.classes,
+            "own_affine": network.affine_places is not None,
+            "network": network.checkpoint(),
+            "rule": self.rule_owner and _described(self.rule_owner),
+        }
+        with written_whole(Path(path).expanduser()) as file:
+            torch.save(content, file)
+
+    @property
+    def rule_owner(self) -> Method | None:
+        """The method whose `predict` replaces the heads."""
+        return getattr(self.network.rule, "__self__", None)
+
+    def _names(self, task: int | None) -> list[str]:
+        """Of each output. In the domain scenario one output may stand for several classes."""
+        if task is not None:
+            if not -len(self.classes) <= task < len(self.classes):
+                raise InputError(f"task={task} is not one of 0 to {len(self.classes) - 1}.")
+            return self.classes[task]
+        names: dict[int, dict[str, None]] = {}
+        for columns, own in zip(self.network.heads.columns, self.classes, strict=False):
+            for column, name in zip(columns, own, strict=True):
+                names.setdefault(column, {})[name] = None
+        return ["/".join(names[column]) for column in sorted(names)]
+
+
+def load_model(
+    path: str | Path,
+    *,
+    network: str | Callable[..., nn.Module] | None = None,
+    method: str | type[Method] | None = None,
+    device: str = "cpu",
+) -> Model:
+    """The model that `Model.save` wrote. The file holds no code, and none that it names is run.
+
+    So a `network` of your own, and a `method` of your own that has `predict`, are given again.
+    """
+    content = _read(Path(path).expanduser())
+    protocol, rule = Protocol(**content["protocol"]), content["rule"]
+    if is_own(protocol.network):
+        protocol = protocol.replace(network=_given(network, "network", protocol.network))
+    loaded = Network(protocol, content["seed"], pick_device(device), content["labels"])
+    if content["own_affine"]:
+        loaded.give_tasks_their_own_affine()
+    if rule:
+        name = rule["name"] if rule["built_in"] else _given(method, "method", rule["name"])
+        if rule["built_in"] and is_own(name):
+            raise InputError(f"{path} is damaged: {name} is not a built-in method.")
+        owner = make_method(name, rule["options"], protocol)
+        owner.start(loaded, protocol)
+        owner.load_kept_state(snapshot(rule["state"], loaded.device))
+        loaded.rule = owner.predict
+    try:
+        loaded.restore(content["network"])
+    except RuntimeError as error:
+        raise InputError(f"The weights in {path} do not fit that network. {error}") from None
+    return Model(loaded.eval(), content["classes"])
+
+
+def _described(method: Method) -> dict[str, Any]:
+    return {
+        "name": method.name,
+        "built_in": method.is_built_in(),
+        "options": {f"{method.name}.{n}": getattr(method, n) for n in options_of(type(method))},
+        "state": snapshot(method.kept_state()),
+    }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+        version = content["clmodels_format"]
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}.") from None
+    except (pickle.UnpicklingError, EOFError, OSError, RuntimeError, LookupError, TypeError):
+        raise InputError(f"{path} is damaged, or was not written by Model.save.") from None
+    if version > FORMAT:
+        raise InputError(f"{path} is from a newer version. Upgrade the package to open it.")
+    return content
+
+
+def _given(code: str | Callable[..., Any] | None, key: str, was: str) -> str:
+    if code is None:
+        raise InputError(
+            f"This model needs your own {key}, which was {was}. Pass it to load_model as "
+            f"{key}=, either itself or as 'FILE.py:NAME'."
+        )
+    return code if isinstance(code, str) else reference_to(code)

@@ -1,0 +1,98 @@
+"""A trial's model: from the weights that its sweep kept, or trained again as a worker did."""
+
+from pathlib import Path
+
+import torch
+
+import clmodels
+from clmodels.data import Prepared, load_sequence
+from clmodels.errors import InputError
+from clmodels.methods import find_parts, split_method
+from clmodels.own_code.imports import standing_in
+from clmodels.protocol import is_own
+from clmodels.speed.devices import pick_device
+from sweep.cli.console import make_console
+from sweep.cli.train_once import follow
+from sweep.plan.earlier import data_folder, last_launch_of, last_method_of, sequence_file
+from sweep.plan.methods import make_variant
+from sweep.plan.studies import checked_method
+from sweep.results.trials import Results, Trial
+from sweep.store.records import SPLITS, CodeCopy
+from sweep.worker.models import load_weights, model_file
+from sweep.worker.training import Choice, start_run
+
+
+def model_of(results: Results, trial: Trial, seed: int | None, data: str | None) -> clmodels.Model:
+    record = trial.record
+    spec = results.spec(record, trial.seeds[0] if seed is None else seed)
+    protocol, method = results.sequences[record.sequence].protocol, last_method_of(results, trial.study)
+    first = trial.runs[trial.seeds[0]]
+    # A CPU repeats a run exactly only with as many threads.
+    device = "cpu" if first.environment.get("device") == "cpu" else pick_device("auto")
+    threads = torch.get_num_threads()
+    with standing_in(_places(results, trial)):
+        variant = make_variant(None, {"method": method}, {})
+        unlabelled = checked_method(variant, record.setting, protocol).unlabelled_source
+        images = _images(results, trial, spec.seed, data, unlabelled)
+        run = start_run(
+            Choice(method, record.setting),
+            images,
+            protocol,
+            seed=spec.seed,
+            device=device,
+            acceleration=clmodels.Acceleration(results.header.precision),
+            probes=clmodels.Probes(),
+        )
+        assert isinstance(run, clmodels.Run)
+        kept = model_file(results.store, spec)
+        # A method's own way to predict needs more than the weights.
+        if kept.exists() and not spec.tasks and not run.network.rule:
+            load_weights(run.network, kept)
+        else:
+            torch.set_num_threads(first.environment.get("threads", 1))
+            try:
+                follow(run, f"{trial.name}, seed {spec.seed}", make_console(), each_task=False)
+            finally:
+                torch.set_num_threads(threads)
+    return run.model()
+
+
+def code_in(
+    results: Results, trial: Trial, model: clmodels.Model
+) -> dict[str, tuple[str, CodeCopy]]:
+    """What `load_model` needs of the user's code, by its keys."""
+    copies, network = last_launch_of(results, trial.study).code, model.network.protocol.network
+    needed = {"network": network} if is_own(network) else {}
+    if (owner := model.rule_owner) and not owner.is_built_in():
+        with standing_in(_places(results, trial)):
+            references = split_method(last_method_of(results, trial.study), copies)
+            needed["method"] = next(r for r in references if find_parts(r)[0].name == owner.name)
+    if missing := [reference for reference in needed.values() if reference not in copies]:
+        raise InputError(
+            f"This sweep is from a release that kept no copy of {missing[0]}. Run its launch "
+            "command once more, which stores one."
+        )
+    return {key: (reference, copies[reference]) for key, reference in needed.items()}
+
+
+def _places(results: Results, trial: Trial) -> dict[str, Path]:
+    """The sweep's copies, since the user's files may have been edited."""
+    copies = last_launch_of(results, trial.study).code
+    return {
+        reference.rpartition(":")[0].strip(): results.store.folder / copy.place
+        for reference, copy in copies.items()
+        if not any(name.endswith(".installed") for name in copy.sources)
+    }
+
+
+def _images(
+    results: Results, trial: Trial, seed: int, data: str | None, unlabelled: str | None
+) -> Prepared:
+    name = trial.record.sequence
+    launch = next(each for each in reversed(results.launches) if name in each.sequences)
+    seq = sequence_file(results.store, launch, name, notes=[])
+    sequence, stored = load_sequence(seq, data or data_folder(launch)), results.sequences[name]
+    if sequence.fingerprint() != stored.fingerprint:
+        raise InputError(f"The images of {seq} are no longer those that the sweep trained on.")
+    splits = SPLITS[trial.record.phase]
+    return sequence.prepare(stored.protocol, [seed], splits, [unlabelled] if unlabelled else [])

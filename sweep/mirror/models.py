@@ -1,0 +1,64 @@
+"""A model in MLflow's own format, as a run of its sweep's experiment."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweep.mirror.backend import Backend
+from sweep.mirror.follower import Follower
+from sweep.store.folder import Store
+from sweep.store.records import CodeCopy
+
+if TYPE_CHECKING:
+    from clmodels import Model
+
+
+def log_model(
+    store: Store, model: "Model", name: str, code: Mapping[str, tuple[str, CodeCopy]]
+) -> str:
+    """Returns its URI. `code` has the reference and the copy for each key of `load_model`."""
+    backend, follower = Backend(store.folder.parent), Follower(store)
+    follower.catch_up()
+    with backend.explaining(), tempfile.TemporaryDirectory() as scratch:
+        client = backend.connect()
+        _save(store, model, code, Path(scratch))
+        run = client.create_run(str(follower.experiment_id), run_name=f"{name} (model)"[:250]).info
+        uri = f"runs:/{run.run_id}/model"
+        if folder := backend.artifact_folder(run.artifact_uri):  # no server runs that could serve it
+            uri = str(shutil.copytree(Path(scratch, "model"), folder / "model"))
+        else:
+            client.log_artifacts(run.run_id, str(Path(scratch, "model")), "model")
+        client.set_terminated(run.run_id)
+    return uri
+
+
+def _save(
+    store: Store, model: "Model", code: Mapping[str, tuple[str, CodeCopy]], scratch: Path
+) -> None:
+    from mlflow import pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+
+    from clmodels import mlflow_model
+
+    (data := scratch / "clmodel").mkdir()
+    model.save(data / mlflow_model.WEIGHTS)
+    for _, copy in code.values():
+        version_folder = Path(*Path(copy.root).parts[:2])
+        shutil.copytree(store.folder / version_folder, data / version_folder, dirs_exist_ok=True)
+    own = {
+        "references": {key: reference for key, (reference, _) in code.items()},
+        "places": {ref.rpartition(":")[0].strip(): copy.place for ref, copy in code.values()},
+    }
+    (data / mlflow_model.OWN_CODE).write_text(json.dumps(own))
+    pyfunc.save_model(
+        str(scratch / "model"),
+        loader_module=mlflow_model.__name__,
+        data_path=str(data),
+        signature=ModelSignature(params=ParamSchema([ParamSpec("task", "long", -1)])),
+        pip_requirements=[f"clsweep=={version('clsweep')}"],
+    )

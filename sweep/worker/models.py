@@ -1,0 +1,50 @@
+"""The weights that `keep_models` keeps: a state dict, with each task's own statistics added."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clmodels.errors import InputError
+from sweep.store.folder import Store
+from sweep.store.records import RunSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from clmodels import Network
+
+_STATISTICS = "task_statistics"
+
+
+def model_file(store: Store, spec: RunSpec) -> Path:
+    return store.folder / "models" / f"{spec.key}.pt"
+
+
+def weights_of(network: "Network") -> "dict[str, Tensor]":
+    """Under per-task statistics, the weights alone would serve only the last task."""
+    kept = {
+        f"{_STATISTICS}.{task}.{number}": tensor
+        for task, tensors in enumerate(network.task_statistics)
+        for number, tensor in enumerate(tensors)
+    }
+    return network.state_dict() | kept
+
+
+def load_weights(network: "Network", file: Path) -> None:
+    import torch
+
+    try:
+        tensors = torch.load(file, "cpu", weights_only=True)
+    except Exception:  # PyTorch raises all kinds on a file that was cut short
+        raise InputError(f"{file} is damaged. Delete it, and the model is trained again.") from None
+    statistics: dict[str, list[Tensor]] = {}
+    for name in [name for name in tensors if name.startswith(f"{_STATISTICS}.")]:
+        statistics.setdefault(name.split(".")[1], []).append(tensors.pop(name))
+    network.restore(
+        {
+            "tensors": tensors,
+            "classes": [len(own) for own in network.labels],
+            _STATISTICS: list(statistics.values()),
+            "statistics_frozen": False,
+        }
+    )
+    network.eval()
