@@ -9,14 +9,14 @@ from typing import Any
 
 from torch import nn
 
-from clmodels.model import Model
-from clmodels.own_code.imports import reference_to
 from clmodels.data import Sequence, load_sequence
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method
+from clmodels.model import Model
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome, accuracy_figures
+from clmodels.own_code.imports import reference_to
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import yaml
 
-from clmodels.errors import InputError
 from clmodels.data.pixels import Stored
+from clmodels.data.sampling import Indices
 from clmodels.data.sequence import Sequence
 from clmodels.data.sequence_spec import SequenceSpec
-from clmodels.data.sampling import Indices
 from clmodels.data.sequencefile import read_spec
 from clmodels.data.source import Source
 from clmodels.data.sources import Sources
@@ -21,6 +20,7 @@ from clmodels.data.sources.npz import write_npz
 from clmodels.data.sources.parquet import write_parquet
 from clmodels.data.split_images import ArrayImages
 from clmodels.data.task_classes import ClassBlock, TaskClasses
+from clmodels.errors import InputError
 
 _DATA = Path("data")
 

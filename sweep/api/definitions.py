@@ -123,7 +123,9 @@ def _home_of(thing: Any) -> str | None:
         return None
     parts = module.split(".")
     homes = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
-    return next((home for home in homes if getattr(sys.modules.get(home), name, None) is thing), None)
+    return next(
+        (home for home in homes if getattr(sys.modules.get(home), name, None) is thing), None
+    )
 
 
 def _functions_of(thing: Any) -> list[FunctionType]:
@@ -181,7 +183,9 @@ def _names_around(thing: Any) -> dict[str, Any]:
     functions = _functions_of(thing)
     names = dict(functions[0].__globals__ if functions else vars(sys.modules[thing.__module__]))
     for function in functions:
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             names[name] = cell.cell_contents
     bases = {base.__name__: base for base in getattr(thing, "__bases__", ())}
     return bases | names

@@ -25,7 +25,10 @@ from sweep.worker.training import Choice, start_run
 def model_of(results: Results, trial: Trial, seed: int | None, data: str | None) -> clmodels.Model:
     record = trial.record
     spec = results.spec(record, trial.seeds[0] if seed is None else seed)
-    protocol, method = results.sequences[record.sequence].protocol, last_method_of(results, trial.study)
+    protocol, method = (
+        results.sequences[record.sequence].protocol,
+        last_method_of(results, trial.study),
+    )
     first = trial.runs[trial.seeds[0]]
     # A CPU repeats a run exactly only with as many threads.
     device = "cpu" if first.environment.get("device") == "cpu" else pick_device("auto")

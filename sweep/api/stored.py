@@ -98,7 +98,9 @@ class Sweep:
         from sweep.mirror.models import log_model
 
         trial, model = self._trial(method), self.model(method, seed=seed, data=data)
-        return log_model(self._results.store, model, trial.name, code_in(self._results, trial, model))
+        return log_model(
+            self._results.store, model, trial.name, code_in(self._results, trial, model)
+        )
 
     def _trial(self, name: str) -> Trial:
         """Its confirmation, if it has one."""

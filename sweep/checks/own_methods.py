@@ -51,12 +51,16 @@ def _check_all(
             for reference, setting in settings.items():
                 method = make_method(installed[reference], {}, protocol)
                 prefix = f"{method.name}."
-                own = {k.removeprefix(prefix): v for k, v in setting.items() if k.startswith(prefix)}
+                own = {
+                    k.removeprefix(prefix): v for k, v in setting.items() if k.startswith(prefix)
+                }
                 faults += _faults(replace(method, **own), protocol, checks)
     return faults
 
 
-def _faults(method: "Method", protocol: Protocol, checks: Sequence[Callable[..., None]]) -> list[str]:
+def _faults(
+    method: "Method", protocol: Protocol, checks: Sequence[Callable[..., None]]
+) -> list[str]:
     from clmodels.testing.toy import toy_run
 
     try:

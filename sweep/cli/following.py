@@ -14,14 +14,17 @@ from sweep.errors import DONE, FAILED, INTERRUPTED
 from sweep.plan.build import Plan
 from sweep.plan.place import Place
 from sweep.report import write_report
-from sweep.store.folder import Store
 from sweep.results.trials import Results
+from sweep.store.folder import Store
 
 log = logging.getLogger(__name__)
 
 
 def train_and_follow(
-    plans: Sequence[Plan], place: Place, console: Console, turn_to: Callable[[Store], None] = lambda _: None
+    plans: Sequence[Plan],
+    place: Place,
+    console: Console,
+    turn_to: Callable[[Store], None] = lambda _: None,
 ) -> tuple[int, list[Results]]:
     """The driver's exit status and, unless it refused the jobs, the results.
 

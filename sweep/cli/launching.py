@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rich.console import Console
 
+from clmodels.own_code.imports import standing_in
 from sweep import mirror
 from sweep.cli import preview
+from sweep.cli.comparing import compare
 from sweep.cli.console import make_console
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
 from sweep.cli.preflight import check_before_launch, with_methods_checked
-from sweep.cli.comparing import compare
-from clmodels.own_code.imports import standing_in
 from sweep.cluster import unfinished_elsewhere
 from sweep.cluster.place import find_place
 from sweep.errors import DONE

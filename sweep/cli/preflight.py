@@ -13,12 +13,11 @@ from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.protocol import is_own
 from sweep import mirror
-from sweep.checks.own_methods import check_own_methods
-from sweep.store.records import Budget, Setting
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training, in_child_process
 from sweep.checks.disk import check_disk
 from sweep.checks.nodes import NODE_CHECKER, NodeCheck, read_answer
+from sweep.checks.own_methods import check_own_methods
 from sweep.checks.versions import check_versions
 from sweep.cluster.place import find_place
 from sweep.errors import SweepError
@@ -27,6 +26,7 @@ from sweep.plan.build import Plan, make_plan
 from sweep.plan.job import Job
 from sweep.plan.place import Place
 from sweep.plan.request import Request
+from sweep.store.records import Budget, Setting
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ def with_methods_checked(plan: Plan, place: Place) -> Plan:
     }
     if not settings:
         return plan
-    faults = check_own_methods(job.code, settings, job.header.protocol.scenario, on_gpu=place.has_gpu)
+    faults = check_own_methods(
+        job.code, settings, job.header.protocol.scenario, on_gpu=place.has_gpu
+    )
     launch = job.launch.model_copy(update={"faults": tuple(faults)})
     return replace(plan, job=job.model_copy(update={"launch": launch}))
 

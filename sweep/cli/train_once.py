@@ -101,7 +101,9 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     }
 
 
-def follow(run: clmodels.Run | clmodels.Reference, title: str, console: Console, *, each_task: bool) -> None:
+def follow(
+    run: clmodels.Run | clmodels.Reference, title: str, console: Console, *, each_task: bool
+) -> None:
     """A bar on a terminal, and a line each minute in a piped log. Both show the latest losses."""
     tasks, printed = len(run.tasks), time.monotonic()
     columns = *Progress.get_default_columns(), TextColumn("{task.fields[losses]}", markup=False)

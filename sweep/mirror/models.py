@@ -28,7 +28,9 @@ def log_model(
         _save(store, model, code, Path(scratch))
         run = client.create_run(str(follower.experiment_id), run_name=f"{name} (model)"[:250]).info
         uri = f"runs:/{run.run_id}/model"
-        if folder := backend.artifact_folder(run.artifact_uri):  # no server runs that could serve it
+        if folder := backend.artifact_folder(
+            run.artifact_uri
+        ):  # no server runs that could serve it
             uri = str(shutil.copytree(Path(scratch, "model"), folder / "model"))
         else:
             client.log_artifacts(run.run_id, str(Path(scratch, "model")), "model")

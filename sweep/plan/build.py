@@ -3,21 +3,20 @@
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import or_
+from pathlib import Path
 
 from clmodels.data import Sequence, load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
+from clmodels.own_code.imports import standing_in
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
+from sweep.plan.copies import copy_of, sequence_copies
+from sweep.plan.edits import Edits
 from sweep.plan.images import SweepImages, prepare_images
 from sweep.plan.job import Job, SequenceLocation
 from sweep.plan.methods import Variant
-from sweep.plan.variants import choose_variants
-from sweep.plan.edits import Edits
-from sweep.plan.copies import copy_of, sequence_copies
-from clmodels.own_code.imports import standing_in
-from pathlib import Path
 from sweep.plan.place import Place
 from sweep.plan.request import Request
 from sweep.plan.resources import plan_slots
@@ -33,6 +32,7 @@ from sweep.plan.studies import (
     unlabelled_sources,
     with_default_rate,
 )
+from sweep.plan.variants import choose_variants
 from sweep.results.measures import usual_rank_by
 from sweep.results.trials import Results
 from sweep.store.folder import Store
@@ -89,7 +89,9 @@ def _make_plan(request: Request, place: Place) -> Plan:
 
     # Methods are checked before the data are looked for, which may mean a download.
     stored_space = request.earlier.keys.get("space") if request.earlier else None
-    overrides = inherited_overrides(stored_space, variants) + read_overrides(request.space, variants)
+    overrides = inherited_overrides(stored_space, variants) + read_overrides(
+        request.space, variants
+    )
     budgets = [plan_budget(variant, overrides, settings, bare) for variant in variants]
     needs = [unlabelled_sources(v, b, bare) for v, b in zip(variants, budgets, strict=True)]
     unlabelled = tuple(sorted({source for sources in needs for source in sources}))
@@ -224,7 +226,12 @@ def _check_measures(measures: list[str], sequence: Sequence) -> None:
 
 
 def _header(
-    request: Request, settings: LaunchSettings, sizes: Sizes, sequence: Sequence, protocol: Protocol, network_code: str | None
+    request: Request,
+    settings: LaunchSettings,
+    sizes: Sizes,
+    sequence: Sequence,
+    protocol: Protocol,
+    network_code: str | None,
 ) -> Header:
     count = len(sequence)
     if settings.tune_tasks and settings.tune_tasks > count:

@@ -40,7 +40,9 @@ class Edits:
             return study
         launch, hashes = last_launch_of(stored, old), {}
         before = split_method(last_method_of(stored, old), launch.code)
-        for part, reference, earlier in zip(variant.parts, variant.references, before, strict=False):
+        for part, reference, earlier in zip(
+            variant.parts, variant.references, before, strict=False
+        ):
             if code := self._code.references.get(reference):
                 hashes[part.name] = old.code[part.name]
                 copy = launch.code.get(earlier)
@@ -80,7 +82,9 @@ def _changed_files(code: OwnCode, copy: CodeCopy, root: Path) -> list[str]:
     old = {name: _meaning(read_source(root / name)) for name in copy.sources}
     new = {name: _meaning(text) for name, text in code.files.items()}
     hashes = copy_of(code).beside
-    changed = [name for name in {**hashes, **copy.beside} if hashes.get(name) != copy.beside.get(name)]
+    changed = [
+        name for name in {**hashes, **copy.beside} if hashes.get(name) != copy.beside.get(name)
+    ]
     if sorted(old.values()) == sorted(new.values()):
         return changed
     edited = [name for name in new if new[name] != old.get(name)]

@@ -14,11 +14,10 @@ import pyarrow.parquet as pq
 from clmodels.data.cache import stamp
 from clmodels.data.limits import check_fits
 from clmodels.data.names import composed, is_litter, natural_key, some, split_of
-from clmodels.data.pixels import Stored
+from clmodels.data.pixels import Stored, encoded
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Found
 from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
-from clmodels.data.pixels import encoded
 from clmodels.errors import InputError
 from clmodels.files.atomic import written_whole
 

@@ -21,8 +21,8 @@ from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 from sweep.store.records import RunSpec
 from sweep.worker.inputs import WorkerInputs
-from sweep.worker.models import model_file
 from sweep.worker.messages import DeviceFault, Finished, Position, Underway
+from sweep.worker.models import model_file
 
 #: A run fails once this many workers in a row have died under it with no checkpoint in between.
 MOST_DEATHS = 4
