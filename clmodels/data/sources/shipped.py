@@ -31,7 +31,7 @@ def has_tiny_files(folder: Path) -> bool:
 
 def read_tiny_imagenet(folder: Path) -> Found:
     """The images of `test` have no published labels, so papers test on `val`."""
-    classes = [cells[0] for _, cells in Table(folder / "wnids.txt").rows(SPACE)]
+    classes = [cells[0] for _, cells in _filled(folder / "wnids.txt").rows(SPACE)]
     if missing := [name for name in classes if not (folder / "train" / name).is_dir()]:
         raise InputError(
             f"{folder / 'train'} has no folder for {some(missing, 3)}, which wnids.txt lists. "
@@ -70,13 +70,19 @@ def _read_cub(folder: Path) -> Found:
 
 def _pairs(path: Path) -> dict[str, str]:
     """The first two values of each line. A spreadsheet may have changed what is between them."""
-    table, pairs = Table(path), {}
+    table, pairs = _filled(path), {}
     fitting = (mark for mark, rows in table.heads.items() if rows and any(rows[0][1][1:]))
     for line, cells in table.rows(next(fitting, SPACE)):
         if len(cells) < 2:
             raise table.error(line, "it needs two values. Unpack the data set again.")
         pairs[cells[0]] = cells[1]
     return pairs
+
+
+def _filled(path: Path) -> Table:
+    if not (table := Table(path)).heads[SPACE]:
+        raise InputError(f"{path} is empty. Unpack the data set again.")
+    return table
 
 
 def _images(class_of_file: dict[str, str], classes: Iterable[str]) -> SplitImages:

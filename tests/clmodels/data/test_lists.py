@@ -75,6 +75,16 @@ def test_lists_without_labels_take_the_classes_from_the_folders(tmp_path, clean)
     assert content(prepare(tmp_path, "set")) == clean
 
 
+@pytest.mark.parametrize(("delimiter", "left"), [(" ", ""), (",", ","), (",", ""), ("\t", "\t")])
+def test_a_list_whose_first_label_is_missing_is_told_so(tmp_path, delimiter, left):
+    def saved(text):
+        return text.replace(" 0", left, 1).replace(" ", delimiter)
+
+    write_lists(tmp_path / "set", saved=saved)
+    with pytest.raises(InputError, match=r"train\.txt, line 1: it has no label"):
+        prepare(tmp_path, LISTS)
+
+
 def test_lists_that_are_not_used_are_named_with_the_line_that_uses_them(tmp_path, clean):
     write_lists(tmp_path / "set")
     (note,) = [note for note in prepare(tmp_path, "set/images").notes if "train.txt" in note]
@@ -152,6 +162,12 @@ def test_two_tables_are_offered_a_root_for_each(tmp_path, clean):
     lines = advised_lines(refusal.value)
     assert lines == ["columns: {path: id, label: label}", ROOTS]
     assert content(prepare(tmp_path, IDS, keys="\n".join(lines))) == clean
+
+
+def test_ids_alone_are_not_offered_as_their_own_labels(tmp_path):
+    write(tmp_path / "ids.csv", "id\na0\na1\n")
+    with pytest.raises(InputError, match="has only one column, which starts with 'id'"):
+        prepare(tmp_path, "ids.csv")
 
 
 def test_an_id_that_fits_two_files_is_refused(tmp_path):

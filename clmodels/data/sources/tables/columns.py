@@ -109,14 +109,17 @@ def _by_content(table: Table) -> Columns | None:
 def _start(
     rows: list[Row], is_path: Callable[[str], bool], width: int
 ) -> tuple[int, list[str], dict[str, int]] | None:
+    unlabelled = []  # they belong to the list, and are refused by their line
     for line, cells in rows:
         filled = [at for at, cell in enumerate(cells) if cell and not is_comment(cells)]
         paths = [at for at in filled if is_path(cells[at])]
         if len(filled) == width and len(paths) == 1:
             at = {"path" if at in paths else "label": at for at in filled}
-            return line, [""] * len(cells), at
+            return min([line, *unlabelled]), [""] * len(cells), at
+        if filled == paths == [0]:
+            unlabelled.append(line)
         # Only a title may be passed over: a header with other names needs `columns`.
-        if paths or (len(filled) == width > 1 and not is_comment(cells)):
+        elif paths or (len(filled) == width > 1 and not is_comment(cells)):
             return None
     return None
 
@@ -149,7 +152,12 @@ def _advice(table: Table, given: dict[str, str], files: ListedFiles) -> InputErr
         return InputError(f"{table.path} has only one row. It needs a row for each image.")
     names = [str(at + 1) if headerless or not cell else cell for at, cell in enumerate(first)]
     others = [at for at in range(len(first)) if at != path]
-    label = (roles_in(first, {}, str(table.path)) or {}).get("label", next(iter(others), path))
+    if not others:
+        return InputError(
+            f"{table.path} has only one column, which starts with {first[0][:40]!r}. It needs two: "
+            "each image's `path`, and its `label`."
+        )
+    label = (roles_in(first, {}, str(table.path)) or {}).get("label", others[0])
     lines = [f"columns: {{path: {as_yaml(names[path])}, label: {as_yaml(names[label])}}}"]
     lines += files.root_line(roots[path])
     problem = (
