@@ -86,4 +86,5 @@ def _write(image: Image.Image, place: tuple[int, int], text: str, fallbacks: lis
 
 @cache
 def _font(family: str) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_manager.findfont(font_manager.FontProperties([family])), 13)
+    file = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    return ImageFont.truetype(file, 13)

@@ -1,5 +1,6 @@
 """Tiny ImageNet, CUB-200, ImageNet-R and CORe50: made-up images in their makers' layouts."""
 
+import numpy as np
 import pytest
 
 from clmodels import InputError
@@ -15,6 +16,7 @@ from tests.clmodels.data.samples import (
     noise,
     prepare,
     samples,
+    splits_of,
     write,
 )
 
@@ -48,6 +50,8 @@ def write_cub(folder, classes=CLASSES, count=10, saved=str):
     for name, values in (tables | {"classes": classes}).items():
         lines = (f"{number} {value}\n" for number, value in enumerate(values, start=1))
         write(folder / f"{name}.txt", saved("".join(lines)))
+    boxes = (f"{at + 1} 0.0 0.0 8.0 8.0\n" for at in range(len(tables["images"])))
+    write(folder / "bounding_boxes.txt", "".join(boxes))
     write(folder / "attributes/certainties.txt", "1 not visible\n")
 
 
@@ -85,6 +89,8 @@ def test_tiny_imagenet_whose_val_was_sorted_into_classes(tmp_path, clean):
     [
         (write_tiny, "val/val_annotations.txt", "val_0.JPEG\tant", "none of the classes.*val_1"),
         (write_tiny, "wnids.txt", "ant\neel", "no folder for eel"),
+        (write_tiny, "wnids.txt", "", "wnids.txt is empty"),
+        (write_cub, "images.txt", "\n", "images.txt is empty"),
         (write_cub, "train_test_split.txt", "1 0\n2 2", "image 2 of images.txt needs a 0 or a 1"),
         (write_cub, "classes.txt", "1 ant\n2", "classes.txt, line 2: it needs two values"),
     ],
@@ -124,6 +130,25 @@ def test_ten_tasks_of_twenty_in_the_makers_order(data, seq, classes, published):
     expected = [classes[start : start + 20] for start in range(0, 200, 20)]
     assert [row.classes for row in prepared.summary()] == expected
     assert f"has {published}. Results may not be comparable" in prepared.notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seq", "loader", "root"), [("tiny-20", "TinyImagenet", ""), ("cub-20", "CUB200", "cub200")]
+)
+def test_avalanche_finds_the_same_images_labels_and_split(data, seq, loader, root):
+    peer = getattr(pytest.importorskip("avalanche.benchmarks.datasets"), loader)
+    tasks = load_sequence(seq, data).prepare(TINY, [0], BOTH).tasks(0)
+    for train, splits in ((True, ("train", "validation")), (False, ("test",))):
+        ours = [
+            (pixels.tobytes(), task.labels[target])
+            for task in tasks
+            for images in map(splits_of(task).get, splits)
+            for pixels, target in zip(images.pixels, images.targets, strict=True)
+        ]
+        theirs = peer(data / root, train=train, download=False)
+        assert len(ours) == 400
+        assert sorted(ours) == sorted((np.asarray(image).tobytes(), y) for image, y in theirs)
 
 
 def test_core50_trains_on_eight_sessions_and_tests_on_three(data):
