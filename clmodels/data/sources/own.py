@@ -81,10 +81,12 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
     for place in () if reading.levels else places:
         if found := _read_by_its_files(place, folder, reading):
             return found
-    found = read_folder(folder, reading)
-    found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
-    if not reading.levels:
-        found.notes.extend(_unused_tables(folder, places, reading))
+    unused = [] if reading.levels else _unused_tables(folder, places, reading)
+    try:
+        found = read_folder(folder, reading)
+    except InputError as error:
+        raise InputError("\n".join([str(error), *unused])) from None
+    found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS) + unused)
     return found
 
 

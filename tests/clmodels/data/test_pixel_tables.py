@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from clmodels import InputError
-from tests.clmodels.data.samples import TINY, arrays, content, prepare, samples, write
+from tests.clmodels.data.samples import (
+    TINY,
+    advised_lines,
+    arrays,
+    content,
+    prepare,
+    samples,
+    write,
+)
 
 COLOUR, LABELS = arrays(samples())
 GREY = COLOUR[..., 0]
@@ -84,6 +92,19 @@ def test_a_test_table_without_labels_is_left_out(tmp_path):
     prepared = prepare(tmp_path, "kaggle", TINY)
     assert content(prepared) == as_arrays(tmp_path)
     assert "its test images have no classes" in prepared.notes[0]
+
+
+def test_a_folder_of_tables_with_other_names_is_told_which_to_give(tmp_path):
+    write(tmp_path / "kaggle/mnist_train.csv", text_of(PLAIN))
+    write(tmp_path / "kaggle/mnist_test.csv", text_of([HEADER, *rows_of(GREY // 2)]))
+    with pytest.raises(InputError, match="contains no images") as refusal:
+        prepare(tmp_path, "kaggle")
+    (line,) = advised_lines(refusal.value)
+    assert line == "source: {train: kaggle/mnist_train.csv, test: kaggle/mnist_test.csv}"
+    assert [row.test for row in prepare(tmp_path, line.removeprefix("source: ")).summary()] == [
+        20,
+        20,
+    ]
 
 
 def test_a_header_alone_is_refused(tmp_path):
