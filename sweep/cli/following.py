@@ -1,7 +1,7 @@
 """Starting a sweep's driver, and showing its progress until it ends."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,23 +15,50 @@ from sweep.plan.build import Plan
 from sweep.plan.place import Place
 from sweep.report import write_report
 from sweep.results.trials import Results
+from sweep.store.folder import Store
 
 log = logging.getLogger(__name__)
 
 
-def train_and_follow(plan: Plan, place: Place, console: Console) -> tuple[int, Results | None]:
-    """The driver's exit status and, unless it refused the job, the results."""
+def train_and_follow(
+    plans: Sequence[Plan],
+    place: Place,
+    console: Console,
+    turn_to: Callable[[Store], None] = lambda _: None,
+) -> tuple[int, list[Results]]:
+    """The driver's exit status and, unless it refused the jobs, the results.
+
+    `turn_to` is called as each sweep's turn comes.
+    """
     with Display(console) as display:
-        view = ProgressView(plan, display, console)
-        view.update()
+        views = [ProgressView(plan, display, console) for plan in plans]
+        waiting = list(views)
+
+        def watch() -> None:
+            waiting[0].update()
+            while len(waiting) > 1 and waiting[0].is_over(waiting[1]):
+                waiting.pop(0)
+                begin(waiting[0])
+
+        def begin(view: ProgressView) -> None:
+            if len(plans) > 1:
+                display.turn_to(view.store.name)
+            turn_to(view.store)
+            view.update()
+
+        begin(views[0])
         if place.cluster:
-            status = place.cluster.run(plan.job, view.update)
+            status = DONE
+            for plan in plans:
+                if status in (DONE, FAILED):
+                    status = max(status, place.cluster.run(plan.job, watch))
         else:
-            status = run_here(plan.job, plan.images, view.update)
-        view.update()
+            status = run_here(plans, watch)
+        watch()
     if status == INTERRUPTED:
         raise KeyboardInterrupt
-    return status, view.results if status in (DONE, FAILED) else None
+    found = [view.refreshed() for view in views] if status in (DONE, FAILED) else []
+    return status, [results for results in found if results]
 
 
 def write_final_report(results: Results) -> list[Path]:
@@ -55,18 +82,34 @@ class ProgressView:
 
     def __init__(self, plan: Plan, display: Display, console: Console) -> None:
         self.results = plan.stored
-        self._store = plan.job.store
+        self.store = plan.job.store
         self._display = display
         self._console = console
-        self._shown = self._searching = False
+        self._launch = plan.job.launch
+        self._shown = self._searching = self._done = False
+
+    def is_over(self, following: "ProgressView") -> bool:
+        """A sweep with failed runs never gets done, but the driver moves on."""
+        if self._done:
+            return True
+        results = following.refreshed()
+        runs = results.runs.values() if results else ()
+        return any(run.created > self._launch.created for run in runs)
+
+    def refreshed(self) -> Results | None:
+        if self.results:
+            self.results.refresh()
+        elif self.store.exists():
+            self.results = Results.load(self.store)
+        return self.results
 
     def update(self) -> None:
         if pipe_closed.is_set():
             log.warning("The output was closed, but the sweep continues. Press Ctrl-C to stop it.")
         if self.results is None:
-            if not self._store.exists():
+            if not self.store.exists():
                 return
-            self.results = Results.load(self._store)
+            self.results = Results.load(self.store)
         elif not self.results.refresh() and self._shown:
             self._display.keep_alive()
             return
@@ -74,6 +117,7 @@ class ProgressView:
         if self._searching and progress.search_done and not progress.done:
             self._write_first_report(self.results)
         self._searching = not progress.search_done
+        self._done = progress.done and self.results.launches[-1].id == self._launch.id
 
     def _write_first_report(self, results: Results) -> None:
         try:

@@ -1,5 +1,6 @@
 """`key=value` arguments and `config=FILE`, read into one flat mapping of text."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -7,12 +8,13 @@ from typing import Any, TypeVar
 from clmodels.errors import InputError
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import split_method
-from clmodels.options import parse_options
+from clmodels.options import list_items, parse_options
 
 T = TypeVar("T")
 
 #: Their values keep their own structure, where a file gives one.
-_NESTED = ("methods", "space")
+_NESTED = ("methods", "add", "space")
+_LISTS = ("methods", "add", "confirm_on", "seq", "grid.protocol.network")
 #: An unset shell variable must not send a sweep somewhere else in silence.
 _PLACES = ("out", "name", "data", "space", "config", "cluster")
 #: Keys that may name a file, and the endings that show that they do (any text, for "").
@@ -25,13 +27,19 @@ _PATH_ENDINGS = {
     "cluster": (".yaml", ".yml"),
     "method": (".py",),
     "methods": (".py",),
+    "add": (".py",),
     "protocol.network": (".py",),
+    "grid.protocol.network": (".py",),
 }
 
 
 def read_arguments(argv: Sequence[str]) -> dict[str, Any]:
     """The keys of the command line, over those of its config file."""
-    given = split_arguments(argv)
+    return located(split_arguments(argv))
+
+
+def located(given: dict[str, Any]) -> dict[str, Any]:
+    """These keys over those of their config file, with paths that start from this folder."""
     config = _read_config(Path(given.pop("config")).expanduser()) if "config" in given else {}
     return config | {key: _locate(key, value, Path()) for key, value in given.items()}
 
@@ -87,7 +95,7 @@ def _pairs(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
         elif "=" in word[1:]:
             pairs.append(word.split("=", 1))
             awaited = False
-        elif pairs and (pairs[-1][1].endswith((",", "+")) or word.startswith((",", "+"))):
+        elif pairs and (pairs[-1][1].endswith((",", "+", "[")) or word.startswith((",", "+", "]"))):
             pairs[-1][1] += word
         else:
             raise InputError(
@@ -114,12 +122,13 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_locate(key, item, folder) for item in value]
     if isinstance(value, Mapping):
-        if key != "methods":
+        if key not in ("methods", "add"):
             return value
         return dict(_locate_variant(name, item, folder) for name, item in value.items())
-    if key in ("methods", "confirm_on") and "," in value:
-        return ",".join(_locate(key, part, folder) for part in value.split(","))
-    if key in ("methods", "method") and len(parts := split_method(value, folder=folder)) > 1:
+    is_one_file = key == "seq" and os.path.isfile(folder / value)  # noqa: PTH113 (never raises)
+    if key in _LISTS and not is_one_file and (items := list_items(value)) != [value]:
+        return ",".join(_locate(key, item, folder) for item in items)
+    if key in ("methods", "add", "method") and len(parts := split_method(value, folder=folder)) > 1:
         return "+".join(_locate(key, part, folder) for part in parts)
     value = value.strip()
     file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")

@@ -45,15 +45,19 @@ class BufferOptions:
 
 
 @dataclass(frozen=True)
-class Machine(Acceleration):
-    """Where the data sets are, and which device trains."""
-
+class DataFolder:
     data: str | None = option(
         None,
         "The folder that data sets are read from and downloaded to; auto is $CLMODELS_DATA if "
         "that is set, and otherwise a cache folder",
         none_means="auto",
     )
+
+
+@dataclass(frozen=True)
+class Machine(DataFolder, Acceleration):
+    """Where the data sets are, and which device trains."""
+
     device: Device = option(
         "auto", "Where to train; auto is cuda if there is a GPU, and otherwise cpu"
     )
@@ -64,8 +68,8 @@ class Machine(Acceleration):
 
 
 @dataclass(frozen=True)
-class TrainingSettings(Machine, BufferOptions, TrialOptions):
-    """The keys that `sweep.launch` and `sweep.train` share."""
+class SequenceSettings(DataFolder):
+    """The keys that decide which images are read."""
 
     seq: str | None = option(
         None,
@@ -78,6 +82,19 @@ class TrainingSettings(Machine, BufferOptions, TrialOptions):
         "der-mnist, der-mnist-domain or der-cifar; "
         "auto is thesis if there is a GPU, and otherwise quick",
     )
+
+
+@dataclass(frozen=True)
+class PreviewSettings(SequenceSettings):
+    out: str = option("runs", "The folder for the contact sheet")
+    seed: int = option(
+        0, "The seed whose training images and class order are shown", at_least=0, at_most=10**12
+    )
+
+
+@dataclass(frozen=True)
+class TrainingSettings(SequenceSettings, Machine, BufferOptions, TrialOptions):
+    """The keys that `sweep.launch` and `sweep.train` share."""
 
 
 @dataclass(frozen=True)
@@ -277,6 +294,21 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     )
     redo: tuple[str, ...] = option(
         (), "Methods to search again from the beginning; their old records are not deleted"
+    )
+    add: tuple[str, ...] = option(
+        (), "Methods to add to a stored sweep, with the budget and the keys that the others have"
+    )
+    resume: bool | None = option(
+        None,
+        "Take the methods and all keys that you leave out from the stored sweep; auto does so "
+        "if you give name without seq",
+        none_means="auto",
+    )
+    accept_edits: bool = option(
+        False, "Go on although your own code was edited; the report then mentions the edit"
+    )
+    check_methods: bool = option(
+        True, "Before your own method's first run, check it for common mistakes on tiny tasks"
     )
     dry_run: bool = option(
         False, "Print the plan and an estimate of its time, without running the sweep"

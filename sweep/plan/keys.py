@@ -8,10 +8,10 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import method_names, spelt_plainly
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
-from sweep.keys.settings import BufferOptions, TrainingSettings, TrialOptions
+from sweep.keys.settings import BufferOptions, SequenceSettings, TrialOptions
 from sweep.store.records import Setting
 
-S = TypeVar("S", bound=TrainingSettings)
+S = TypeVar("S", bound=SequenceSettings)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,11 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
     used = [*used]
     for key in pins:
         owner = key.rpartition(".")[0]
+        if owner == "grid" and owner not in used:
+            raise InputError(
+                f"{key} does not say whose option it is. Write, for example, grid.replay.budget, "
+                "grid.buffer or grid.protocol.steps."
+            )
         if owner and owner not in used:
             name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
             raise InputError(

@@ -22,6 +22,7 @@ from sweep.store.folder import Store
 from sweep.store.records import RunSpec
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Position, Underway
+from sweep.worker.models import model_file
 
 #: A run fails once this many workers in a row have died under it with no checkpoint in between.
 MOST_DEATHS = 4
@@ -159,7 +160,9 @@ class QueueSearcher(Searcher):
                 f"{spec.method or 'The reference'} trains without a CUDA graph: {fault}"
             )
         if finished.model:
-            write_atomically(self._store.folder / "models" / f"{spec.key}.pt", finished.model)
+            write_atomically(model_file(self._store, spec), finished.model)
+        if run.log:
+            write_atomically(self._store.folder / run.log, finished.output.encode(errors="replace"))
         placed = run.environment | {"gpu_share": share, "ray": ray.__version__}
         self._run_queue.finish(run.model_copy(update={"environment": placed}))
         self._checkpoints.delete(spec.key)
