@@ -29,8 +29,8 @@ def as_arguments(keys: Mapping[str, Any]) -> dict[str, Any]:
 def _as_text(value: Any, folder: Path) -> Any:
     if isinstance(value, clmodels.Method):
         raise InputError(
-            f"Give the class {type(value).__name__}, and not an instance, since a sweep chooses its "
-            f"options. To pin one, add a key such as **{{'{value.name}.strength': 1}}."
+            f"Give the class {type(value).__name__}, and not an instance, since a sweep chooses "
+            f"its options. To pin one, add a key such as **{{'{value.name}.strength': 1}}."
         )
     if isinstance(value, type) and issubclass(value, clmodels.Method) and value.is_built_in():
         return value.name

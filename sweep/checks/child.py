@@ -1,4 +1,4 @@
-"""Calling a function in a new process, which unlike a spawned one does not run the user's script."""
+"""Calling a function in a new process, which does not run the user's script again."""
 
 import os
 import pickle
@@ -42,6 +42,7 @@ def call_in_child(function: Callable[..., T], *arguments: Any, timeout: float | 
 
 def _answer(path: Path) -> None:
     function, arguments = pickle.load(sys.stdin.buffer)
+    answer: tuple[Any, Exception | None]
     try:
         answer = function(*arguments), None
     except Exception as error:

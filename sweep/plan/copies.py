@@ -19,7 +19,8 @@ def copy_of(code: OwnCode) -> CodeCopy:
     """Each version has a folder of its own, so none is ever overwritten."""
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in code.beside.items()}
     root = with_room(INPUTS / digest(code.files, hashes), code.beside)
-    return CodeCopy(root=root.as_posix(), script=code.script, sources=[*code.files], beside=hashes)
+    sources = tuple(code.files)
+    return CodeCopy(root=root.as_posix(), script=code.script, sources=sources, beside=hashes)
 
 
 def sequence_copies(sequences: Mapping[str, str]) -> dict[str, tuple[str, str]]:

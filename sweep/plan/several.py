@@ -1,4 +1,4 @@
-"""The sweeps that one command asks for: one for each sequence, and each value of a protocol field."""
+"""The sweeps of one command: one for each sequence, and for each value of a protocol field."""
 
 import re
 from collections.abc import Iterator, Sequence

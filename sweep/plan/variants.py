@@ -46,7 +46,8 @@ def _resumed(request: Request, earlier: Earlier, scenario: str) -> list[Variant]
         name = spelt_plainly(label).strip().casefold()
         return [s for s in stored if name in (s.label.casefold(), (s.grid_label or "").casefold())]
 
-    kept, added = [] if request.methods else list(stored), []
+    kept = [] if request.methods else list(stored)
+    added: list[Variant] = []
     for label, body in entries_of([request.methods or [], request.added], scenario):
         if not (studies := stored_as(label or body["method"])):
             variant = make_variant(label, body, pins)
