@@ -1,0 +1,113 @@
+"""A trained model predicts class names, and is the same after saving and loading."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.datasets import load_digits
+from torch import nn
+
+import clmodels
+from clmodels.model import FORMAT
+
+SMALL = clmodels.get_protocol("quick").replace(
+    image_size=8, channels=1, steps=25, learning_rate=3e-3
+)
+CLASS = SMALL.replace(scenario="class")
+DIGITS = load_digits()
+IMAGES = np.round(DIGITS.images[:200] * 255 / 16).astype(np.uint8)
+NAMES = [str(digit) for digit in DIGITS.target[:200]]
+
+
+def train(method="vanilla", options=None, protocol=SMALL, **arguments):
+    return clmodels.train(
+        "digits-2", method, options, protocol=protocol, reference=False, **arguments
+    )
+
+
+def flat(protocol):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 24), nn.ReLU())
+
+
+@pytest.fixture(scope="module")
+def result():
+    return train(norm_stats="per-task")
+
+
+def test_it_names_the_classes_of_each_task(result):
+    for task, classes in enumerate(result.model.classes):
+        own = [at for at, name in enumerate(NAMES) if name in classes]
+        found = result.model.predict(IMAGES[own], task=task)
+        assert np.mean([name == NAMES[at] for name, at in zip(found, own, strict=True)]) > 0.6
+
+
+def test_paths_pil_images_and_arrays_give_the_same(result, tmp_path):
+    pictures = [Image.fromarray(image) for image in IMAGES[:30]]
+    paths = [tmp_path / f"{at}.png" for at in range(30)]
+    for picture, path in zip(pictures, paths, strict=True):
+        picture.save(path)
+    expected = result.model.predict(IMAGES[:30], task=4)
+    assert len(set(expected)) == 2
+    for given in (pictures, paths, IMAGES[:30] / 255, torch.tensor(IMAGES[:30, None] / 255)):
+        assert result.model.predict(given, task=4) == expected
+    assert result.model.predict(str(paths[0]), task=4) == expected[:1]
+    assert result.model.predict([], task=4) == []
+
+
+@pytest.mark.parametrize(
+    ("images", "task", "message"),
+    [
+        (IMAGES[:5], 5, "task=5 is not one of 0 to 4"),
+        (IMAGES[:5] / 100 - 1, 0, "without normalisation"),
+        (IMAGES[:3], 0, "one image or several"),
+        ("missing.png", 0, "Can't read the image missing.png"),
+    ],
+)
+def test_bad_images_and_tasks(result, images, task, message):
+    with pytest.raises(clmodels.InputError, match=message):
+        result.model.predict(images, task=task)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "task"),
+    [
+        ({"norm_stats": "per-task-affine"}, 1),
+        ({"method": "icarl", "options": {"icarl.buffer": 40}, "protocol": CLASS}, None),
+        ({"method": "wa", "options": {"wa.buffer": 40}, "protocol": CLASS}, None),
+    ],
+)
+def test_a_loaded_model_predicts_as_the_saved_one(tmp_path, arguments, task):
+    model = train(**arguments).model
+    model.save(tmp_path / "model.pt")
+    expected = model.predict(IMAGES, task)
+    assert len(set(expected)) > 1
+    assert clmodels.load_model(tmp_path / "model.pt").predict(IMAGES, task) == expected
+
+
+def test_a_network_may_be_a_function_which_loading_asks_for_again(tmp_path):
+    model = train(network=flat).model
+    model.save(tmp_path / "model.pt")
+    with pytest.raises(clmodels.InputError, match="needs your own network"):
+        clmodels.load_model(tmp_path / "model.pt")
+    loaded = clmodels.load_model(tmp_path / "model.pt", network=flat)
+    assert loaded.predict(IMAGES) == model.predict(IMAGES)
+
+
+def test_the_network_goes_through_torch_save(result):
+    torch.save(result.network, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    images = torch.tensor(IMAGES[:9, None] / 255).float()
+    assert torch.equal(loaded.eval()(images, task=1), result.network.eval()(images, task=1))
+
+
+def test_other_files_are_refused(result, tmp_path):
+    result.model.save(file := tmp_path / "model.pt")
+    content = torch.load(file)
+    file.write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(clmodels.InputError, match="is damaged"):
+        clmodels.load_model(file)
+    torch.save(content | {"clmodels_format": FORMAT + 1}, file)
+    with pytest.raises(clmodels.InputError, match="newer version"):
+        clmodels.load_model(file)

@@ -1,0 +1,148 @@
+"""Coming back to a sweep by its name, after edits, and on a colleague's machine."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweep
+from clmodels import InputError
+from sweep.report import write_report
+from sweep.results.trials import Results
+from sweep.store.folder import Store
+from sweep.worker.training import Worker
+from tests.commands import TINY
+from tests.sweep.in_process import launch, plan
+from tests.sweep.own_files import write_images, write_method
+
+pytestmark = pytest.mark.usefixtures("here")
+
+SMALL = ("name=main", "trials=3", "seeds=1", "confirm=0")
+NETWORK = """\
+from torch import nn
+
+
+def build(protocol):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, {width}), nn.ReLU())
+"""
+
+
+def methods_of(launched):
+    return sorted(spec.method for spec in launched.trained if spec.method)
+
+
+def test_the_name_alone_finishes_what_the_whole_command_began(here):
+    (here / "keys.yaml").write_text("protocol: {steps: 7}\newc: {fisher: exact}\n")
+    whole = ("seq=digits-2", "config=keys.yaml", "methods=vanilla,ewc", *SMALL)
+    unbroken = launch(*whole, "out=elsewhere").trained
+    begun = launch(*whole, stop_after=2).trained
+    (here / "keys.yaml").unlink()
+    rest = launch("name=main").trained
+    assert sorted(spec.key for spec in begun + rest) == sorted(spec.key for spec in unbroken)
+    assert launch("name=main").trained == []
+
+
+def test_an_added_method_gets_the_budget_and_the_shared_space_of_the_others(here):
+    (here / "all.yaml").write_text("learning_rate: {low: 1e-4, high: 1e-2, scale: log}\n")
+    launch("seq=digits-2", "methods=vanilla,ewc", "space=all.yaml", *SMALL)
+    (here / "all.yaml").unlink()
+    added = launch("name=main", "add=lwf")
+    assert methods_of(added) == ["lwf"] * 3
+    budgets = {study.label: added.results.budget(study) for study in added.results.studies}
+    assert list(budgets) == ["vanilla", "ewc", "lwf"]
+    assert budgets["lwf"].space["learning_rate"] == budgets["ewc"].space["learning_rate"]
+    assert methods_of(launch("name=main", "trials=4")) == ["ewc", "lwf", "vanilla"]
+
+
+def test_a_misspelt_name_is_not_a_new_sweep():
+    launch("seq=digits-2", "methods=vanilla", *SMALL)
+    with pytest.raises(InputError, match=r"main.*To start a new sweep, seq is required"):
+        plan("name=mian")
+
+
+def test_a_sweep_of_the_first_release_resumes_by_name(here, monkeypatch):
+    released = Path(__file__).parents[2] / "released"
+    shutil.copytree(released / "format-1", here / "runs/format-1")
+    monkeypatch.chdir(released.parents[1])  # where its config file is
+    assert launch("name=format-1", f"out={here / 'runs'}").trained == []
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: f"# An idea from Monday.\n{text}",
+        lambda text: text.replace("Penalty):\n", 'Penalty):\n    """Mine."""\n'),
+        lambda text: text.replace("new_full((), 1)", "new_full(\n            (),\n  1,\n)"),
+        lambda text: text.replace('"', "'").replace("\n", "\r\n"),
+    ],
+    ids=["comment", "docstring", "line breaks", "quotes and line ends"],
+)
+def test_what_changes_no_meaning_is_no_change(here, edit):
+    whole = ("seq=digits-2", f"methods={write_method(here)}", *SMALL)
+    launch(*whole)
+    before = (here / "mine.py").read_text()
+    assert edit(before) != before
+    (here / "mine.py").write_text(edit(before))
+    assert launch(*whole).trained == []
+    assert len(launch("name=main", "trials=4").trials("mine")) == 4
+
+
+def test_a_real_edit_names_its_file_and_an_override_is_recorded(here):
+    launch("seq=digits-2", f"methods={write_method(here)}", *SMALL)
+    write_method(here, importance=2)
+    with pytest.raises(InputError, match=r"mine has changed in mine\.py.*accept_edits=true"):
+        plan("name=main")
+    accepted = launch("name=main", "trials=4", "accept_edits=true")
+    assert len(accepted.trained) == 1
+    assert accepted.results.launches[-1].accepted_edits == ("mine has changed in mine.py",)
+    assert launch("name=main").trained == []
+    write_method(here, importance=3)
+    with pytest.raises(InputError, match="mine has changed"):
+        plan("name=main")
+
+
+def test_a_network_may_get_a_comment_but_no_other_width(here):
+    (here / "net.py").write_text(NETWORK.format(width=16))
+    whole = (*TINY, "protocol.network=net.py:build", "methods=vanilla", *SMALL)
+    launch(*whole)
+    (here / "net.py").write_text(NETWORK.format(width=16) + "# Wider next time.\n")
+    assert launch(*whole).trained == []
+    (here / "net.py").write_text(NETWORK.format(width=32))
+    with pytest.raises(InputError, match=r"the network has changed in net\.py"):
+        plan(*whole)
+
+
+def test_a_colleague_extends_it_from_its_folder_alone(here, monkeypatch):
+    (mine := here / "mine").mkdir()
+    monkeypatch.chdir(mine)
+    (mine / "three.yaml").write_text("source: digits\nclasses_per_task: 2\ntask_count: 3\n")
+    keys = (*TINY[1:], "seq=three.yaml", f"methods={write_method(mine)}", *SMALL)
+    unbroken = launch(*keys, "trials=4", "out=../unbroken", trainer=Worker)
+    launch(*keys, trainer=Worker)
+    shutil.copytree(mine / "runs/main", here / "theirs/runs/main")
+    monkeypatch.chdir(here / "theirs")
+    shutil.rmtree(mine)
+
+    extended = launch("name=main", "trials=4", trainer=Worker)
+    assert (len(extended.trained), extended.failed_runs) == (1, 0)
+    assert [t.means for t in extended.trials("mine")] == [t.means for t in unbroken.trials("mine")]
+
+
+def test_a_sequence_of_own_images_resumes_from_another_folder(here, monkeypatch):
+    write_images(here)
+    launch("seq=own.yaml", "methods=vanilla,ewc", *SMALL)
+    monkeypatch.chdir(here / "runs")
+    assert methods_of(launch("name=main", "out=.", "trials=4")) == ["ewc"]
+
+
+def test_opening_a_folder_runs_none_of_its_code(here):
+    launch("seq=digits-2", f"methods={write_method(here)}", *SMALL)
+    (copy,) = (here / "runs/main/inputs").rglob("mine.py")
+    assert copy.read_bytes() == (here / "mine.py").read_bytes()
+    for file in (copy, here / "mine.py"):
+        file.write_text(f"open({str(here / 'ran')!r}, 'w')\n")
+    stored = sweep.load("runs/main")
+    assert len(stored.trials) == 3
+    assert list(stored.best("mine")) == ["mine.strength"]
+    write_report(Results.load(Store(here / "runs/main")))
+    assert not (here / "ran").exists()
