@@ -43,9 +43,7 @@ class Network(nn.Module):
         super().__init__()
         self.protocol, self.seed, self.labels = protocol, seed, labels
         self.device = torch.device(device)
-        # A user's code may call view(), which fails on channels-last tensors.
-        own = is_own(protocol.network)
-        self._format = torch.contiguous_format if own else torch.channels_last
+        self._is_own = own = is_own(protocol.network)
         with seeded(torch.device("cpu"), seed, "core"):
             self.core = _initialised(build_core(protocol), protocol)
             self.width, self.layers = _inspect(self.core, protocol)
@@ -74,6 +72,14 @@ class Network(nn.Module):
         self.task_statistics: list[list[Tensor]] = []
         #: Under norm_stats=frozen, true after the first task.
         self.statistics_frozen = False
+
+    @property
+    def _format(self) -> torch.memory_format:
+        """A user's code may call view(), which fails on channels-last tensors.
+
+        It is not an attribute, because `torch.save` can't write a format.
+        """
+        return torch.contiguous_format if self._is_own else torch.channels_last
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         with self.statistics_of(task):

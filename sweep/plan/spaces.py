@@ -1,18 +1,22 @@
 """Finding each method's search space: the shipped one, under the user's overrides."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import method_names, spelt_plainly
+from clmodels.options import options_of
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
+
+if TYPE_CHECKING:
+    from clmodels import Method
 
 _YAML = (".yaml", ".yml")
 
@@ -112,12 +116,23 @@ def _layers(variant: Variant, overrides: Sequence[Section]) -> Iterator[tuple[Se
         shipped = shipped_folder() / f"{part.name}.yaml"
         if reference == part.name and shipped.exists():
             yield Section(part.name, _read(shipped), str(shipped)), part.name
+        _refuse_plain_fields(part)
         yield Section(part.name, part.search_space, f"search_space of {reference}"), part.name
     owners = {"all": first} | {part.name: part.name for part in variant.parts}
     labels = filter(None, [variant.grid_label, variant.label])
     for subject, owner in (owners | {label: owners.get(label, first) for label in labels}).items():
         yield from ((section, owner) for section in overrides if section.subject == subject)
     yield Section(variant.label, variant.space, f"methods: {variant.label}: space"), first
+
+
+def _refuse_plain_fields(method: "type[Method]") -> None:
+    for item in fields(method):
+        if item.name in method.search_space and item.name not in options_of(method):
+            default = 1.0 if item.default is MISSING else item.default
+            raise InputError(
+                f"{method.__name__} searches {item.name}, which is not an option. Declare it as "
+                f'{item.name}: {type(default).__name__} = clmodels.option({default!r}, "Its help").'
+            )
 
 
 def _owned_key(variant: Variant, owner: str, name: str) -> str:

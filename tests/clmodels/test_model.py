@@ -33,14 +33,14 @@ def flat(protocol):
 
 @pytest.fixture(scope="module")
 def result():
-    return train(norm_stats="per-task")
+    return train("ewc", {"ewc.strength": 1e6}, norm_stats="per-task-affine")
 
 
 def test_it_names_the_classes_of_each_task(result):
     for task, classes in enumerate(result.model.classes):
         own = [at for at, name in enumerate(NAMES) if name in classes]
         found = result.model.predict(IMAGES[own], task=task)
-        assert np.mean([name == NAMES[at] for name, at in zip(found, own, strict=True)]) > 0.6
+        assert np.mean([name == NAMES[at] for name, at in zip(found, own, strict=True)]) > 0.8
 
 
 def test_paths_pil_images_and_arrays_give_the_same(result, tmp_path):

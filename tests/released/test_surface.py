@@ -9,11 +9,12 @@ from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 
-from clmodels import Batch, Method, get_protocol, metrics
+from clmodels import Batch, Method, Model, get_protocol, metrics
 from clmodels.data import sequence_names
 from clmodels.methods import default_options, method_names
 from clmodels.options import options_of
 from clmodels.protocol import PROTOCOLS
+from sweep.api.stored import Sweep
 from sweep.export import ExportSettings
 from sweep.keys.settings import (
     LaunchSettings,
@@ -51,7 +52,8 @@ GIVEN_TO_HOOKS = {
     "lesson": (
         "task", "classes", "pixels", "images", "targets", "unlabelled", "likelihood", "network",
         "head", "protocol", "device", "weights", "gradients", "features", "old_logits",
-        "pretrain", "update_core", "take", "augmented", "stored_logits",
+        "pretrain", "update_core", "take", "augmented", "stored_logits", "log",
+        "weights_with_grad",
     ),
     "batch": (
         "step", "index", "images", "targets", "features", "logits", "dense", "extra_features",
@@ -85,6 +87,11 @@ def surface():
             yield f"{package.__name__}.{name}"
             for member in members(name, getattr(package, name)):
                 yield f"{package.__name__}.{name}({member})"
+    for prefix, given in (("clmodels.Model", Model), ("sweep.load()", Sweep)):
+        for name, member in vars(given).items():
+            if not name.startswith("_") and name != "rule_owner":
+                yield f"{prefix}.{name}"
+                yield from (f"{prefix}.{name}({e})" for e in members(name, member) if e != "self")
     for name, function in inspect.getmembers(metrics, inspect.isfunction):
         if function.__module__ == metrics.__name__ and not name.startswith("_"):
             yield f"clmodels.metrics.{name}"

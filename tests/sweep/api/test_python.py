@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -67,8 +68,9 @@ np.save("images.npy", images)
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("python")):
+        Path("digits-5.yaml").write_text("source: digits\nclasses_per_task: 5\n")
         return sweep.run(
-            seq=["digits-2", "digits-5"],
+            seq=["digits-2", Path("digits-5.yaml")],
             name="main",
             protocol=PROTOCOL,
             methods=["vanilla", "ewc"],

@@ -2,8 +2,10 @@
 
 import pytest
 
+from clmodels import InputError
 from sweep.worker.output import KEPT_AT_EACH_END, Output
 from tests.commands import TINY, run
+from tests.sweep.in_process import plan
 
 METHODS = """\
 from dataclasses import dataclass
@@ -15,11 +17,17 @@ SPACE = {"strength": {"low": 0.01, "high": 100, "scale": "log"}}
 
 @dataclass
 class Detached(clmodels.Method):
-    strength: float = 1.0
+    strength: float = clmodels.option(1.0, "")
     search_space = SPACE
 
     def extra_loss(self, lesson, batch):
         return self.strength * lesson.weights.square().sum()
+
+
+@dataclass
+class Undeclared(clmodels.Method):
+    strength: float = 1.0
+    search_space = SPACE
 
 
 @dataclass
@@ -53,6 +61,12 @@ def test_a_loss_without_a_gradient_is_refused_with_the_fix(tmp_path):
     assert "no gradient" in said
     assert "lesson.weights_with_grad()" in said
     assert not list(tmp_path.glob("runs/s/runs/*"))
+
+
+def test_a_plain_field_in_the_search_space_is_told_how_to_become_an_option(here):
+    (here / "mine.py").write_text(METHODS)
+    with pytest.raises(InputError, match=r"strength: float = clmodels\.option\(1\.0, "):
+        plan("seq=digits-2", "methods=mine.py:Undeclared")
 
 
 def test_a_strength_without_effect_gets_a_warning(tmp_path):

@@ -63,7 +63,9 @@ def test_a_misspelt_name_is_not_a_new_sweep():
 def test_a_sweep_of_the_first_release_resumes_by_name(here, monkeypatch):
     released = Path(__file__).parents[2] / "released"
     shutil.copytree(released / "format-1", here / "runs/format-1")
-    monkeypatch.chdir(released.parents[1])  # where its config file is
+    with pytest.raises(InputError, match="did not store its config file"):
+        plan("name=format-1")
+    monkeypatch.chdir(released)
     assert launch("name=format-1", f"out={here / 'runs'}").trained == []
 
 
@@ -116,16 +118,17 @@ def test_a_colleague_extends_it_from_its_folder_alone(here, monkeypatch):
     (mine := here / "mine").mkdir()
     monkeypatch.chdir(mine)
     (mine / "three.yaml").write_text("source: digits\nclasses_per_task: 2\ntask_count: 3\n")
-    keys = (*TINY[1:], "seq=three.yaml", f"methods={write_method(mine)}", *SMALL)
-    unbroken = launch(*keys, "trials=4", "out=../unbroken", trainer=Worker)
-    launch(*keys, trainer=Worker)
+    keys = (*TINY[1:], "seq=three.yaml", f"methods={write_method(mine)}", "name=main")
+    launch(*keys, *SMALL[1:], trainer=Worker)
+    shutil.copytree("runs", "../unmoved")
+    unmoved = launch("name=main", "out=../unmoved", "trials=4", trainer=Worker)
     shutil.copytree(mine / "runs/main", here / "theirs/runs/main")
     monkeypatch.chdir(here / "theirs")
     shutil.rmtree(mine)
 
     extended = launch("name=main", "trials=4", trainer=Worker)
     assert (len(extended.trained), extended.failed_runs) == (1, 0)
-    assert [t.means for t in extended.trials("mine")] == [t.means for t in unbroken.trials("mine")]
+    assert [t.means for t in extended.trials("mine")] == [t.means for t in unmoved.trials("mine")]
 
 
 def test_a_sequence_of_own_images_resumes_from_another_folder(here, monkeypatch):
@@ -143,6 +146,6 @@ def test_opening_a_folder_runs_none_of_its_code(here):
         file.write_text(f"open({str(here / 'ran')!r}, 'w')\n")
     stored = sweep.load("runs/main")
     assert len(stored.trials) == 3
-    assert list(stored.best("mine")) == ["mine.strength"]
+    assert stored.best("mine")["mine.strength"] in (0.01, 1, 100)
     write_report(Results.load(Store(here / "runs/main")))
     assert not (here / "ran").exists()

@@ -1,5 +1,7 @@
 """Grids of options and of protocol fields, and several sequences in one command."""
 
+from pathlib import Path
+
 import pytest
 
 from clmodels import InputError
@@ -41,8 +43,9 @@ def test_a_value_and_a_method_can_be_added_later():
 
 
 def test_sequences_and_protocol_fields_make_a_sweep_each_and_resume_by_one_name():
-    keys = (*SMALL, "seq=digits-2,digits-5", "methods=vanilla", "grid.protocol.steps=5,9")
-    jobs = plans(*keys[1:])
+    Path("digits-5.yaml").write_text("source: digits\nclasses_per_task: 5\n")
+    keys = "seq=digits-2,digits-5.yaml", "methods=vanilla", "grid.protocol.steps=5,9"
+    jobs = plans(*SMALL[1:], *keys)
     assert {job.store.name: (job.header.sequence, job.header.protocol.steps) for job in jobs} == {
         f"main-{seq}-steps-{steps}": (seq, steps)
         for seq in ("digits-2", "digits-5")
@@ -58,7 +61,9 @@ def test_sequences_and_protocol_fields_make_a_sweep_each_and_resume_by_one_name(
 def test_a_grid_in_a_config_file_is_the_same(here):
     (here / "a.yaml").write_text("grid:\n  buffer: [20, 50]\n")
     typed = plan(*SMALL, "methods=er", "grid.buffer=20,50")
-    assert plan(*SMALL, "methods=er", "config=a.yaml").studies == typed.studies
+    read = plan(*SMALL, "methods=er", "config=a.yaml")
+    assert labels(read) == labels(typed) == ["er buffer=20", "er buffer=50"]
+    assert read.launch.budgets == typed.launch.budgets
 
 
 def test_values_that_are_lists_stand_in_brackets():
