@@ -70,6 +70,8 @@ _MODULES = {
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one
 
     def __getattr__(name):
+        if name in ("data", "methods", "metrics", "testing"):
+            return import_module(f"clmodels.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'clmodels' has no attribute {name!r}")
         return getattr(import_module(f"clmodels.{_MODULES[name]}"), name)

@@ -22,7 +22,7 @@ def as_arguments(keys: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in keys.items() if value is not None}
     if "network" in given:
         given["protocol.network"] = given.pop("network")
-    folder = Path(given.get("out", "runs")).expanduser().absolute() / ".scratch" / ".python"
+    folder = Path(given.get("out", "runs")).expanduser() / ".scratch" / ".python"
     return located(flatten(_as_text(given, folder), "The call"))
 
 

@@ -5,8 +5,9 @@ from dataclasses import MISSING, dataclass, fields, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from clmodels import Method
 from clmodels.errors import InputError, match_name
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import method_names, spelt_plainly
@@ -14,9 +15,6 @@ from clmodels.options import options_of
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
-
-if TYPE_CHECKING:
-    from clmodels import Method
 
 _YAML = (".yaml", ".yml")
 
@@ -125,7 +123,7 @@ def _layers(variant: Variant, overrides: Sequence[Section]) -> Iterator[tuple[Se
     yield Section(variant.label, variant.space, f"methods: {variant.label}: space"), first
 
 
-def _refuse_plain_fields(method: "type[Method]") -> None:
+def _refuse_plain_fields(method: type[Method]) -> None:
     for item in fields(method):
         if item.name in method.search_space and item.name not in options_of(method):
             default = 1.0 if item.default is MISSING else item.default

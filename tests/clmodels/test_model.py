@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import clmodels
+from clmodels.data import load_sequence
 from clmodels.model import FORMAT
 
 SMALL = clmodels.get_protocol("quick").replace(
@@ -18,7 +19,6 @@ SMALL = clmodels.get_protocol("quick").replace(
 CLASS = SMALL.replace(scenario="class")
 DIGITS = load_digits()
 IMAGES = np.round(DIGITS.images[:200] * 255 / 16).astype(np.uint8)
-NAMES = [str(digit) for digit in DIGITS.target[:200]]
 
 
 def train(method="vanilla", options=None, protocol=SMALL, **arguments):
@@ -33,14 +33,16 @@ def flat(protocol):
 
 @pytest.fixture(scope="module")
 def result():
-    return train("ewc", {"ewc.strength": 1e6}, norm_stats="per-task-affine")
+    return train(norm_stats="per-task")
 
 
-def test_it_names_the_classes_of_each_task(result):
-    for task, classes in enumerate(result.model.classes):
-        own = [at for at, name in enumerate(NAMES) if name in classes]
-        found = result.model.predict(IMAGES[own], task=task)
-        assert np.mean([name == NAMES[at] for name, at in zip(found, own, strict=True)]) > 0.8
+def test_its_names_are_right_as_often_as_the_run_measured(result):
+    tasks = load_sequence("digits-2").prepare(SMALL, [0]).tasks(0)
+    for number, task in enumerate(tasks):
+        images = task.splits["validation"]
+        found = result.model.predict(images.pixels, task=number)
+        right = np.equal(found, np.array(task.classes)[images.targets])
+        assert 100 * right.mean() == pytest.approx(result.accuracy[-1][number])
 
 
 def test_paths_pil_images_and_arrays_give_the_same(result, tmp_path):

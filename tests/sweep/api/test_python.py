@@ -110,7 +110,8 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
     (folder / "models").rename(folder / "set-aside")
     again = sweep.load(folder).model("ewc")
     tasks = clmodels.data.load_sequence("digits-2").prepare(kept.network.protocol, [1000], ["test"])
-    (stored,) = sweep.load(folder).runs.query("method == 'ewc' and seed == 1000").accuracy
+    runs = sweep.load(folder).runs.query("method == 'ewc' and seed == 1000 and split == 'test'")
+    (stored,) = runs.accuracy
     for number, task in enumerate(tasks.tasks(1000)):
         test = task.splits["test"]
         found = kept.predict(test.pixels, task=number)

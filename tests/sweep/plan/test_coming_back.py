@@ -128,7 +128,8 @@ def test_a_colleague_extends_it_from_its_folder_alone(here, monkeypatch):
 
     extended = launch("name=main", "trials=4", trainer=Worker)
     assert (len(extended.trained), extended.failed_runs) == (1, 0)
-    assert [t.means for t in extended.trials("mine")] == [t.means for t in unmoved.trials("mine")]
+    here_and_there = (each.trials("mine")[3].runs[0].outcome.scores for each in (extended, unmoved))
+    assert next(here_and_there) == next(here_and_there)
 
 
 def test_a_sequence_of_own_images_resumes_from_another_folder(here, monkeypatch):

@@ -109,7 +109,7 @@ def _by_content(table: Table) -> Columns | None:
 def _start(
     rows: list[Row], is_path: Callable[[str], bool], width: int
 ) -> tuple[int, list[str], dict[str, int]] | None:
-    unlabelled = []  # they belong to the list, and are refused by their line
+    unlabelled: list[int] = []  # they belong to the list, and are refused by their line
     for line, cells in rows:
         filled = [at for at, cell in enumerate(cells) if cell and not is_comment(cells)]
         paths = [at for at in filled if is_path(cells[at])]
