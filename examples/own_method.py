@@ -14,7 +14,7 @@ class FeatureDistillation(clmodels.Method):
 
     strength: float = clmodels.option(1.0, "The weight of the penalty", at_least=0)
 
-    search_space = {"strength": {"low": 1e-2, "high": 1e2, "scale": "log"}}  # noqa: RUF012
+    search_space = {"strength": {"low": 1e-2, "high": 1e2, "scale": "log"}}
     scenarios = ("task", "class", "domain")  # it does not touch the heads, so it works in all
     later_options = ("strength",)  # so that trials share the first task's training
 
