@@ -3,6 +3,7 @@
 python -m sweep.export name=c10-k-2-quick
 python -m sweep.export name=c10-k-2-quick max_forgetting=2
 python -m sweep.export name=c10-2-quick,c10-k-2-quick    (compares sweeps in one table and figure)
+python -m sweep.export name=a,b columns=sequence spread=sd methods=ewc,er    (a table for a paper)
 """
 
 import logging
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clmodels.errors import InputError
-from clmodels.options import option
+from clmodels.options import list_items, option, options_of, parse_options
+from sweep.report.choice import TableChoice
 from sweep.cli.command import run_command
 from sweep.errors import DONE, SweepError
 from sweep.keys.settings import Location
@@ -24,10 +26,11 @@ log = logging.getLogger("sweep.export")
 
 
 @dataclass(frozen=True)
-class ExportSettings(Location):
+class ExportSettings(TableChoice, Location):
     name: str | None = option(
         None,
-        "The sweep, or several to compare, separated by commas; auto works if there is only one",
+        "The sweep, several to compare, separated by commas, or the name of a launch that made "
+        "several; auto works if there is only one",
         none_means="auto",
     )
     max_forgetting: float | None = option(
@@ -40,31 +43,38 @@ class ExportSettings(Location):
 
 
 def main(argv: Sequence[str]) -> int:
+    from sweep.cli.comparing import compare, tabulate
+    from sweep.cli.console import make_console
     from sweep.cluster import find_cluster
-    from sweep.keys.arguments import read_settings
+    from sweep.keys.arguments import read_arguments
+    from sweep.results.gaps import load_readable
 
-    settings = read_settings(ExportSettings, argv)
+    given = parse_options(ExportSettings, read_arguments(argv))
+    settings = ExportSettings(**given)
     out = Path(settings.out)
     if cluster := find_cluster(settings.cluster):
         cluster.pull(out)
-    stores = _find_stores(out, settings.name)
-    if len(stores) == 1:
-        _export(stores[0], settings.max_forgetting)
+    stores, limit = _find_stores(out, settings.name), settings.max_forgetting
+    if given.keys() & options_of(TableChoice).keys():
+        tabulate([*map(load_readable, stores)], settings, make_console(), limit)
+    elif len(stores) > 1:
+        compare([*map(load_readable, stores)], make_console(), limit)
     else:
-        _compare(stores, settings.max_forgetting)
+        _export(stores[0], limit)
     return DONE
 
 
 def _find_stores(out: Path, name: str | None) -> list["Store"]:
-    from sweep.store.folder import find_store, sweep_names
+    from sweep.store.folder import find_store, group_members, sweep_names
 
-    if name is None or name in sweep_names(out):
+    names = sweep_names(out)
+    if name is None or name in names:
         return [find_store(out, name)]
-    stores = [find_store(out, each.strip()) for each in name.split(",") if each.strip()]
+    stores: list[Store] = []
+    for each in filter(None, map(str.strip, list_items(name))):
+        stores += (each not in names and group_members(out, each)) or [find_store(out, each)]
     if not stores:
-        raise InputError(
-            f"name={name} is not the name of a sweep. Choose from: {', '.join(sweep_names(out))}."
-        )
+        raise InputError(f"name={name} is not the name of a sweep. Choose from: {', '.join(names)}.")
     return list({store.name: store for store in stores}.values())
 
 
@@ -83,19 +93,6 @@ def _export(store: "Store", max_forgetting: float | None) -> None:
         sync(store)
     except SweepError as error:
         log.warning("%s The report itself is complete.", error)
-
-
-def _compare(stores: Sequence["Store"], max_forgetting: float | None) -> None:
-    from sweep.cli.console import make_console
-    from sweep.report.comparison import Comparison
-    from sweep.report.summary import print_paths, print_table
-    from sweep.report.write import write_comparison
-    from sweep.results.gaps import load_readable
-
-    comparison = Comparison([load_readable(store) for store in stores], max_forgetting)
-    paths, console = write_comparison(comparison), make_console()
-    print_table(console, comparison.table().hiding("trial", "stored_bytes", "needs_task_identity"))
-    print_paths(paths, console)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A sweep's report, from its results store alone. docs/report.md says how to read it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
 
     from sweep.results.trials import Results
 
-__all__ = ["draw_figure", "trials_table", "write_report"]
+__all__ = ["draw_figure", "paper_table", "trials_table", "write_report"]
 
 # All import late: matplotlib and pandas take seconds, and a printed summary needs neither.
 
@@ -36,6 +37,22 @@ def draw_figure(folder: str | Path, name: str) -> "Figure":
 
     results = load_readable(Store(Path(folder).expanduser().absolute()))
     return live_figure(chart_named(Findings(results), name))
+
+
+def paper_table(sweeps: Sequence["Results"], **keys: object) -> "pd.DataFrame":
+    """The CSV file of `sweep.export`'s table, by method. It takes that command's keys `columns`,
+    `measure`, `spread` and `methods`."""
+    import pandas as pd
+
+    from clmodels.options import parse_options
+    from sweep.report.choice import TableChoice
+    from sweep.report.findings import Findings
+    from sweep.report.layout import Layout
+    from sweep.report.paper import wide_table
+
+    choice = TableChoice(**parse_options(TableChoice, keys))
+    table = wide_table(Layout([Findings(results) for results in sweeps], choice), "table")
+    return pd.DataFrame(table.numbers()).set_index("method").apply(pd.to_numeric)
 
 
 def trials_table(results: "Results") -> "pd.DataFrame":

@@ -8,6 +8,7 @@ from sweep.report.ranking import rankings
 from sweep.report.verdicts import verdicts_of
 from sweep.results.describe import train_command
 from sweep.results.stats import FEWEST_SEEDS
+from sweep.results.trials import Trial
 from sweep.store.records import LaunchRecord
 
 
@@ -21,6 +22,17 @@ def train_commands(findings: Findings) -> list[tuple[str, str]]:
         for standing in rankings(findings)[0].standings
         if (trial := standing.trial)
     ]
+
+
+def which_seed(trial: Trial, seeds: int | None = None) -> str:
+    """What a trial's `sweep.train` command repeats, beside a mean of that many seeds."""
+    count = seeds or len(trial.seeds)
+    if count == 1:
+        return f"The command repeats this run, on seed {trial.seeds[0]}."
+    return (
+        f"The command repeats one of the {count} seeds in the mean (seed {trial.seeds[0]}), so its "
+        "result will differ from the mean."
+    )
 
 
 def launch_command(findings: Findings) -> str:

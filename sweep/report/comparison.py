@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from sweep.report import notes, tables
+from sweep.report import across, notes, tables
+from sweep.report.choice import TableChoice
+from sweep.report.layout import Layout
+from sweep.report.paper import wide_table
 from sweep.report.figures.canvas import Chart
 from sweep.report.figures.styles import styles_of
 from sweep.report.figures.tradeoff import chart_of
 from sweep.report.findings import Findings
 from sweep.report.panels import panels_of
 from sweep.report.table import Column, Table
-from sweep.report.text import file_name
+from sweep.report.text import file_name, listed
 from sweep.results.trials import Results
 
 
@@ -44,6 +48,24 @@ class Comparison:
         caption = f"{self._choices()} Each sweep is ranked separately. {self._scoring()}"
         table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
         return tables.without_constant_status(table)
+
+    @cached_property
+    def wide(self) -> Table | None:
+        if not any(sweep.methods for sweep in self.sweeps):
+            return None
+        return wide_table(Layout(self.sweeps, TableChoice()), "table")
+
+    @cached_property
+    def differences(self) -> Table:
+        return across.differences(self.sweeps)
+
+    def warnings(self) -> list[str]:
+        said = {sweep.name: notes.warnings(sweep) for sweep in self.sweeps}
+        return [
+            line if len(names) == len(said) else f"{listed(names)}: {line}"
+            for line in dict.fromkeys(line for lines in said.values() for line in lines)
+            for names in [[name for name in said if line in said[name]]]
+        ]
 
     def chart(self) -> Chart:
         panels = [

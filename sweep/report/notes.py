@@ -1,9 +1,11 @@
 """What the report says in words, shared by the terminal, the page and the captions."""
 
 from collections import Counter
+from collections.abc import Container
 
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
+from sweep.report.own_code import own_code_warnings
 from sweep.report.ranking import Ranking, rankings
 from sweep.report.text import counted, listed, name_of, show
 from sweep.results.describe import changed_fields
@@ -34,11 +36,11 @@ def identity(findings: Findings) -> str:
     return _IDENTITY[findings.header.protocol.scenario]
 
 
-def protocol(findings: Findings) -> str:
+def protocol(findings: Findings, without: Container[str] = ()) -> str:
     """`quick`, or `quick (steps=50)`."""
     header = findings.header
     fields = changed_fields(header.protocol, header.sequence)
-    changes = ", ".join(f"{name}={spell(value)}" for name, value in fields.items())
+    changes = ", ".join(f"{name}={spell(fields[name])}" for name in fields if name not in without)
     return f"{header.protocol.name} ({changes})" if changes else header.protocol.name
 
 
@@ -55,7 +57,7 @@ def caveats(findings: Findings) -> list[str]:
 
 def warnings(findings: Findings) -> list[str]:
     """The caveats that can make the ranking misleading."""
-    found = mixed_devices(findings) + unequal_seeds(findings)
+    found = own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
     if findings.header.protocol.name == "quick":
         found.append(
             "This report is exploratory: the quick protocol trains a small network for a short "

@@ -142,24 +142,30 @@ def _on_seeds(
 def _differences(
     trials: list[Trial], measure: str, seeds: tuple[int, ...], main_pair: tuple[str, ...]
 ) -> list[Difference]:
-    """Every pair on the seeds that gave the ranks, corrected as one family.
-
-    The main pair weighs as much as all the others together.
-    """
+    """Every pair, on the seeds that gave the ranks."""
     found = []
     for first, second in combinations(trials, 2):
         ours, theirs = values_of(first, measure), values_of(second, measure)
         if gaps := [ours[seed] - theirs[seed] for seed in seeds if ours and theirs]:
-            p = paired_p(gaps) if len(gaps) >= FEWEST_SEEDS else None
-            labels, spread = (first.study.label, second.study.label), stdev(gaps) if p else 0.0
-            found.append(Difference(*labels, measure, len(gaps), estimate(gaps), spread, p))
-    if len(seeds) < FEWEST_SEEDS:
-        return found
-    heavy = max(1.0, len(found) - 1)
-    weights = [heavy if {item.first, item.second} == {*main_pair} else 1.0 for item in found]
-    adjusted = holm([item.p or 0.0 for item in found], weights)
+            found.append(paired(first.study.label, second.study.label, measure, gaps))
+    return corrected(found, main_pair)
+
+
+def paired(first: str, second: str, measure: str, gaps: list[float]) -> Difference:
+    p = paired_p(gaps) if len(gaps) >= FEWEST_SEEDS else None
+    spread = stdev(gaps) if p else 0.0
+    return Difference(first, second, measure, len(gaps), estimate(gaps), spread, p)
+
+
+def corrected(found: list[Difference], main_pair: tuple[str, ...] = ()) -> list[Difference]:
+    """Those with a test are one family. The main pair weighs as much as all the others together."""
+    tested = [item for item in found if item.p is not None]
+    heavy = max(1.0, len(tested) - 1)
+    weights = [heavy if {item.first, item.second} == {*main_pair} else 1.0 for item in tested]
+    adjusted = holm([item.p or 0.0 for item in tested], weights)
     undecided = sum(weight for weight, p in zip(weights, adjusted, strict=True) if p >= ALPHA)
-    return [
-        replace(item, p_holm=p, level=ALPHA * weight / max(undecided, weight))
-        for item, weight, p in zip(found, weights, adjusted, strict=True)
-    ]
+    decided = {
+        item: replace(item, p_holm=p, level=ALPHA * weight / max(undecided, weight))
+        for item, weight, p in zip(tested, weights, adjusted, strict=True)
+    }
+    return [decided.get(item, item) for item in found]

@@ -17,7 +17,7 @@ from sweep.report.terminal import print_uncut
 from sweep.report.text import counted, listed
 from sweep.results.trials import Results
 
-__all__ = ["print_answer", "print_paths", "print_summary", "print_table"]
+__all__ = ["print_answer", "print_lines", "print_paths", "print_summary", "print_table"]
 
 #: A longer front is thinned here. tables/fronts.csv has all of it.
 _MOST_FRONT_ROWS = 12
@@ -38,7 +38,7 @@ def print_summary(results: Results, console: Console, max_forgetting: float | No
     for name, command in found:
         _print_command(console, name, command)
     _print_next_steps(findings, console)
-    _print_lines(console, notes.caveats(findings))
+    print_lines(console, notes.caveats(findings))
 
 
 def print_answer(results: Results, console: Console) -> None:
@@ -48,7 +48,7 @@ def print_answer(results: Results, console: Console) -> None:
     at_edge = [m.label for m in findings.methods if m.edges]
     if at_edge:
         troubles.append(f"Chosen near the end of a searched range: {listed(at_edge)}.")
-    _print_lines(console, notes.warnings(findings) + troubles)
+    print_lines(console, notes.warnings(findings) + troubles)
     _print_ranking(findings, console, brief=True)
     console.print()
     for name, command in commands.train_commands(findings)[:1]:
@@ -77,7 +77,7 @@ def _print_fronts(findings: Findings, console: Console) -> None:
             thinned.append(f"{method.label}: {count} of {counted(len(front), 'point')} are shown.")
     print_table(console, replace(table, rows=rows))
     troubles = [line for method in findings.methods for line in notes.troubles(method)]
-    _print_lines(console, thinned + troubles)
+    print_lines(console, thinned + troubles)
 
 
 def _print_ranking(findings: Findings, console: Console, *, brief: bool = False) -> None:
@@ -100,9 +100,11 @@ def _print_ranking(findings: Findings, console: Console, *, brief: bool = False)
             for standing in each.standings
             if not standing.rank and (each.ranked or standing.status != "unconfirmed")
         ]
-        _print_lines(console, unranked)
+        print_lines(console, unranked)
         if (own := _of(verdicts, each)).rows:
             print_table(console, replace(own, caption="") if brief else own)
+    if grid := tables.grid(findings):
+        print_table(console, grid)
 
 
 def _of(table: Table, ranking: Ranking) -> Table:
@@ -124,11 +126,11 @@ def print_table(console: Console, table: Table) -> None:
     cells = table.cells()
     for column, numeric in zip(table.shown, table.numeric(), strict=True):
         grid.add_column(Text(column.title), justify="right" if numeric else "left")
-    for row in cells:
-        grid.add_row(*map(Text, row))
+    for index, row in enumerate(cells):
+        grid.add_row(*(Text(cell, "bold" * table.is_bold(index, i)) for i, cell in enumerate(row)))
     if cells:
         print_uncut(console, grid)
-    _print_lines(console, filter(None, [table.caption]), gap=False, style="dim")
+    print_lines(console, filter(None, [table.caption]), gap=False, style="dim")
 
 
 def _print_heading(console: Console, title: str) -> None:
@@ -136,7 +138,7 @@ def _print_heading(console: Console, title: str) -> None:
     console.print(Text(title, "bold"))
 
 
-def _print_lines(console: Console, lines: Iterable[str], gap: bool = True, style: str = "") -> None:
+def print_lines(console: Console, lines: Iterable[str], gap: bool = True, style: str = "") -> None:
     for index, line in enumerate(lines):
         if gap and index == 0:
             console.print()

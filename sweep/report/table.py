@@ -1,6 +1,6 @@
 """A table for people, as Markdown and LaTeX, and its unrounded numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,6 +19,8 @@ class Column:
     measure: str = ""
     #: Only the CSV has it.
     hidden: bool = False
+    #: Whether the CSV has it.
+    saved: bool = True
 
     @classmethod
     def of(cls, measure: str) -> Self:
@@ -34,6 +36,8 @@ class Table:
     rows: Sequence[Mapping[str, Cell]]
     #: A rule is drawn where the value of one of these keys changes.
     groups: tuple[str, ...] = ()
+    #: Cells, by their row's index and their column's key.
+    bold: frozenset[tuple[int, str]] = frozenset()
 
     @property
     def shown(self) -> list[Column]:
@@ -53,6 +57,10 @@ class Table:
     def cells(self) -> list[list[str]]:
         return [[_cell(row, column) for column in self.shown] for row in self.rows]
 
+    def is_bold(self, row: int, column: int) -> bool:
+        """`column` counts the shown ones."""
+        return bool(self.bold) and (row, self.shown[column].key) in self.bold
+
     def group_starts(self) -> set[int]:
         keys = [[row.get(key) for key in self.groups] for row in self.rows]
         return {index for index in range(1, len(keys)) if keys[index] != keys[index - 1]}
@@ -62,7 +70,7 @@ class Table:
         spread = {key for row in self.rows for key in row if isinstance(row[key], Estimate)}
         flat: list[dict[str, object]] = [{} for _ in self.rows]
         for row, target in zip(self.rows, flat, strict=True):
-            for key in (column.key for column in self.columns):
+            for key in (column.key for column in self.columns if column.saved):
                 value = row.get(key)
                 target[key] = value.mean if isinstance(value, Estimate) else value
                 for end in ("low", "high") if key in spread else ():
@@ -71,22 +79,27 @@ class Table:
 
     def markdown(self) -> str:
         rule = ["---:" if numeric else "---" for numeric in self.numeric()]
-        head, *body = (map(text.markdown, row) for row in self._with_head())
+        head, *body = self._marked_up(text.markdown, "**%s**")
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
         return "\n".join([*lines, "", text.markdown(self.caption), ""])
 
     def latex(self) -> str:
         """A bare `tabular`, to `\\input` inside the paper's own float. It needs booktabs."""
         sides = "".join("r" if numeric else "l" for numeric in self.numeric())
-        head, *body = (" & ".join(map(text.latex, row)) + r" \\" for row in self._with_head())
+        rows = self._marked_up(text.latex, r"{\bfseries\boldmath %s}")
+        head, *body = (" & ".join(row) + r" \\" for row in rows)
         for index in self.group_starts():
             body[index] = "\\midrule\n" + body[index]
         lines = [rf"% \caption{{{text.latex(self.caption)}}}", rf"\begin{{tabular}}{{{sides}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
         return "\n".join(lines)
 
-    def _with_head(self) -> list[list[str]]:
-        return [[column.title for column in self.shown], *self.cells()]
+    def _marked_up(self, escape: Callable[[str], str], bold: str) -> Iterator[list[str]]:
+        """The head, then the rows."""
+        yield [escape(column.title) for column in self.shown]
+        for index, row in enumerate(self.cells()):
+            cells = enumerate(map(escape, row))
+            yield [bold % cell if self.is_bold(index, place) else cell for place, cell in cells]
 
 
 def _cell(row: Mapping[str, Cell], column: Column) -> str:

@@ -1,12 +1,17 @@
 """What the report's tables hold."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean
 
 from clmodels.protocol import PER_TASK
 from sweep.report import notes
+from sweep.report.choice import TableChoice
+from sweep.report.layout import Layout
+from sweep.report.paper import wide_table
 from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
-from sweep.report.ranking import Standing, rankings
+from sweep.report.ranking import Difference, Standing, rankings
 from sweep.report.table import Cell, Column, Table
 from sweep.report.text import name_of
 from sweep.report.verdicts import verdicts_of
@@ -21,8 +26,8 @@ _MEASURE = [Column("measure", "", hidden=True), Column("title", "Measure")]
 
 
 def all_tables(findings: Findings) -> list[Table]:
-    makers = (ranking, verdicts, differences, confirmed, optimism, hypervolume, fronts)
-    return [table for make in makers if (table := make(findings)).rows]
+    makers = (ranking, verdicts, grid, differences, confirmed, optimism, hypervolume, fronts)
+    return [table for make in makers if (table := make(findings)) and table.rows]
 
 
 def ranking(findings: Findings) -> Table:
@@ -93,10 +98,31 @@ def verdicts(findings: Findings) -> Table:
     return Table("verdicts", title, caption, columns, rows, groups=("sequence", "against"))
 
 
+def grid(findings: Findings) -> Table | None:
+    if not any(method.study.grid for method in findings.methods):
+        return None
+    return wide_table(Layout([findings], TableChoice()), "grid")
+
+
 def differences(findings: Findings) -> Table:
+    start = (
+        "Each row compares two recommended settings on the test split, seed by seed, on the same "
+        "seeds as the ranking."
+    )
+    table = difference_table({each.sequence: each.differences for each in rankings(findings)}, start)
+    if not findings.header.spread:
+        return table
+    main_pair = (
+        f"For {name_of(findings.rank_by)}, half of the 5% goes to one pair: vanilla and the method "
+        "that led the search."
+    )
+    return replace(table, caption=f"{table.caption} {main_pair}")
+
+
+def difference_table(by_sequence: Mapping[str, list[Difference]], start: str) -> Table:
     rows: list[dict[str, Cell]] = [
         {
-            "sequence": each.sequence,
+            "sequence": sequence,
             **_measure(item.measure),
             "first": item.first,
             "second": item.second,
@@ -106,11 +132,11 @@ def differences(findings: Findings) -> Table:
             "p_holm": item.p_holm,
             "verdict": item.verdict,
         }
-        for each in rankings(findings)
-        for item in each.differences
+        for sequence, found in by_sequence.items()
+        for item in found
     ]
     columns = [
-        _sequence(findings),
+        Column("sequence", "Sequence", hidden=len(by_sequence) < 2),
         *_MEASURE,
         Column("first", "First"),
         Column("second", "Second"),
@@ -121,17 +147,11 @@ def differences(findings: Findings) -> Table:
         Column("verdict", "Verdict"),
     ]
     caption = (
-        "Each row compares two recommended settings on the test split, seed by seed, on the same "
-        "seeds as the ranking. ± is a 95% confidence interval, not corrected for multiple "
+        f"{start} ± is a 95% confidence interval, not corrected for multiple "
         "comparisons. The verdict comes from a paired t test at the 5% level, with Holm's "
         'correction over all pairs for one measure and sequence. "Not distinguishable" means that '
         "the difference is not significant. It does not mean that the methods are equal."
     )
-    if findings.header.spread:
-        caption += (
-            f" For {name_of(findings.rank_by)}, half of the 5% goes to one pair: vanilla and the "
-            "method that led the search."
-        )
     groups = ("sequence", "measure")
     return Table("differences", "Paired differences", caption, columns, rows, groups)
 

@@ -10,11 +10,18 @@ from sweep.report.comparison import Comparison
 from sweep.report.figures.canvas import FORMATS, Picture, render
 from sweep.report.figures.catalogue import all_charts
 from sweep.report.figures.tradeoff import pareto
+from sweep.report.files import picture_files, table_files
 from sweep.report.findings import Findings
 from sweep.report.folder import publish
+from sweep.report.figures.grid import grid_chart, grid_charts
+from sweep.report.layout import Layout
+from sweep.store.files import write_atomically
 from sweep.report.page import page
 from sweep.report.table import Table
 from sweep.report.tables import all_tables
+
+
+__all__ = ["picture_files", "table_files", "write_chosen", "write_comparison", "write_findings"]
 
 
 def write_findings(findings: Findings) -> list[Path]:
@@ -22,22 +29,22 @@ def write_findings(findings: Findings) -> list[Path]:
 
 
 def write_comparison(comparison: Comparison) -> list[Path]:
-    files = [*picture_files(render(comparison.chart())), *table_files(comparison.table())]
+    charts = [comparison.chart(), *grid_charts(comparison.sweeps)]
+    files = [file for chart in charts for file in picture_files(render(chart))]
+    files += table_files(comparison.table())
+    for table in (comparison.wide, comparison.differences):
+        files += table_files(table) if table and table.rows else ()
     return publish(comparison.folder, files)
 
 
-def picture_files(picture: Picture, prefix: str = "") -> Iterator[tuple[str, bytes]]:
-    for ending in FORMATS:
-        yield f"{prefix}{picture.name}.{ending}", picture.images[ending]
-    yield f"{prefix}{picture.name}.csv", frames.as_csv(picture.numbers)
-    for key, numbers in picture.more_numbers.items():
-        yield f"{prefix}{picture.name}-{key}.csv", frames.as_csv(numbers)
-
-
-def table_files(table: Table, prefix: str = "") -> Iterator[tuple[str, bytes]]:
-    yield f"{prefix}{table.name}.md", table.markdown().encode()
-    yield f"{prefix}{table.name}.csv", frames.as_csv(pd.DataFrame(table.numbers(), dtype=object))
-    yield f"{prefix}{table.name}.tex", table.latex().encode()
+def write_chosen(folder: Path, table: Table, layout: Layout) -> list[Path]:
+    """A paper may include these files, so an export with other keys leaves them alone."""
+    files = dict(table_files(table))
+    if chart := grid_chart(layout, f"{table.name}-plot"):
+        files |= picture_files(render(chart))
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    return [folder / name for name in files]
 
 
 def _files(findings: Findings) -> Iterator[tuple[str, bytes]]:

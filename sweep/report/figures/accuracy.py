@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -25,23 +26,27 @@ def average_accuracy(recommended: RecommendedRuns) -> Chart:
         average = outcome.scores[recommended.split].average
         return {(time,): average(row) for time, row in _timeline(recommended, outcome).items()}
 
-    numbers = recommended.averaged(read, ["tasks_learned"], "accuracy", halfway=True)
+    def when(read_on: Callable[[list[Outcome]], list[Outcome]], whole: bool) -> pd.DataFrame:
+        found = recommended.averaged(read, ["tasks_learned"], "accuracy", among=read_on)
+        return found[(found["tasks_learned"] % 1 == 0) == whole]
+
+    # A half-learned task pulls the average down, so those points would draw a sawtooth.
+    ends, halfway = when(list, True), when(recommended.scored_halfway, False)
+    order = {trial.study.label: place for place, trial in enumerate(recommended.trials)}
+    numbers = pd.concat([ends, halfway]).sort_values("tasks_learned")
+    numbers = numbers.sort_values("method", key=lambda labels: labels.map(order), kind="stable")
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1, 1, 1.9)
-        draw_lines(axes, numbers, "tasks_learned", "accuracy", recommended.styles)
-        boundaries = range(1, len(recommended.tasks))
-        place = axes.get_xaxis_transform()
-        axes.vlines(boundaries, 0, 1, transform=place, color="#c8c8c8", lw=0.5, ls="--", zorder=0)
+        draw_lines(axes, ends, "tasks_learned", "accuracy", recommended.styles)
         axes.set(xlabel=_PROGRESS, ylabel=f"Average {recommended.split} accuracy (%)")
-        axes.set_xlim(0, 1.02 * len(recommended.tasks))
-        axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10]))
-        _fit_to_means(axes, numbers["accuracy"])
+        axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        _fit_to_means(axes, ends["accuracy"])
         legend(figure, recommended.styles_in(numbers))
 
     caption = (
-        "The accuracy is averaged over all tasks seen so far. Dashed lines mark the boundaries "
-        f"between tasks. {recommended.note}{recommended.fewer_seeds(numbers)}{band_note(numbers)}"
+        "After each task, the accuracy is averaged over all tasks seen so far. "
+        f"{recommended.note}{band_note(ends)}"
     )
     return Chart(f"accuracy{recommended.suffix}", "Average accuracy", caption, numbers, draw)
 
@@ -51,7 +56,8 @@ def task_accuracy(recommended: RecommendedRuns) -> Chart:
         timeline = _timeline(recommended, outcome).items()
         return {(task, time): value for time, row in timeline for task, value in enumerate(row)}
 
-    numbers = recommended.averaged(read, ["task", "tasks_learned"], "accuracy", halfway=True)
+    keys = ["task", "tasks_learned"]
+    numbers = recommended.averaged(read, keys, "accuracy", among=recommended.scored_halfway)
     count = len(recommended.tasks)
     # An odd stride, so that a sequence which alternates two data sets shows both.
     shown = range(0, count, math.ceil(count / _MOST_TASK_PANELS) | 1)
@@ -87,7 +93,10 @@ def matrix(recommended: RecommendedRuns) -> Chart:
     lowest = min(90, 10 * math.floor(numbers["accuracy"].min() / 10))
 
     def draw(figure: Figure) -> None:
-        across = 2 if len(recommended.trials) in (2, 4) else min(3, len(recommended.trials))
+        # Three panels in a row leave room for three written cells each.
+        crowded = 3 < len(recommended.tasks) <= _MOST_WRITTEN_TASKS
+        count = len(recommended.trials)
+        across = min(2 if crowded or count == 4 else 3, count)
         height = (COLUMN - 1) / across + 0.25
         grid = panels(figure, len(recommended.trials), across, height, sharex=True, sharey=True)
         for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
@@ -158,11 +167,13 @@ def _draw_matrix(axes: Axes, cells: pd.DataFrame, count: int, lowest: float) -> 
     values[cells["after_task"], cells["task"]] = cells["accuracy"]
     edges = np.arange(count + 1) - 0.5
     many = count > 20
-    axes.pcolormesh(edges, edges, values, cmap="viridis", vmin=lowest, vmax=100, rasterized=many)
+    mesh = axes.pcolormesh(edges, edges, values, cmap="viridis", vmin=lowest, vmax=100)
+    mesh.set_rasterized(many)
     ticks = range(0, count, math.ceil(count / 5))
     axes.set(xticks=ticks, yticks=ticks, ylim=(count - 0.5, -0.5))
     axes.spines[:].set_visible(False)
     if count <= _MOST_WRITTEN_TASKS:
+        mesh.set(edgecolor="white", linewidth=0.5)
         for row, column in zip(cells["after_task"], cells["task"], strict=True):
             value = values[row, column]
             ink = "black" if value > (lowest + 100) / 2 else "white"

@@ -1,8 +1,9 @@
 """The figures under `figures/`, in the order of the page."""
 
 from clmodels.errors import InputError
-from sweep.report.figures import accuracy, probes, search
+from sweep.report.figures import accuracy, losses, probes, search
 from sweep.report.figures.canvas import Chart
+from sweep.report.figures.grid import grid_charts
 from sweep.report.figures.recommended_runs import recommended_runs
 from sweep.report.figures.tradeoff import pareto
 from sweep.report.findings import Findings
@@ -12,6 +13,7 @@ _ALONG_THE_SEQUENCE = (
     accuracy.heads,
     accuracy.matrix,
     accuracy.task_accuracy,
+    losses.losses,
     probes.drift,
     probes.capacity,
     probes.units,
@@ -21,7 +23,8 @@ _OF_THE_SEARCH = (search.strength, search.hypervolume, search.importance)
 
 def all_charts(findings: Findings) -> list[Chart]:
     """Those that the results have numbers for."""
-    charts = [
+    charts: list[Chart | None] = [*grid_charts([findings])]
+    charts += [
         make(recommended)
         for recommended in recommended_runs(findings)
         for make in _ALONG_THE_SEQUENCE

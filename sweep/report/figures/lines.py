@@ -1,4 +1,4 @@
-"""Lines along a sequence, with their intervals."""
+"""Lines along a sequence, with their standard errors."""
 
 import math
 from collections.abc import Mapping
@@ -15,11 +15,11 @@ _MOST_MARKERS = 10
 def draw_lines(
     axes: Axes, numbers: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style], size: float = 3
 ) -> None:
-    """One line per method, with a marker at whole values of `x` and a band for its interval."""
+    """One line per method, with a marker at whole values of `x` and a band of ± one error."""
     for label, points in numbers.groupby("method", sort=False):
         style, places = styles[label], points[x].to_numpy()
-        if points[f"{y}_low"].notna().any():
-            low, high = points[f"{y}_low"], points[f"{y}_high"]
+        if (error := points[f"{y}_se"]).notna().any():
+            low, high = points[y] - error, points[y] + error
             if len(places) > 1:
                 axes.fill_between(places, low, high, color=style.colour, alpha=0.12, lw=0)
             else:
@@ -32,4 +32,4 @@ def draw_lines(
 
 def band_note(numbers: pd.DataFrame) -> str:
     has_bands = numbers[numbers.columns[-1]].notna().any()
-    return " Shaded bands are 95% confidence intervals over seeds." if has_bands else ""
+    return " Shaded bands are ± one standard error over seeds." if has_bands else ""

@@ -155,7 +155,8 @@ def units(recommended: RecommendedRuns) -> Chart | None:
 def _draw_totals(axes: Axes, points: pd.DataFrame, styles: dict[str, Style]) -> None:
     for place, row in enumerate(points.itertuples()):
         style = styles[row.method]
-        axes.vlines(place, row.kl_drift_low, row.kl_drift_high, color=style.colour, lw=0.8)
+        ends = row.kl_drift - row.kl_drift_se, row.kl_drift + row.kl_drift_se
+        axes.vlines(place, *ends, color=style.colour, lw=0.8)
         axes.plot(place, row.kl_drift, ms=4, **style.as_line())
     axes.set(title="First to last", xticks=[], xlim=(-0.7, len(points) - 0.3), ylim=(0, None))
     axes.spines["bottom"].set_color(GREY)

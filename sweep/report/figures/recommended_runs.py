@@ -41,30 +41,33 @@ class RecommendedRuns:
         keys: Sequence[str],
         value: str,
         *,
-        halfway: bool = False,
+        among: Callable[[list[Outcome]], list[Outcome]] = list,
     ) -> pd.DataFrame:
-        """One row per method and key: the mean over seeds and, if confirmed, its 95% t interval.
+        """One row per method and key: the mean over seeds, or over those that `among` keeps.
 
-        With `halfway`, only over the seeds that were scored in the middle of tasks, if any were.
+        A confirmed mean also has its 95% t interval and its standard error.
         """
         rows = []
         for trial in self.trials:
-            outcomes = outcomes_of(trial)
-            scored = [each for each in outcomes if halfway and each.scores[self.split].during]
-            by_seed = [read(outcome) for outcome in scored or outcomes]
+            if not (by_seed := [read(outcome) for outcome in among(outcomes_of(trial))]):
+                continue
             places = [place for place in by_seed[0] if all(place in seed for seed in by_seed)]
             values = np.array([[seed[place] for place in places] for seed in by_seed])
             count, means = len(by_seed), values.mean(axis=0)
-            margins = np.full(len(places), np.nan)
+            errors, quantile = np.full(len(places), np.nan), 1.0
             if count > 1 and trial.record.phase == "confirm":
-                margins = t_quantile(count) * values.std(axis=0, ddof=1) / np.sqrt(count)
+                errors, quantile = values.std(axis=0, ddof=1) / np.sqrt(count), t_quantile(count)
             owner = (trial.study.label, trial.number, self.split, count)
             rows += [
-                (*owner, *place, mean, mean - margin, mean + margin)
-                for place, mean, margin in zip(places, means, margins, strict=True)
+                (*owner, *place, mean, mean - quantile * error, mean + quantile * error, error)
+                for place, mean, error in zip(places, means, errors, strict=True)
             ]
-        ends = [value, f"{value}_low", f"{value}_high"]
+        ends = [value, f"{value}_low", f"{value}_high", f"{value}_se"]
         return pd.DataFrame(rows, columns=["method", "trial", "split", "seeds", *keys, *ends])
+
+    def scored_halfway(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """Those that were also scored in the middle of tasks, if any were."""
+        return [each for each in outcomes if each.scores[self.split].during] or outcomes
 
     def fewer_seeds(self, numbers: pd.DataFrame) -> str:
         """For a caption, if `averaged` left out some seeds."""

@@ -9,6 +9,8 @@ import jinja2
 from sweep.report import commands, notes
 from sweep.report.figures.canvas import Picture
 from sweep.report.figures.styles import styles_of
+from sweep.report.files import picture_files, table_files
+from sweep.report.page.settings import recommended_settings
 from sweep.report.findings import Findings
 from sweep.report.page.plot import plot_data
 from sweep.report.page.provenance import provenance
@@ -19,6 +21,15 @@ __all__ = ["page"]
 
 #: A longer table is cut. Its files under `tables/` have all of it.
 _MOST_ROWS = 300
+_SCRIPTS = ("take.js", "tables.js", "trial.js", "plot.js", "pointer.js")
+_MEDIA_TYPES = {
+    "png": "image/png",
+    "pdf": "application/pdf",
+    "svg": "image/svg+xml",
+    "csv": "text/csv",
+    "md": "text/markdown",
+    "tex": "text/x-tex",
+}
 
 
 def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table]) -> bytes:
@@ -35,7 +46,10 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         more_seeds=commands.more_seeds(findings),
         caveats=notes.caveats(findings),
         troubles=[line for method in findings.methods for line in notes.troubles(method)],
-        commands=commands.train_commands(findings),
+        settings=recommended_settings(findings),
+        picture_files=picture_files,
+        table_files=table_files,
+        media_types=_MEDIA_TYPES,
         confirm_command=commands.confirm_command(findings),
         launch_command=commands.launch_command(findings),
         styles=styles_of(method.study for method in findings.methods),
@@ -45,7 +59,7 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         most_rows=_MOST_ROWS,
         provenance=provenance(findings),
         style=_asset("style.css"),
-        script=_asset("plot.js"),
+        script="\n".join(map(_asset, _SCRIPTS)),
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
     )
     return html.encode(errors="replace")

@@ -1,32 +1,35 @@
 // The interactive trade-off plot. Its data come from plot.py.
-"use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const plot = document.getElementById("plot");
 const chooser = document.getElementById("panel");
 const switches = [...document.querySelectorAll("#methods input")];
 const singles = document.getElementById("singles");
-const MOST_WRITTEN_TASKS = 12;
+const whole = document.getElementById("whole");
+const SIZES = { pick: 13, test: 8, validation: 6 };
+const NARROW = 520;
+
+// The ranges that the reader chose. They last until another panel is shown.
+let zoom = null;
 
 const panel = () => data.panels[chooser.selectedIndex];
 
 // Plotly reads tags in its text, and names are the user's own.
 const plain = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
 
-const figuresOf = (point) => data.measures.map((name, i) => `${name} ${point.figures[i]}`);
-
-function hoverText(point) {
-  const lines = [...point.setting.split(" "), ...figuresOf(point), point.scoring];
-  return [`<b>${plain(point.name)}</b>`, ...lines.filter(Boolean).map(plain)].join("<br>");
+// The points of a method that are drawn besides its recommended setting.
+function othersOf({ points, pick }) {
+  if (panel().split === "test") return points.filter((_, place) => place !== pick?.place);
+  return singles.checked ? points : [];
 }
 
 function tracesOf(series, index) {
-  const { label, colour, symbol } = data.methods[index];
+  const { colour, symbol } = data.methods[index];
   const trace = (places, details) => ({
     x: places.map((at) => at[0]),
     y: places.map((at) => at[1]),
-    meta: index,
     visible: switches[index].checked,
+    showlegend: false,
     ...details,
   });
   const marks = (points, size, opacity, withBars) => {
@@ -39,121 +42,115 @@ function tracesOf(series, index) {
     });
     return trace(points.map((point) => point.at), {
       mode: "markers",
-      hoverinfo: "text",
-      text: points.map(hoverText),
-      customdata: points.map((point) => point.place),
       marker: { color: colour, symbol, size, opacity },
       error_x: bars(0),
       error_y: bars(1),
     });
   };
-  series.points.forEach((point, place) => (point.place = place));
   const { curve = [], band = [], points, pick } = series;
-  const others =
-    panel().split === "test"
-      ? marks(points.filter((point) => point.place !== pick?.place), 8, 0.5, true)
-      : marks(singles.checked ? points : [], 6, 0.6 * Math.min(1, 15 / Math.sqrt(points.length)), false);
+  const { split } = panel();
+  const opacity = split === "test" ? 0.5 : 0.6 * Math.min(1, 15 / Math.sqrt(points.length));
   return {
     band: trace(band.flatMap((piece) => [...piece, [null, null]]), {
       mode: "none",
       fill: "toself",
       fillcolor: colour,
       opacity: 0.09,
-      hoverinfo: "skip",
     }),
-    curve: trace(curve.map((point) => point.at), {
-      mode: "lines",
-      hoverinfo: singles.checked ? "skip" : "text",
-      text: curve.map((point) => `<b>${plain(label)}</b><br>estimate at strength ${point.strength}`),
-      line: { color: colour, width: 2 },
-    }),
-    others,
-    pick: marks(pick ? [pick] : [], 13, 1, true),
+    curve: trace(curve.map((point) => point.at), { mode: "lines", line: { color: colour, width: 2 } }),
+    others: marks(othersOf(series), SIZES[split], opacity, split === "test"),
+    pick: marks(pick ? [pick] : [], SIZES.pick, 1, true),
+    loss: pick?.loss ?? 0,
   };
 }
 
-function draw() {
-  const { split, window, methods } = panel();
-  singles.disabled = split === "test";
-  const range = (singles.checked && !singles.disabled) || !window ? [] : window;
+function layoutOf(ranges, width) {
+  const narrow = width < NARROW;
   const axis = (index) => ({
-    title: { text: `${data.axes[index]}, ${split} split`, font: { size: 13 } },
+    title: {
+      text: `${data.axes[index]},${narrow ? "<br>" : " "}${panel().split} split`,
+      font: { size: narrow ? 12 : 13 },
+      standoff: 8,
+    },
+    automargin: true,
     gridcolor: "#ececec",
     zerolinecolor: "#ccc",
-    ...(range[index] ? { range: [...range[index]] } : { autorange: true }),
+    ...(ranges ? { range: [...ranges[index]] } : { autorange: true }),
   });
-  const groups = methods.map(tracesOf);
-  const layer = (name) => groups.map((group) => group[name]);
-  return Plotly.react(
-    plot,
-    [...layer("band"), ...layer("curve"), ...layer("others"), ...layer("pick").reverse()],
-    {
-      xaxis: axis(0),
-      yaxis: axis(1),
-      font: { family: "system-ui, sans-serif" },
-      hovermode: "closest",
-      hoverlabel: { bgcolor: "white", align: "left", font: { color: "#1c1c1c" } },
-      margin: { l: 60, r: 10, t: 10, b: 50 },
-      showlegend: false,
-    },
-    { responsive: true, displayModeBar: false },
-  );
+  return {
+    xaxis: axis(0),
+    yaxis: axis(1),
+    font: { family: "system-ui, sans-serif" },
+    hovermode: false, // pointer.js does that
+    margin: { l: narrow ? 70 : 60, r: 10, t: 10, b: narrow ? 65 : 50 },
+    showlegend: false,
+  };
 }
 
-function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
+function traces() {
+  const groups = panel().methods.map(tracesOf);
+  const layer = (name, order = groups) => order.map((group) => group[name]);
+  const bestLast = [...groups].sort((a, b) => b.loss - a.loss);
+  return [...layer("band"), ...layer("curve"), ...layer("others"), ...layer("pick", bestLast)];
 }
 
-function matrixOf(point) {
-  const cells = Array.from(atob(point.matrix), (character) => character.charCodeAt(0));
-  const count = (Math.sqrt(8 * cells.length + 1) - 1) / 2;
-  const written = count <= MOST_WRITTEN_TASKS;
-  const table = element("table", "", written ? "matrix" : "matrix dense");
-  for (let after = 0; after < count; after++) {
-    const row = table.insertRow();
-    if (written) row.append(element("th", after));
-    for (let task = 0; task < count; task++) {
-      const cell = row.insertCell();
-      if (task > after) continue;
-      const value = cells[(after * (after + 1)) / 2 + task];
-      const depth = (value / 100) ** 3;
-      cell.textContent = written ? value : "";
-      cell.title = `Task ${task} (${panel().tasks[task]}) after task ${after}: ${value}%`;
-      cell.style.background = `hsl(205 70% ${97 - 67 * depth}%)`;
-      cell.style.color = depth > 0.7 ? "white" : "black";
-    }
-  }
-  if (written) {
-    const tasks = Array.from({ length: count }, (_, task) => element("th", task));
-    table.insertRow().append(element("th"), ...tasks);
-  }
-  return table;
+function draw() {
+  singles.disabled = panel().split === "test";
+  whole.hidden = !zoom;
+  const usual = singles.checked && !singles.disabled ? null : panel().window;
+  const options = { displayModeBar: false, doubleClick: false, showTips: false };
+  return Plotly.react(plot, traces(), layoutOf(zoom ?? usual, plot.clientWidth), options);
 }
 
-function showTrial(point) {
-  const aside = document.getElementById("trial");
-  if (!point) return aside.replaceChildren(element("p", "No trial is complete.", "note"));
-  aside.replaceChildren(
-    element("h3", `${point.name} ${point.setting}`),
-    element("p", `${figuresOf(point).join(" · ")} (${point.scoring})`, "note"),
-    matrixOf(point),
-    element("p", "Accuracy (%) on each task (columns) after learning each task (rows).", "note"),
-    element("pre", point.command),
-  );
+const rangesShown = () => [plot.layout.xaxis.range, plot.layout.yaxis.range].map((ends) => [...ends]);
+
+function zoomOut() {
+  zoom = null;
+  return draw();
+}
+
+// On the page the check boxes are the legend, so a saved picture needs its own.
+async function saveAsShown(format) {
+  const keys = data.methods
+    .filter((_, index) => switches[index].checked && panel().methods[index].points.length)
+    .map(({ label, colour, symbol }) => ({
+      x: [null],
+      y: [null],
+      name: plain(label),
+      mode: "markers",
+      marker: { color: colour, symbol, size: 11 },
+    }));
+  const layout = {
+    ...layoutOf(rangesShown(), Infinity),
+    title: { text: plain(panel().title), font: { size: 13 } },
+    margin: { l: 60, r: 10, t: 40, b: 50 },
+    showlegend: true,
+  };
+  const size = { width: 800, height: Math.max(520, 100 + 20 * keys.length) };
+  const figure = { data: [...traces(), ...keys], layout };
+  const image = await Plotly.toImage(figure, { format, ...size, scale: format === "png" ? 3 : 1 });
+  save(`${data.name}-trade-off.${format}`, image);
 }
 
 // Before any click, the best of the recommended settings.
 function showBest() {
   const picks = panel().methods.map((series) => series.pick).filter(Boolean);
-  showTrial(picks.sort((a, b) => a.loss - b.loss)[0]);
+  showTrial(picks.sort((a, b) => a.loss - b.loss).slice(0, 1));
 }
 
 draw().then(() => {
-  plot.on("plotly_click", ({ points: [hit] }) => {
-    const point = panel().methods[hit.data.meta].points[hit.customdata];
-    if (point) showTrial(point);
+  plot.on("plotly_relayout", (changes) => {
+    if (!Object.keys(changes).some((key) => key.includes("axis.range"))) return;
+    zoom = rangesShown();
+    whole.hidden = false;
   });
+  plot.on("plotly_doubleclick", () => setTimeout(zoomOut));
+  whole.addEventListener("click", zoomOut);
   [...switches, singles].forEach((input) => input.addEventListener("change", draw));
-  chooser.addEventListener("change", () => draw().then(showBest));
+  chooser.addEventListener("change", () => zoomOut().then(showBest));
+  addEventListener("resize", () => draw().then(() => Plotly.Plots.resize(plot)));
+  for (const button of document.querySelectorAll("[data-format]")) {
+    button.addEventListener("click", () => saveAsShown(button.dataset.format));
+  }
   showBest();
 });

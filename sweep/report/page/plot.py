@@ -1,4 +1,4 @@
-"""What the interactive plot shows, as plain data for `plot.js`."""
+"""What the interactive plot shows, as plain data for the page's scripts."""
 
 import base64
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from sweep.report.figures.styles import styles_of
 from sweep.report.figures.window import window
 from sweep.report.findings import Findings, MethodFindings, estimate_of, outcomes_of, split_of
 from sweep.report.panels import Panel, panels_of, trials_by_panel
-from sweep.report.text import counted, show, titled
+from sweep.report.text import counted, file_name, show, titled
 from sweep.results.describe import searched, train_command
 from sweep.results.measures import MEASURES, losses
 from sweep.results.trials import Trial
@@ -29,6 +29,7 @@ def plot_data(findings: Findings) -> dict[str, Any]:
             {"label": label, "colour": style.colour, "symbol": style.symbol}
             for label, style in styles.items()
         ],
+        "name": file_name(findings.name),
         "panels": list(_panels(findings)),
     }
 
@@ -55,7 +56,8 @@ def _panels(findings: Findings) -> Iterator[dict[str, Any]]:
 def _series(
     findings: Findings, method: MethodFindings, trials: list[Trial], panel: Panel, split: str
 ) -> dict[str, Any]:
-    series: dict[str, Any] = {"points": [_point(findings, trial) for trial in trials]}
+    sources = {trial.record.source for trial in method.confirmations}
+    series: dict[str, Any] = {"points": [_point(findings, trial, sources) for trial in trials]}
     own = panel.curves[panel.curves["method"] == method.label]
     for place, trial in enumerate(trials):
         if method.is_pick(trial) and (figure := findings.figure(trial, findings.rank_by)):
@@ -83,7 +85,7 @@ def _short(values: Iterable[float]) -> list[float]:
     return [float(f"{value:.5g}") for value in values]
 
 
-def _point(findings: Findings, trial: Trial) -> dict[str, Any]:
+def _point(findings: Findings, trial: Trial, sources: set[str | None]) -> dict[str, Any]:
     figures = {name: estimate_of(trial, name) for name in _measures(findings)}
     objectives = [value for name in findings.objectives if (value := figures[name])]
     confirmed = trial.record.phase == "confirm"
@@ -96,6 +98,9 @@ def _point(findings: Findings, trial: Trial) -> dict[str, Any]:
         "figures": [show(value, name) for name, value in figures.items()],
         "setting": searched(findings.results, trial),
         "command": train_command(findings.results, trial),
+        "seed": trial.seeds[0],
+        "seeds": len(trial.seeds),
+        "confirmed": confirmed or trial.record.id in sources,
         "matrix": _packed_matrix(trial),
     }
 
