@@ -51,7 +51,8 @@ def visit(browser, page, name):
 
     shown, points = "document.querySelector('#trial h3')", "plot.querySelectorAll('.point').length"
     opening = seconds(lambda: tab.goto(page.as_uri()), shown)
-    place, count = place_of(tab, name, False), tab.evaluate(points)
+    tab.get_by_label("Show every trial").check()
+    place, count = place_of(tab, name), tab.evaluate(points)
     click = seconds(lambda: tab.mouse.click(*place), f"{shown}.textContent.startsWith('{name} ')")
     switch = seconds(lambda: tab.get_by_label("l2").dispatch_event("click"), f"{points} < {count}")
     tab.close()

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from clmodels.errors import InputError
 from clmodels.options import list_items, option, options_of, parse_options
-from sweep.report.choice import TableChoice
 from sweep.cli.command import run_command
 from sweep.errors import DONE, SweepError
 from sweep.keys.settings import Location
+from sweep.report.choice import TableChoice
 
 if TYPE_CHECKING:
     from sweep.store.folder import Store
@@ -74,7 +74,9 @@ def _find_stores(out: Path, name: str | None) -> list["Store"]:
     for each in filter(None, map(str.strip, list_items(name))):
         stores += (each not in names and group_members(out, each)) or [find_store(out, each)]
     if not stores:
-        raise InputError(f"name={name} is not the name of a sweep. Choose from: {', '.join(names)}.")
+        raise InputError(
+            f"name={name} is not the name of a sweep. Choose from: {', '.join(names)}."
+        )
     return list({store.name: store for store in stores}.values())
 
 

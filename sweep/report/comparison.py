@@ -7,13 +7,13 @@ from pathlib import Path
 
 from sweep.report import across, notes, tables
 from sweep.report.choice import TableChoice
-from sweep.report.layout import Layout
-from sweep.report.paper import wide_table
 from sweep.report.figures.canvas import Chart
 from sweep.report.figures.styles import styles_of
 from sweep.report.figures.tradeoff import chart_of
 from sweep.report.findings import Findings
+from sweep.report.layout import Layout
 from sweep.report.panels import panels_of
+from sweep.report.paper import wide_table
 from sweep.report.table import Column, Table
 from sweep.report.text import file_name, listed
 from sweep.results.trials import Results

@@ -78,7 +78,9 @@ class Entry:
             return estimate(values)
         if spread == "none" or len(values) < 2:
             return Estimate(fmean(values))
-        return Estimate(fmean(values), stdev(values) / (len(values) ** 0.5 if spread == "se" else 1))
+        return Estimate(
+            fmean(values), stdev(values) / (len(values) ** 0.5 if spread == "se" else 1)
+        )
 
 
 def entries_of(sweeps: Sequence[Findings]) -> list[Entry]:

@@ -17,7 +17,7 @@ def own_code_warnings(results: Results) -> list[str]:
         # A line is not stored with its study, but it names the method.
         redone = _names(own) - _names(kept)
         found += [
-            f"A check before the launch found a fault, so that method's results may be wrong: {fault}"
+            f"A check before the launch found a fault, which may spoil the results: {fault}"
             for fault in launch.faults
             if kept and (_names_any(fault, _names(kept)) or not _names_any(fault, redone))
         ]

@@ -7,10 +7,10 @@ from statistics import fmean
 from clmodels.protocol import PER_TASK
 from sweep.report import notes
 from sweep.report.choice import TableChoice
-from sweep.report.layout import Layout
-from sweep.report.paper import wide_table
 from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
+from sweep.report.layout import Layout
+from sweep.report.paper import wide_table
 from sweep.report.ranking import Difference, Standing, rankings
 from sweep.report.table import Cell, Column, Table
 from sweep.report.text import name_of
@@ -109,7 +109,9 @@ def differences(findings: Findings) -> Table:
         "Each row compares two recommended settings on the test split, seed by seed, on the same "
         "seeds as the ranking."
     )
-    table = difference_table({each.sequence: each.differences for each in rankings(findings)}, start)
+    table = difference_table(
+        {each.sequence: each.differences for each in rankings(findings)}, start
+    )
     if not findings.header.spread:
         return table
     main_pair = (

@@ -3,23 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
-
 from sweep.report import frames
 from sweep.report.comparison import Comparison
-from sweep.report.figures.canvas import FORMATS, Picture, render
+from sweep.report.figures.canvas import render
 from sweep.report.figures.catalogue import all_charts
+from sweep.report.figures.grid import grid_chart, grid_charts
 from sweep.report.figures.tradeoff import pareto
 from sweep.report.files import picture_files, table_files
 from sweep.report.findings import Findings
 from sweep.report.folder import publish
-from sweep.report.figures.grid import grid_chart, grid_charts
 from sweep.report.layout import Layout
-from sweep.store.files import write_atomically
 from sweep.report.page import page
 from sweep.report.table import Table
 from sweep.report.tables import all_tables
-
+from sweep.store.files import write_atomically
 
 __all__ = ["picture_files", "table_files", "write_chosen", "write_comparison", "write_findings"]
 

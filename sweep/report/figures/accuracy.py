@@ -40,7 +40,9 @@ def average_accuracy(recommended: RecommendedRuns) -> Chart:
         (axes,) = panels(figure, 1, 1, 1.9)
         draw_lines(axes, ends, "tasks_learned", "accuracy", recommended.styles)
         axes.set(xlabel=_PROGRESS, ylabel=f"Average {recommended.split} accuracy (%)")
-        axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        )
         _fit_to_means(axes, ends["accuracy"])
         legend(figure, recommended.styles_in(numbers))
 

@@ -62,7 +62,9 @@ def grid_chart(layout: Layout, name: str) -> Chart | None:
 
     level = "A level line is a method outside the grid." * bool(numbers[key].isna().any())
     caption = " ".join(filter(None, [layout.scoring(), level, layout.gaps()]))
-    numbers = numbers.rename(columns={"spread": layout.spread}).drop(columns="none", errors="ignore")
+    numbers = numbers.rename(columns={"spread": layout.spread}).drop(
+        columns="none", errors="ignore"
+    )
     return Chart(name, layout.heading, caption, numbers, draw)
 
 

@@ -10,10 +10,10 @@ from sweep.report import commands, notes
 from sweep.report.figures.canvas import Picture
 from sweep.report.figures.styles import styles_of
 from sweep.report.files import picture_files, table_files
-from sweep.report.page.settings import recommended_settings
 from sweep.report.findings import Findings
 from sweep.report.page.plot import plot_data
 from sweep.report.page.provenance import provenance
+from sweep.report.page.settings import recommended_settings
 from sweep.report.ranking import rankings
 from sweep.report.table import Table
 

@@ -110,6 +110,13 @@ class TestServed:
         expect(report.locator("#trial pre")).to_contain_text("sweep.train")
         tab.screenshot(path=tmp_path / "page.png")
 
+        report.get_by_title("ranking.tex").click()
+        table = (store.folder / "report/tables/ranking.tex").read_text()
+        assert report.locator("#file pre").text_content() == table
+        report.locator("#file").get_by_role("button", name="Copy").click()
+        expect(report.get_by_role("button", name="Copied")).to_be_visible()
+        tab.screenshot(path=tmp_path / "file.png")
+
     def test_it_takes_in_a_sweep_that_starts_later(self, served):
         store = small(served.out / "later").sweep(2, confirm=0).store
         ended = lambda: [run.info.status for run in runs_of(store).values()]  # noqa: E731

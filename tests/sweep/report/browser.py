@@ -19,18 +19,19 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
-def place_of(page, name):
-    """Where on the screen the report's plot draws a trial."""
+def place_of(page, name, chosen=False):
+    """Where on the screen the report's plot draws a trial, or its mark as a chosen setting."""
     page.locator("#plot").scroll_into_view_if_needed()
     return page.evaluate(
-        """(name) => {
-            const point = panel().methods.flatMap((series) => series.points)
-                .find((each) => each.name === name);
+        """([name, chosen]) => {
+            const point = panel().methods
+                .flatMap((series) => (chosen ? [series.pick] : series.points))
+                .find((each) => each?.name === name);
             const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
             return [box.x + xaxis._offset + xaxis.l2p(point.at[0]),
                     box.y + yaxis._offset + yaxis.l2p(point.at[1])];
         }""",
-        name,
+        [name, chosen],
     )
 
 

@@ -1,6 +1,10 @@
+import shutil
 import pytest
 
 from sweep.report import write_report
+from sweep.report.findings import Findings
+from sweep.report.page import page
+from sweep.report.tables import all_tables
 from tests.sweep.report.browser import chromium, tab  # noqa: F401
 from tests.sweep.report.factory import HOSTILE, Factory
 
@@ -28,3 +32,27 @@ def hostile(tmp_path_factory):
     results = factory.sweep(trials=2)
     write_report(results)
     return results
+
+
+@pytest.fixture
+def opened(tab, tmp_path):
+    """Opens a lone copy of a page, and fails if it asks for anything or complains."""
+    complaints = []
+    tab.context.set_offline(True)
+    tab.on("pageerror", lambda error: complaints.append(error))
+    tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda said: said.type == "error" and complaints.append(said.text))
+    path = tmp_path / "index.html"
+    tab.on("request", lambda asked: asked.url != path.as_uri() and complaints.append(asked.url))
+
+    def open_page(results):
+        if (written := results.store.folder / "report/index.html").exists():
+            shutil.copy(written, path)
+        else:
+            path.write_bytes(page(Findings(results), [], all_tables(Findings(results))))
+        tab.goto(path.as_uri())
+        tab.wait_for_selector("#trial > *")
+        return tab
+
+    yield open_page
+    assert complaints == []

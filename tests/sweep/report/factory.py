@@ -225,7 +225,9 @@ class Factory:
                 "class-separation": list(abs(means[0] - means[1])),
             }
             units.append(Units(tasks - 1, layer, means.tolist(), importance))
-        return Outcome(scores, 10 + rng.random(), stored, drift, free, units)
+        lengths = [self.results.header.protocol.steps] * tasks
+        losses = _losses(spec, lengths)
+        return Outcome(scores, 10 + rng.random(), stored, drift, free, units, lengths, losses)
 
     def _scores(self, spec, label, split, tasks):
         images = [200 if split == "validation" else 500] * tasks
@@ -250,6 +252,15 @@ class Factory:
             for i in range(tasks if spec.phase == "confirm" else 0)
         ]
         return Scores(rows, single, images, during)
+
+
+def _losses(spec, lengths):
+    rng, length = generator(spec.key, "losses"), lengths[0]
+    steps = range(length // 10, sum(lengths) + 1, length // 10)
+    losses = {"task": [(at, rng.uniform(5, 7) / ((at - 1) % length + 1)) for at in steps]}
+    if spec.method != "vanilla":
+        losses["ewc"] = [(at, rng.uniform(0.05, 0.1)) for at in steps if at > length]
+    return {name: curve for name, curve in losses.items() if curve}
 
 
 def _held(spec):

@@ -18,7 +18,7 @@ from tests.sweep.report.factory import by_hand
 
 FIGURES = ["forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion"]
 PICTURES = ["accuracy", "task_accuracy", "matrix", "heads", "drift", "capacity", "units"]
-PICTURES += ["strength", "hypervolume", "importance"]
+PICTURES += ["losses", "strength", "hypervolume", "importance"]
 TABLES = ["ranking", "verdicts", "differences", "confirmed", "optimism", "hypervolume", "fronts"]
 
 

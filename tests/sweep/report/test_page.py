@@ -17,36 +17,12 @@ from tests.sweep.report.factory import HOSTILE, Factory
 pytestmark = pytest.mark.browser
 
 
-@pytest.fixture
-def opened(tab, tmp_path):
-    """Opens a lone copy of a page, and fails if it asks for anything or complains."""
-    complaints = []
-    tab.context.set_offline(True)
-    tab.on("pageerror", lambda error: complaints.append(error))
-    tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-    tab.on("console", lambda said: said.type == "error" and complaints.append(said.text))
-    path = tmp_path / "index.html"
-    tab.on("request", lambda asked: asked.url != path.as_uri() and complaints.append(asked.url))
-
-    def open_page(results):
-        if (written := results.store.folder / "report/index.html").exists():
-            shutil.copy(written, path)
-        else:
-            path.write_bytes(page(Findings(results), [], all_tables(Findings(results))))
-        tab.goto(path.as_uri())
-        tab.wait_for_selector("#trial > *")
-        return tab
-
-    yield open_page
-    assert complaints == []
-
-
 def test_the_answer_comes_first_and_every_figure_shows(opened, ordinary):
     tab = opened(ordinary)
     expect(tab.locator(".headline")).to_contain_text("ranks first")
     expect(tab.locator("#table-ranking")).to_be_in_viewport()
     widths = tab.eval_on_selector_all("figure img", "all => all.map(image => image.naturalWidth)")
-    assert len(widths) == 11
+    assert len(widths) == 12
     assert all(widths)
     expect(tab.locator("#repeat")).to_contain_text("python -m sweep.launch seq=toy protocol=quick")
     expect(tab.locator("#repeat")).to_contain_text("ewc.strength from 1 to 1e6, logarithmic")
@@ -67,7 +43,7 @@ def test_hover_and_click(opened, ordinary):
     trial = Findings(ordinary).methods[-1].search[2]
     tab.get_by_label("Show every trial").check()
     tab.mouse.move(*place_of(tab, trial.name))
-    expect(tab.locator(".hovertext")).to_contain_text("ewc/2strength=1e6norm_stats=shared")
+    expect(tab.locator("#hint")).to_contain_text("ewc/2strength=1e6norm_stats=shared")
     tab.mouse.click(*place_of(tab, trial.name))
     expect(tab.locator("#trial pre")).to_have_text(train_command(ordinary, trial))
     rows = trial.runs[0].outcome.scores["validation"].accuracy
@@ -96,7 +72,7 @@ def test_names_stay_text_in_the_plot(opened, hostile):
             switch.set_checked(label == method.label)
         name = method.confirmations[0].name
         tab.mouse.move(*place_of(tab, name))
-        expect(tab.locator(".hovertext")).to_contain_text(name)
+        expect(tab.locator("#hint")).to_contain_text(name)
         tab.mouse.click(*place_of(tab, name))
         expect(tab.locator("#trial h3")).to_contain_text(name)
 
