@@ -110,8 +110,7 @@ def _draw_method(
     axes: Axes, points: pd.DataFrame, at: pd.Series, style: Style, shift: float, values: list[str]
 ) -> None:
     for row in points[at.isna()].itertuples():
-        whole = axes.get_yaxis_transform()
-        axes.plot([0, 0.5, 1], [row.mean] * 3, transform=whole, markevery=[1], **style.as_line())
+        axes.axhline(row.mean, clip_on=False, **style.as_line())
         if not math.isnan(row.spread):
             ends = row.mean - row.spread, row.mean + row.spread
             axes.axhspan(*ends, color=style.colour, alpha=0.07, lw=0)

@@ -36,14 +36,16 @@ def losses(recommended: RecommendedRuns) -> Chart | None:
             draw_lines(axes, own, "step", "value", recommended.styles, size=2)
             for step in boundaries:
                 axes.axvline(step, color="#c8c8c8", lw=0.5, ls="--", zorder=0)
-            axes.set_title("The task's loss" if name == _TASK else shortened(name, 54))
+            title = "The task's loss" if name == _TASK else shortened(name, 40)
             axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
             if 0 < 100 * own["value"].min() < own["value"].max():
+                title += " (log scale)"
                 axes.set_yscale("log")
                 axes.set_ylim(own["value"].min() / 2, own["value"].max() * 2)
                 axes.yaxis.set_major_locator(LogLocator(numticks=5))
                 axes.yaxis.set_major_formatter("{x:g}")
                 axes.yaxis.set_minor_locator(NullLocator())
+            axes.set_title(title)
         grid[-1].set(xlabel="Training steps", xlim=(0, None))
         legend(figure, recommended.styles_in(numbers))
 

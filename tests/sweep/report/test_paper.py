@@ -24,7 +24,7 @@ from tests.sweep.in_process import drive, plans
 from tests.sweep.report.factory import HOSTILE, Factory, by_hand
 
 SWEEPS = {
-    "two": "seq=digits-2,digits-5 methods=vanilla,ewc,l2",
+    "two": "seq=digits-2,{out}/digits-5.yaml methods=vanilla,ewc,l2",
     "grid": "seq=digits-2 methods=vanilla,er,derpp grid.buffer=2000,50,200",
     "steps": "seq=digits-2 methods=vanilla,ewc grid.protocol.steps=30,10",
     "lwf": "seq=digits-2 methods=lwf",
@@ -37,9 +37,10 @@ SWEEPS = {
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs")
+    (out / "digits-5.yaml").write_text("{source: digits, tasks: [{classes: [0, 1, 2, 3, 4]}, {classes: [5, 6, 7, 8, 9]}]}")
     usual = f"protocol=quick protocol.image_size=8 seeds=0 confirm=5 out={out}"
     for name, keys in SWEEPS.items():
-        for job in plans(f"name={name}", *keys.split(), *usual.split()):
+        for job in plans(f"name={name}", *keys.format(out=out).split(), *usual.split()):
             drive(job, trainer=Noisy)
     return out
 
@@ -128,7 +129,7 @@ def test_the_figure_draws_the_measure_against_the_grids_values(out):
     np.testing.assert_allclose(axes.containers[0].lines[0].get_xydata().astype(float), wanted)
     assert (axes.get_xscale(), axes.get_xlabel()) == ("log", "buffer")
     level = seeds_of(out, "grid", "vanilla").final.mean()
-    assert list(axes.lines[0].get_ydata()) == pytest.approx([level] * 3)
+    assert list(axes.lines[0].get_ydata()) == pytest.approx([level] * 2)
 
 
 @pytest.mark.filterwarnings("error")
