@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: install install-avalanche demo test test-slow test-faults test-browser test-tutorial test-wheel test-cluster lint
+.PHONY: install install-avalanche install-model demo test test-slow test-faults test-browser test-tutorial test-wheel test-cluster lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,pretrained]'
 	touch $@
 
 install-avalanche: .venv/avalanche
@@ -16,6 +16,10 @@ install-avalanche: .venv/avalanche
 .venv/avalanche: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[avalanche]'
 	touch $@
+
+# The smallest real backbone, for the tests that compare with its own library.
+install-model: install
+	$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
 
 demo: install
 	$(BIN)/python -m sweep.launch config=examples/demo.yaml cluster=local

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,8 @@ class Model:
         `images` are paths, PIL images or arrays. They are resized as the training images were.
         """
         network, names = self.network, self._names(task)
-        pixels = pixels_of(images, network.protocol.image_size, network.protocol.channels)
+        protocol = network.protocol
+        pixels = pixels_of(images, protocol.largest_size, protocol.channels, protocol.framing)
         if not len(pixels):
             return []
 
@@ -95,11 +96,14 @@ def load_model(
     """The model that `Model.save` wrote. The file holds no code, and none that it names is run.
 
     So a `network` of your own, and a `method` of your own that has `predict`, are given again.
+    A pretrained backbone is found by its name, or in the folder that `network` gives.
     """
     content = _read(Path(path).expanduser())
     protocol, rule = Protocol(**content["protocol"]), content["rule"]
     if is_own(protocol.network):
         protocol = protocol.replace(network=_given(network, "network", protocol.network))
+    elif protocol.pretrained and isinstance(network, str):
+        protocol = replace(protocol, network=network)  # the hash stays, and must match
     loaded = Network(protocol, content["seed"], pick_device(device), content["labels"])
     if content["own_affine"]:
         loaded.give_tasks_their_own_affine()

@@ -9,6 +9,9 @@ from clmodels.options import option, options_of, parse_options
 
 NormStats = Literal["shared", "per-task", "per-task-affine", "frozen"]
 Scenario = Literal["task", "class", "domain"]
+Tune = Literal["all", "head", "lora"]
+#: `tune` for a pretrained backbone, and "scratch" for any other.
+Tuning = Literal["scratch", "all", "head", "lora"]
 #: Those that score each task with its own batch norms, and so need its identity.
 PER_TASK = ("per-task", "per-task-affine")
 
@@ -24,14 +27,42 @@ def _images_option(default: int | None, doc: str) -> int | None:
 
 
 @dataclass(frozen=True)
+class Framing:
+    """A pretrained model's input: an image is resized, and a square is cut from its centre."""
+
+    side: int
+    #: The shorter side after resizing, or both sides if it `squeezes`.
+    resize: int
+    #: Pillow's number of the filter.
+    resample: int
+    squeezes: bool
+    #: timm rounds half a pixel of margin, and transformers drops it.
+    rounds: bool
+
+    def margin(self, length: int, kept: int) -> int:
+        return round((length - kept) / 2) if self.rounds else (length - kept) // 2
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """What a run must know of a pretrained model, even where it never loads it."""
+
+    #: Of its weights and its configuration.
+    hash: str
+    #: The number of features.
+    width: int
+    framing: Framing
+
+
+@dataclass(frozen=True)
 class Protocol:
     """How every method in a comparison is trained. The defaults are the thesis's."""
 
     name: str = "thesis"
     network: str = option(
         "cnn",
-        "The backbone: cnn (the thesis's), mlp, resnet18, resnet18-cifar, resnet18-slim, or "
-        "FILE.py:NAME",
+        "The backbone: cnn (the thesis's), mlp, resnet18, resnet18-cifar, resnet18-slim, "
+        "FILE.py:NAME, or a pretrained model as OWNER/NAME on Hugging Face or as ./FOLDER",
     )
     filters: int = option(128, "Filters in each convolution of cnn", at_least=1, at_most=4096)
     dense: tuple[int, ...] = option(
@@ -62,7 +93,12 @@ class Protocol:
     train_images: int | None = _images_option(100, "Training images per class")
     validation_images: int | None = _images_option(1000, "Maximum validation images per class")
     test_images: int | None = _images_option(None, "Maximum test images per class")
-    image_size: int = option(32, "Width and height of an image, in pixels", at_least=8, at_most=512)
+    image_size: int = option(
+        32,
+        "Width and height of an image, in pixels; with a pretrained backbone, only their limit",
+        at_least=8,
+        at_most=512,
+    )
     channels: int = option(3, "1 for grey, 3 for colour", at_least=1, at_most=3)
     scenario: Scenario = option(
         "task",
@@ -99,8 +135,20 @@ class Protocol:
     normalise: Literal["none", "cifar10", "cifar100"] = option(
         "none", "Standardise each colour channel with this data set's mean and deviation"
     )
+    tune: Tune = option(
+        "all", "What trains in a pretrained backbone: all weights, none (head), or LoRA adapters"
+    )
+    backbone_rate: float = option(
+        1.0, "With tune=all, the backbone's share of the learning rate", above=0, at_most=1
+    )
+    lora_rank: int = option(4, "With tune=lora, the rank of each adapter", at_least=1, at_most=1024)
+    #: Not an option: it is filled in from the files that `network` names.
+    pretrained: Pretrained | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(plain := self.pretrained, dict):  # from `asdict`
+            read = Pretrained(plain["hash"], plain["width"], Framing(**plain["framing"]))
+            object.__setattr__(self, "pretrained", read)
         for name, spec in options_of(Protocol).items():
             object.__setattr__(self, name, spec.parse(getattr(self, name), f"protocol.{name}"))
         if self.channels == 2:
@@ -120,6 +168,43 @@ class Protocol:
                 f"protocol.warmup_steps={self.warmup_steps} is not allowed: "
                 f"it must be at most protocol.steps ({self.steps})."
             )
+        self._check_tuning()
+
+    def _check_tuning(self) -> None:
+        if self.tuning == "scratch" and self.tune != "all":
+            raise InputError(
+                f"protocol.tune={self.tune} needs a pretrained backbone, and protocol.network="
+                f"{self.network} is not one. Give OWNER/NAME on Hugging Face, such as "
+                "timm/resnet18.a1_in1k, or a folder as ./FOLDER. Or set protocol.tune=all."
+            )
+        if self.tuning != "scratch" and self.normalise != "none":
+            raise InputError(
+                f"{self.network} normalises images in its own way. Set protocol.normalise=none."
+            )
+        if self.tune == "head" and self.scenario == "task":
+            raise InputError(
+                "With protocol.tune=head and protocol.scenario=task the tasks share no weight, so "
+                "nothing can be forgotten. Set protocol.scenario=class, which also reports the "
+                "accuracy with the task given."
+            )
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.tune if is_pretrained(self.network) else "scratch"
+
+    @property
+    def caches_features(self) -> bool:
+        """Whether an image has the same features at every step."""
+        return self.tune == "head" and self.augment == "none"
+
+    @property
+    def largest_size(self) -> int:
+        """Of an image as it is held."""
+        return min(self.framing.side, self.image_size) if self.framing else self.image_size
+
+    @property
+    def framing(self) -> Framing | None:
+        return self.pretrained.framing if self.pretrained else None
 
     def replace(self, **fields: object) -> Self:
         """A copy with some fields changed. Values may be text."""
@@ -129,6 +214,8 @@ class Protocol:
                 f"protocol.steps={parsed['steps']} and protocol.epochs={epochs} both set the "
                 "length of a task. Remove protocol.steps, or set protocol.epochs=none."
             )
+        if parsed.get("network", self.network) != self.network:
+            parsed["pretrained"] = None
         return dataclasses.replace(self, **parsed)
 
     def count_steps(self, images: int, batch_size: int | None = None) -> int:
@@ -142,6 +229,16 @@ class Protocol:
                 f"images, and the limit is {MOST_STEPS:,}. Lower it, or raise protocol.batch_size."
             )
         return steps
+
+
+def is_own(network: str) -> bool:
+    """Whether `network` is an import path rather than the name of one of ours."""
+    return ":" in network or network.endswith(".py")
+
+
+def is_pretrained(network: str) -> bool:
+    """Whether `network` is a model on Hugging Face, or a folder."""
+    return "/" in network and not is_own(network)
 
 
 def batches_per_epoch(images: int, size: int) -> int:
@@ -199,13 +296,23 @@ PROTOCOLS = {
             augment="crop-flip",
             normalise="cifar10",
         ),
+        Protocol(
+            "pretrained",
+            network="facebook/dinov2-small",
+            tune="head",
+            backbone_rate=0.01,
+            scenario="class",
+            epochs=10,
+            batch_size=128,
+            learning_rate=3e-3,
+            schedule="cosine",
+            image_size=512,
+            train_images=None,
+            validation_images=None,
+            refit=True,
+        ),
     )
 }
-
-
-def is_own(network: str) -> bool:
-    """Whether `network` is an import path rather than the name of one of ours."""
-    return ":" in network or network.endswith(".py")
 
 
 def get_protocol(name: str, sequence: str | None = None) -> Protocol:

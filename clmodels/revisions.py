@@ -15,6 +15,8 @@ LOOP = 1
 REFERENCE = 1
 #: Each built-in network's layers and initial weights.
 NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-slim": 1}
+#: How a pretrained model is loaded, given its images, and adapted. It names the cached features.
+PRETRAINED = 1
 #: Pairs of methods whose results changed only when they are combined.
 PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 
@@ -22,7 +24,9 @@ PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 def of_protocol(protocol: Protocol) -> dict[str, int]:
     """The revisions that results under `protocol` depend on. A user's own network has none."""
     revisions = {"loop": LOOP, "reference": REFERENCE}
-    if not is_own(protocol.network):
+    if protocol.tuning != "scratch":
+        revisions["pretrained backbone"] = PRETRAINED
+    elif not is_own(protocol.network):
         name = match_name(protocol.network, NETWORKS, "network")
         revisions[f"network {name}"] = NETWORKS[name]
     return revisions

@@ -10,9 +10,10 @@ from PIL import Image, ImageOps
 from clmodels.data.pixels import Pixels, Stored, ValueRange, channels_last, decode, flatten
 from clmodels.data.sources.datasets import as_array
 from clmodels.errors import InputError
+from clmodels.protocol import Framing
 
 
-def pixels_of(images: Any, size: int, channels: int) -> Pixels:
+def pixels_of(images: Any, size: int, channels: int, framing: Framing | None = None) -> Pixels:
     """Images × size × size × channels. Arrays share one range of values, as a data set's do."""
     items = _listed(images)
     names = [str(item) if _is_path(item) else f"image {at}" for at, item in enumerate(items)]
@@ -30,7 +31,7 @@ def pixels_of(images: Any, size: int, channels: int) -> Pixels:
     pixels = np.empty((len(items), size, size, channels), np.uint8)
     for at, (item, name) in enumerate(zip(items, names, strict=True)):
         stored = values.to_bytes(arrays[at]) if at in arrays else _stored(item, name)
-        pixels[at] = decode(stored, size, channels, name)
+        pixels[at] = decode(stored, size, channels, name, framing=framing)
     return pixels
 
 

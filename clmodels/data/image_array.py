@@ -11,13 +11,14 @@ from clmodels.data.pixels import Pixels, decode
 from clmodels.data.sampling import Indices
 from clmodels.data.split_images import Handle, SplitImages, digest, stored_of
 from clmodels.errors import InputError
+from clmodels.protocol import Framing
 
 
 class ImageArray:
     """Call `reserve` for all that is needed, then `fill`."""
 
-    def __init__(self, size: int, channels: int) -> None:
-        self._size, self._channels = size, channels
+    def __init__(self, size: int, channels: int, framing: Framing | None = None) -> None:
+        self._size, self._channels, self._framing = size, channels, framing
         self._positions: dict[SplitImages, Indices] = {}
         self._parts: list[tuple[SplitImages, Indices]] = []
         self._count = 0
@@ -54,24 +55,31 @@ class ImageArray:
             part = pixels[start : start + len(rows)]
             key = ("pixels", self._size, self._channels, split_images.digests(rows))
             level = [split_images.white_level] if split_images.white_level else []
-            cached_into(part, (*key, *level), partial(self._decode_into, part, split_images, rows))
+            fill = partial(self._decode_into, part, split_images, rows)
+            cached_into(part, (*key, *level, *filter(None, [self._framing])), fill)
         return pixels
 
     def _decode_into(self, part: Pixels, split_images: SplitImages, rows: Indices) -> None:
         names, digests = map(split_images.describe, rows), split_images.digests(rows).tolist()
         items = zip(split_images.handles(rows), names, digests, strict=True)
-        work = partial(_decoded, self._size, self._channels, split_images.white_level)
+        work = partial(
+            _decoded, self._size, self._channels, split_images.white_level, self._framing
+        )
         size = max(split_images.typical_bytes(rows), part[0].nbytes)
         for at, image in enumerate(map_images(work, items, len(rows), size, "Decoding images")):
             part[at] = image
 
 
 def _decoded(
-    size: int, channels: int, white_level: float | None, item: tuple[Handle, str, int]
+    size: int,
+    channels: int,
+    white_level: float | None,
+    framing: Framing | None,
+    item: tuple[Handle, str, int],
 ) -> Pixels:
     handle, name, expected = item
     stored = stored_of(handle)
     # Else the cache would keep the new pixels under the old content's key.
     if digest(stored) != expected:
         raise InputError(f"{name} changed while it was being read. Run it again.")
-    return decode(stored, size, channels, name, white_level)
+    return decode(stored, size, channels, name, white_level, framing)

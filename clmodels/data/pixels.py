@@ -12,13 +12,15 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from clmodels.data.limits import MOST_PIXELS
 from clmodels.errors import InputError
+from clmodels.pretrained.framing import framed
+from clmodels.protocol import Framing
 
 Pixels = NDArray[np.uint8]
 # An image file's content, or height, width, channels.
 Stored = bytes | Pixels
 
 # Named, because Pillow would hand some other formats, such as EPS, to a program.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm"),
@@ -31,12 +33,20 @@ class BrokenImage(InputError):
 
 
 def decode(
-    stored: Stored, size: int, channels: int, name: str, white_level: float | None = None
+    stored: Stored,
+    size: int,
+    channels: int,
+    name: str,
+    white_level: float | None = None,
+    framing: Framing | None = None,
 ) -> Pixels:
-    """The image, upright and squeezed to `size` squared. Grey keeps one channel, to broadcast."""
+    """The image, upright and squeezed to `size` squared. Grey keeps one channel, to broadcast.
+
+    With a pretrained model's `framing`, it is made square in that way.
+    """
     try:
         if isinstance(stored, bytes):
-            image: Image.Image = Image.open(io.BytesIO(stored), formats=_FORMATS)
+            image: Image.Image = Image.open(io.BytesIO(stored), formats=FORMATS)
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             # A large JPEG is decoded at a fraction of its size, which is several times faster.
@@ -49,14 +59,17 @@ def decode(
             image = Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored)
         image = flatten(image, name)
         image = image.convert("L") if channels == 1 else image
-        image = image.resize((size, size), Image.Resampling.BILINEAR)
+        if framing:
+            image = framed(image, size, framing)
+        else:
+            image = image.resize((size, size), Image.Resampling.BILINEAR)
     except InputError as error:
         raise BrokenImage(str(error)) from None
     except Image.DecompressionBombError:
         raise BrokenImage(f"{name} has more than the limit of {MOST_PIXELS:,} pixels.") from None
     except Exception as error:  # Pillow's parsers raise all kinds on damaged files
         known = not isinstance(error, UnidentifiedImageError)
-        cause = error if known else f"its format is not one of {', '.join(_FORMATS)}"
+        cause = error if known else f"its format is not one of {', '.join(FORMATS)}"
         raise BrokenImage(f"{name} is a broken image ({cause}).") from None
     return np.asarray(image).reshape(size, size, -1)
 
@@ -73,7 +86,7 @@ def encoded(stored: Stored) -> bytes:
 
 def _low_bytes(stored: bytes) -> Image.Image | None:
     """Of 16-bit colour Pillow keeps each high byte. Told the wrong byte order, it keeps the low."""
-    image: Any = Image.open(io.BytesIO(stored), formats=_FORMATS)
+    image: Any = Image.open(io.BytesIO(stored), formats=FORMATS)
     tiles = []
     for tile in image.tile:
         raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)

@@ -156,6 +156,11 @@ class Prepared:
         """One row per task, as the first seed gets them."""
         return [index.summary for index in next(iter(self._tasks.values()))]
 
+    @property
+    def holds_features(self) -> bool:
+        """Whether a frozen backbone's features, one row of floats each, stand for the images."""
+        return self._pixels.ndim == 2
+
     def labels(self) -> list[tuple[int, ...]]:
         """Each task's `Task.labels`, as the first seed gets them."""
         return [index.labels for index in next(iter(self._tasks.values()))]

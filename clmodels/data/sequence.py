@@ -16,6 +16,7 @@ from clmodels.data.sequence_spec import Origin, SequenceSpec
 from clmodels.data.source import Source, rows_in_use
 from clmodels.data.sources import Sources
 from clmodels.data.split_images import NO_LABEL
+from clmodels.data.stored_size import stored_size
 from clmodels.data.task_classes import PlannedTask, TaskClasses
 from clmodels.data.unlabelled import Unlabelled
 from clmodels.errors import InputError, match_name
@@ -94,7 +95,7 @@ class Sequence:
             seed: [_ChosenImages(task, protocol, seed, refit) for task in self._plan.tasks(seed)]
             for seed in _checked_seeds(seeds)
         }
-        image_array = ImageArray(protocol.image_size, protocol.channels)
+        image_array = self._image_array(protocol)
         every_task = [task for tasks in chosen.values() for task in tasks]
         rows = {
             (source, split): _rows(every_task, source, split)
@@ -128,6 +129,15 @@ class Sequence:
             for seed, tasks in chosen.items()
         }
         return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
+
+    def _image_array(self, protocol: Protocol) -> ImageArray:
+        if protocol.tuning == "scratch":
+            return ImageArray(protocol.image_size, protocol.channels)
+        if not protocol.pretrained:
+            from clmodels.pretrained.loading import pinned  # loads PyTorch
+
+            protocol = pinned(protocol)
+        return ImageArray(stored_size(protocol, self._classes), protocol.channels, protocol.framing)
 
     def _reserve_unlabelled(
         self, images: Unlabelled, seeds: Iterable[int], image_array: ImageArray

@@ -34,7 +34,7 @@ _FROM_THESIS = {
     "pre-s-v2": "pre_s:PreSV2",
     "open-set": "open_set:OpenSet",
 }
-_OURS = _FROM_THESIS | {
+_ON_ANY_NETWORK = _FROM_THESIS | {
     "si": "si:SI",
     "mas": "mas:MAS",
     "der": "der:DER",
@@ -48,13 +48,22 @@ _OURS = _FROM_THESIS | {
     "wa": "wa:WA",
     "cumulative": "cumulative:Cumulative",
 }
+_OURS = _ON_ANY_NETWORK | {
+    "ncm": "ncm:NCM",
+    "slda": "slda:SLDA",
+    "ridge": "ridge:Ridge",
+    "ranpac": "ranpac:RanPAC",
+    "fecam": "fecam:FeCAM",
+    "slca": "slca:SLCA",
+    "l2p": "l2p:L2P",
+}
 #: What the first release shipped. A user's own method may have any other name.
 _FIRST_RELEASE = (*_FROM_THESIS, "si", "mas", "der")
 
 
-def method_names() -> list[str]:
-    """The names of the shipped methods."""
-    return list(_OURS)
+def method_names(*, pretrained: bool = False) -> list[str]:
+    """The names of the shipped methods. `pretrained` adds those that need such a backbone."""
+    return list(_OURS if pretrained else _ON_ANY_NETWORK)
 
 
 def find_parts(name: str) -> tuple[type[Method], ...]:

@@ -16,6 +16,7 @@ class AuxS(Method):
     """Also trains the features to predict each image's k-means clusters."""
 
     scenarios = EVERY_SCENARIO
+    tunings = ("scratch", "all", "lora")
     later_options = ("decay",)
 
     strength: float = option(

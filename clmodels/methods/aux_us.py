@@ -18,6 +18,7 @@ class AuxUs(Method):
     """Also trains the features to reconstruct the image, so that they suit later tasks."""
 
     scenarios = EVERY_SCENARIO
+    tunings = ("scratch",)
     later_options = ()
 
     strength: float = option(

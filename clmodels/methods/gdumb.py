@@ -67,7 +67,7 @@ class GDumb(Buffered):
         """The batch is shuffled already, so each image takes its patch from the one before it."""
         chance, area, *centre = self._luck[step].tolist()
         self._share = 0.0
-        if not self.strength or chance >= self.cutmix:
+        if not self.strength or chance >= self.cutmix or images.ndim == 2:  # or cached features
             return images
         side = images.shape[-1]
         reach = round(side * math.sqrt(area) / 2)

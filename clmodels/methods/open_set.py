@@ -17,6 +17,7 @@ class OpenSet(Method):
 
     revision = 2
     neutral = {"strength": 0, "binary": False}  # noqa: RUF012
+    tunings = ("scratch", "all", "lora")
     later_options = ()
 
     strength: float = option(1.0, "Weight of an unlabelled image; 0 uses none", at_least=0)

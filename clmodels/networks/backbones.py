@@ -10,6 +10,7 @@ from torch import nn
 
 from clmodels.errors import InputError, match_name
 from clmodels.networks.cnn import MOST_WEIGHTS, Cnn, activation_of
+from clmodels.networks.pretrained import pretrained_core
 from clmodels.networks.resnet import resnet18, small_image_resnet18
 from clmodels.own_code.imports import describe, load_object
 from clmodels.protocol import Protocol, is_own
@@ -49,6 +50,8 @@ BACKBONES: dict[str, Callable[[Protocol], nn.Module]] = {
 
 def build_core(protocol: Protocol) -> nn.Module:
     """A new backbone on the CPU, with weights from PyTorch's global generator."""
+    if protocol.pretrained:
+        return pretrained_core(protocol)
     if not is_own(protocol.network):
         return BACKBONES[match_name(protocol.network, BACKBONES, "network")](protocol)
     build, core = load_object(protocol.network), None

@@ -18,6 +18,7 @@ def suits(network: Network, head: nn.Module) -> bool:
     plain = protocol.optimizer == "sgd" and not (protocol.momentum or protocol.weight_decay)
     simple = protocol.activation == "relu" and protocol.normalise == "none"
     whole = head in network.heads.shared and not protocol.warmup_steps
+    whole = whole and protocol.backbone_rate == 1
     return is_fast_mlp(protocol) and network.device.type == "cpu" and plain and simple and whole
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from clmodels.data.extraction import batch_size_on
 from clmodels.errors import InputError
 from clmodels.networks.backbones import build_core, is_fast_mlp
 from clmodels.networks.batch_effects import mixes_images, needs_two_images
@@ -16,6 +17,7 @@ from clmodels.networks.heads import Labels, TaskHeads, make_heads
 from clmodels.networks.layers import Layer, find_layers
 from clmodels.networks.weights import Weights
 from clmodels.own_code.imports import describe
+from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
 from clmodels.tensors.images import NORMALISATIONS, chunks, mixed_batches, take, to_images
 from clmodels.tensors.state import snapshot
@@ -25,6 +27,7 @@ M = TypeVar("M", bound=nn.Module)
 
 _STATISTICS = ("running_mean", "running_var")
 _AFFINE = ("weight", "bias")
+_FEATURES_AT_ONCE = 4096
 
 
 class Network(nn.Module):
@@ -41,19 +44,22 @@ class Network(nn.Module):
         labels: Labels = ((0, 1),),
     ) -> None:
         super().__init__()
+        protocol = pinned(protocol)
         self.protocol, self.seed, self.labels = protocol, seed, labels
         self.device = torch.device(device)
         # A user's code may call view(), which fails on channels-last tensors.
         own = is_own(protocol.network)
         self._format = torch.contiguous_format if own else torch.channels_last
         with seeded(torch.device("cpu"), seed, "core"):
-            self.core = _initialised(build_core(protocol), protocol)
+            core = build_core(protocol)
+            self.core = core if protocol.pretrained else _initialised(core, protocol)
             self.width, self.layers = _inspect(self.core, protocol)
         shape = protocol.channels, protocol.image_size, protocol.image_size
         #: Whether an image's features depend on its batch even in evaluation mode.
         self.mixes_images = own and mixes_images(self.core, shape)
         self._needs_two_images = own and needs_two_images(self.core, shape, self.width)
-        self.core.to(self.device, memory_format=self._format)  # type: ignore[call-overload]
+        layout = torch.preserve_format if protocol.pretrained else self._format
+        self.core.to(self.device, memory_format=layout)  # type: ignore[call-overload]
         self.heads = make_heads(
             protocol, labels, partial(_make_head, protocol, seed, self.width, self.device)
         )
@@ -93,6 +99,8 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The backbone's output: images × `width`."""
+        if self.protocol.pretrained:  # it prepares its images itself
+            return self.core(images)  # type: ignore[no-any-return]
         if self._needs_two_images and len(images) == 1:
             return self.features(torch.cat([images, images]))[:1]
         output: Tensor = self.core(self._normalised(images).contiguous(memory_format=self._format))
@@ -110,6 +118,9 @@ class Network(nn.Module):
 
     def chunks(self, pixels: Tensor) -> Iterator[slice]:
         """Slices for a pass over `pixels`."""
+        if self.protocol.pretrained:  # whatever their size, the model gets them at its own
+            size = _FEATURES_AT_ONCE if pixels.ndim == 2 else batch_size_on(self.device.type)
+            return (slice(start, start + size) for start in range(0, len(pixels), size))
         return chunks(pixels, large=is_fast_mlp(self.protocol) or self.device.type != "cpu")
 
     def map_images(self, function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
@@ -226,7 +237,9 @@ def _initialised(module: M, protocol: Protocol) -> M:
 
 def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:
     """Try the backbone on two blank images, for the width of its output and its layers."""
-    images = torch.zeros(2, protocol.channels, protocol.image_size, protocol.image_size)
+    if protocol.pretrained and protocol.tune == "head":
+        return protocol.pretrained.width, []
+    images = torch.zeros(2, protocol.channels, protocol.largest_size, protocol.largest_size)
     problem = f"protocol.network={protocol.network}"
     try:
         with torch.no_grad():

@@ -23,8 +23,13 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 class Optimizer:
-    def __init__(self, protocol: Protocol, tensors: Sequence[Tensor]) -> None:
+    def __init__(
+        self, protocol: Protocol, tensors: Sequence[Tensor], backbone: Tensor | None = None
+    ) -> None:
+        """`backbone` is the part of the first tensor that `protocol.backbone_rate` slows down."""
         self._protocol = protocol
+        slowed = protocol.tune == "all" and protocol.backbone_rate != 1
+        self._slowed = backbone if slowed else None
         self._tensors = [tensor.detach() for tensor in tensors]
         self.rate = protocol.learning_rate
         self._plain = protocol.optimizer == "sgd" and not (
@@ -51,6 +56,14 @@ class Optimizer:
 
     def step(self, gradients: Sequence[Tensor], start: int = 0) -> None:
         """Update as many tensors as there are gradients, from number `start` on."""
+        if self._slowed is None or start:
+            self._step(gradients, start)
+            return
+        before = self._slowed.clone()  # an update is in proportion to its rate
+        self._step(gradients, start)
+        torch.lerp(before, self._slowed, self._protocol.backbone_rate, out=self._slowed)
+
+    def _step(self, gradients: Sequence[Tensor], start: int) -> None:
         chosen = slice(start, start + len(gradients))
         tensors = self._tensors[chosen]
         if self._plain:  # on a small network, PyTorch's dispatch would cost more than the update

@@ -51,7 +51,7 @@ class DriftProbe:
         if self._weights is not None:
             before, after = self._weights.double(), weights.double()
             self._distance.append(float((after - before).norm()))
-            cosine = float(F.cosine_similarity(before, after, dim=0))
+            cosine = float(F.cosine_similarity(before, after, dim=0)) if len(after) else 1.0
             self._angle.append(math.degrees(math.acos(max(-1.0, min(cosine, 1.0)))))
         self._weights = weights
 

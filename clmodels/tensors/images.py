@@ -42,7 +42,12 @@ def take(pixels: Tensor, index: Tensor, device: torch.device) -> Tensor:
 
 
 def to_images(pixels: Tensor) -> Tensor:
-    """What a network takes: floats in [0, 1], images × channels × height × width."""
+    """What a network takes: floats in [0, 1], images × channels × height × width.
+
+    Cached features, which are one row for each image, stay as they are.
+    """
+    if pixels.ndim == 2:
+        return pixels
     return pixels.permute(0, 3, 1, 2).float().div_(255)
 
 

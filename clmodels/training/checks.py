@@ -19,7 +19,7 @@ def check_run(
     network = Network(protocol, seed=0, labels=labels)
     with seeded(network.device, "check"):
         for part in method.fresh().parts:
-            part.start(network, protocol)
+            part.start(network, network.protocol)
 
 
 def check_scenario(method: Method, protocol: Protocol, norm_stats: str) -> None:
@@ -30,9 +30,22 @@ def check_scenario(method: Method, protocol: Protocol, norm_stats: str) -> None:
             f"protocol.scenario={scenario} does not give. Use norm_stats=shared or frozen."
         )
     for part in method.parts:
+        if protocol.tuning not in part.tunings:
+            raise InputError(_wrong_tuning(part, protocol))
         if scenario not in part.scenarios:
             fix = f"Leave it out, or set protocol.scenario={' or '.join(part.scenarios)}."
             if not part.is_built_in():
                 declared = (*part.scenarios, scenario)
                 fix += f" If it does work there, add `scenarios = {declared}` to its class."
             raise InputError(f"{part.name} does not work under protocol.scenario={scenario}. {fix}")
+
+
+def _wrong_tuning(part: Method, protocol: Protocol) -> str:
+    tunes = " or ".join(each for each in part.tunings if each != "scratch")
+    if protocol.tuning == "scratch":
+        fix = f"Leave it out, or set protocol=pretrained with protocol.tune={tunes}."
+        return f"{part.name} needs a pretrained backbone. {fix}"
+    if not tunes:
+        return f"{part.name} does not work with a pretrained backbone. Leave it out."
+    fix = f"Leave it out, or set protocol.tune={tunes}."
+    return f"{part.name} does not work under protocol.tune={protocol.tune}. {fix}"

@@ -44,7 +44,7 @@ def train_steps(
     network, protocol = lesson.network, lesson.protocol
     own_head = () if network.heads.shared else lesson.head.parameters()
     others = [*own_head, *(p for part in parts for p in part.parameters())]
-    lesson.optimizer = Optimizer(protocol, [lesson.weights, *others])
+    lesson.optimizer = Optimizer(protocol, [lesson.weights, *others], network.weights.of_backbone)
     lesson.optimizer.load(optimizer_state or [])
     lesson._observers = [
         part.after_extra_update for part in parts if part.overrides("after_extra_update")
@@ -244,6 +244,7 @@ def can_capture(parts: Sequence[Method], protocol: Protocol) -> bool:
     Not a user's code: it may depend on the step in ways that a few steps don't show.
     """
     steady = protocol.schedule == "constant" and not is_own(protocol.network)
+    steady = steady and not protocol.pretrained  # nor a library's
     return steady and all(
         part.is_built_in() and part.name != "der" and not isinstance(part, Buffered)
         for part in parts

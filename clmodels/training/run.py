@@ -51,7 +51,7 @@ class Run(Training):
         acceleration: Acceleration = PLAIN,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
-        self.method = method.fresh()
+        self.method, protocol = method.fresh(), self.protocol
         self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
         check_scenario(method, protocol, self.norm_stats)
         if self.norm_stats == "per-task-affine":
@@ -104,7 +104,11 @@ class Run(Training):
         trained = self._as_trained(lesson)
         batches = self._draw(trained)
         self._call_parts("before task", lambda part: part.before_task(trained))
-        if task == 0 and self._first_tasks is not None and self._first_steps_key and not self.step:
+        if not all(part.takes_steps for part in self.method.parts):
+            pass
+        elif (
+            task == 0 and self._first_tasks is not None and self._first_steps_key and not self.step
+        ):
             yield from self._share_steps(trained, batches, self._first_tasks)
         else:
             yield from self._take_steps(trained, batches)

@@ -1,13 +1,32 @@
 """From prepared images to a run or a reference that is ready to train."""
 
+import sys
+from functools import partial
+
 from clmodels.data import Prepared
+from clmodels.data.extraction import Extraction, batch_size_on
 from clmodels.methods.shared.method import Method
+from clmodels.networks.pretrained import features_of
+from clmodels.pretrained.loading import pinned
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol
 from clmodels.speed.acceleration import Acceleration
 from clmodels.training.first_tasks import FirstTasks
 from clmodels.training.reference import Reference
 from clmodels.training.run import Run
+
+
+def with_features(images: Prepared, protocol: Protocol, device: str) -> Prepared:
+    """From the cache. What that lacks is computed in this process."""
+    if images.holds_features:
+        return images
+    assert protocol.pretrained
+    (features,) = Extraction([images], protocol.pretrained).finish(
+        lambda batches: ((rows, features_of(protocol, device, pixels)) for rows, pixels in batches),
+        batch_size_on(device),
+        partial(print, file=sys.stderr),
+    )
+    return features
 
 
 def start_training(
@@ -23,6 +42,10 @@ def start_training(
     first_tasks: FirstTasks | None = None,
 ) -> Run | Reference:
     """Without a method, it is the reference. `clmodels.train` and every command start here."""
+    protocol = pinned(protocol)
+    parts = method.parts if method else ()
+    if protocol.caches_features and not any(part.needs_images for part in parts):
+        images = with_features(images, protocol, device)
     tasks = images.shared_tasks(seed)
     if method is None:
         return Reference(tasks, protocol, seed=seed, device=device, acceleration=acceleration)

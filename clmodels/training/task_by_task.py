@@ -15,6 +15,7 @@ from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
+from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
@@ -36,6 +37,7 @@ class Training(ABC):
         device: str,
         acceleration: Acceleration = PLAIN,
     ) -> None:
+        protocol = pinned(protocol)
         _check(tasks, protocol)
         keep_freed_memory()
         self.tasks = list(tasks)
@@ -191,8 +193,17 @@ def _check(tasks: Sequence[Task], protocol: Protocol) -> None:
     for task in tasks:
         if not len(task.train):
             raise InputError(f"Task {task.name} has no training image. Give it at least one.")
-        if task.train.shape != shape:
+        if task.train.shape != shape and not _suits_pretrained(task.train.shape, protocol):
             raise InputError(
                 f"Task {task.name} has images of shape {task.train.shape}, but the "
                 f"protocol asks for {shape}. Prepare the sequence with the same protocol."
             )
+
+
+def _suits_pretrained(shape: tuple[int, ...], protocol: Protocol) -> bool:
+    """Square images of any size, or their features."""
+    if not protocol.pretrained:
+        return False
+    if len(shape) == 1:
+        return protocol.caches_features and shape[0] == protocol.pretrained.width
+    return shape == (shape[0], shape[0], protocol.channels)

@@ -19,13 +19,13 @@ def preview(keys: Keys[PreviewSettings], console: Console) -> None:
     # With `refit`, the table would count the validation images as training images.
     protocol = keys.protocol(name, sequence.name, sequence.protocol_fields).replace(refit=False)
     images = sequence.prepare(protocol, [settings.seed], ["validation", "test"])
-    side, colour = protocol.image_size, "grey" if protocol.channels == 1 else "colour"
+    tasks = images.shared_tasks(settings.seed)
+    side, colour = tasks[0].train.shape[0], "grey" if protocol.channels == 1 else "colour"
     heading = f"seq={sequence.name} protocol={name} seed={settings.seed}: {side}x{side}, {colour}"
     console.print(heading, soft_wrap=True)
     print_images(images, console, every_task=True)
     warn_of(images.notes)
 
-    tasks = images.shared_tasks(settings.seed)
     if (count := sum(len(task.classes) for task in tasks)) > MOST_CLASSES:
         warn_of([f"The contact sheet shows the first {MOST_CLASSES:,} of {count:,} classes."])
     path = Path(settings.out, f"{sequence.name}-preview.png")

@@ -14,6 +14,7 @@ from clmodels.data import load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome
+from clmodels.pretrained.loading import pinned
 from clmodels.speed.devices import pick_device
 from sweep.cli.preview import print_images, warn_of
 from sweep.errors import SweepError
@@ -42,7 +43,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     source = checked_method(variant, setting, protocol).unlabelled_source
 
     sequence = load_sequence(keys.seq, settings.data)
-    protocol = keys.protocol(protocol_name, sequence.name, sequence.protocol_fields)
+    protocol = pinned(keys.protocol(protocol_name, sequence.name, sequence.protocol_fields))
     checked_method(variant, setting, protocol, sequence.labels()[: settings.tasks])
     count = settings.tasks or len(sequence)
     if count > len(sequence):

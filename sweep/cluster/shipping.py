@@ -11,6 +11,7 @@ from clmodels.errors import InputError
 from sweep.cluster.agent import installed_versions
 from sweep.cluster.config import NodeType
 from sweep.cluster.head import Head
+from sweep.plan.backbone import Backbone
 from sweep.plan.job import Job, SequenceLocation
 from sweep.store.records import SequenceRecord, digest
 
@@ -46,6 +47,7 @@ def ship(
         update={
             "folder": Path(root / "runs" / job.store.name),
             "sources": sources,
+            "backbone": job.backbone and _send_backbone(head, root, job.backbone),
             "address": "auto",
             "node_types": node_types,
         }
@@ -63,6 +65,16 @@ def send_code(head: Head, job_id: str, job_file: str) -> None:
                 ignore=shutil.ignore_patterns("__pycache__", ".*"),
             )
         head.send(Path(folder), f"jobs/{job_id}")
+
+
+def _send_backbone(head: Head, root: PurePosixPath, backbone: Backbone) -> Backbone:
+    place = f"data/model-{backbone.hash}"
+    with tempfile.TemporaryDirectory() as folder:
+        for name, path in backbone.files.items():
+            Path(folder, name).symlink_to(path)
+        head.send(Path(folder), place, ["--partial-dir=.partial"])
+    files = {name: Path(root / place / name) for name in backbone.files}
+    return backbone.model_copy(update={"files": files})
 
 
 def _send_data(

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from clmodels.data.extraction import Extraction
 from sweep.checks.nodes import NodeCheck
 from sweep.driver.supervisor import Supervisor, make_driver_folder
 from sweep.driver.tune import environment
@@ -56,10 +57,15 @@ def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None
             for job, own, run_queue in zip(jobs, images, queues, strict=True)
             if not run_queue.done
         ]
+        extractions = [_extraction(job, inputs) for job, inputs, _ in work]
         if work:
-            slots = _start_ray(jobs[0], sum(_size(inputs) for _, inputs, _ in work), supervisor)
-            for job, inputs, run_queue in work:
+            size = sum(_size(inputs) for _, inputs, _ in work)
+            size += sum(each.bytes for each in extractions if each)
+            slots = _start_ray(jobs[0], size, supervisor)
+            for (job, inputs, run_queue), extraction in zip(work, extractions, strict=True):
                 supervisor.log_to(job.store)
+                if extraction:
+                    inputs = _with_features(job, inputs, extraction, slots)
                 _train(job, inputs, run_queue, slots, supervisor, make_trainer)
         supervisor.end(supervisor.status())
 
@@ -99,6 +105,27 @@ def _start_ray(job: Job, image_bytes: int, supervisor: Supervisor) -> Slots:
         _require_working_nodes(job, job.address, slots)
     notices.show_as_they_come()
     return slots
+
+
+def _extraction(job: Job, inputs: WorkerInputs) -> Extraction | None:
+    protocol = job.header.protocol
+    if protocol.pretrained and protocol.caches_features:
+        return Extraction(list(inputs.images.values()), protocol.pretrained)
+    return None
+
+
+def _with_features(
+    job: Job, inputs: WorkerInputs, extraction: Extraction, slots: Slots
+) -> WorkerInputs:
+    from sweep.driver.tune.features import extract_on_workers
+
+    timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    found = extract_on_workers(
+        extraction, job.header.protocol, inputs.backbone, slots, slots.device(job.device), timeout
+    )
+    inputs = replace(inputs, features=dict(zip(inputs.images, found, strict=True)))
+    keeps_images = job.backbone and job.backbone.runs_need_it
+    return inputs if keeps_images else replace(inputs, images={}, backbone={})
 
 
 def _train(

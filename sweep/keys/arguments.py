@@ -9,6 +9,7 @@ from clmodels.errors import InputError
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import split_method
 from clmodels.options import list_items, parse_options
+from clmodels.protocol import is_pretrained
 
 T = TypeVar("T")
 
@@ -131,10 +132,20 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     if key in ("methods", "add", "method") and len(parts := split_method(value, folder=folder)) > 1:
         return "+".join(_locate(key, part, folder) for part in parts)
     value = value.strip()
+    if key.endswith("protocol.network") and is_pretrained(value):
+        return _locate_model(value, folder)
     file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
     if not file or not file.casefold().endswith(_PATH_ENDINGS[key]):
         return value
     return f"{folder / Path(file).expanduser()}{colon}{name}"
+
+
+def _locate_model(value: str, folder: Path) -> str:
+    """A folder keeps a slash, which tells it from a built-in network."""
+    path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
+    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return value
+    return str(path) if len(path.parts) > 1 else f"./{path}"
 
 
 def _locate_variant(name: str, value: Any, folder: Path) -> tuple[str, Any]:

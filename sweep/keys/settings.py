@@ -79,7 +79,7 @@ class SequenceSettings(DataFolder):
     protocol: str = option(
         "auto",
         "The network and training settings: quick, thesis, thesis-relu, thesis-single-head, "
-        "der-mnist, der-mnist-domain or der-cifar; "
+        "der-mnist, der-mnist-domain, der-cifar or pretrained; "
         "auto is thesis if there is a GPU, and otherwise quick",
     )
 
@@ -213,20 +213,21 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         "The methods to compare, separated by commas. Use + to combine methods, FILE.py:CLASS for "
         "your own, or all for all that work in the scenario. A config file can also list several "
         "variants of one method",
+        by_protocol={"pretrained": ("vanilla", "ncm", "slda", "ranpac", "fecam", "er")},
     )
     trials: int = option(
         40,
         "Trials per method; each trial tries one setting",
         at_least=1,
         at_most=100_000,
-        by_protocol={"quick": 12},
+        by_protocol={"quick": 12, "pretrained": 12},
     )
     ladder: int = option(
         9,
         "How many of a method's trials vary only its strength, in even steps over the whole range",
         at_least=0,
         at_most=100,
-        by_protocol={"quick": 5},
+        by_protocol={"quick": 5, "pretrained": 7},
     )
     seeds: int | None = option(
         None,
@@ -240,7 +241,7 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
     repeats: int | None = option(
         None,
         "With seeds=auto, further runs per method that repeat trials on other seeds; auto is two "
-        "thirds of trials with protocol=quick, and otherwise twice trials",
+        "thirds of trials with protocol=quick, a third with pretrained, and otherwise twice trials",
         at_least=0,
         at_most=1_000_000,
         none_means="auto",

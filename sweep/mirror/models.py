@@ -57,10 +57,11 @@ def _save(
         "places": {ref.rpartition(":")[0].strip(): copy.place for ref, copy in code.values()},
     }
     (data / mlflow_model.OWN_CODE).write_text(json.dumps(own))
+    extra = "[pretrained]" if model.network.protocol.pretrained else ""
     pyfunc.save_model(
         str(scratch / "model"),
         loader_module=mlflow_model.__name__,
         data_path=str(data),
         signature=ModelSignature(params=ParamSchema([ParamSpec("task", "long", -1)])),
-        pip_requirements=[f"clsweep=={version('clsweep')}"],
+        pip_requirements=[f"clsweep{extra}=={version('clsweep')}"],
     )

@@ -10,8 +10,10 @@ from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
 from clmodels.own_code.imports import standing_in
+from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
+from sweep.plan.backbone import plan_backbone
 from sweep.plan.copies import copy_of, sequence_copies
 from sweep.plan.edits import Edits
 from sweep.plan.images import SweepImages, prepare_images
@@ -83,7 +85,7 @@ def _make_plan(request: Request, place: Place) -> Plan:
     if place.node_types:
         plan_slots(place.node_types, scheduling, settings.device)
     bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
-    variants = choose_variants(request, bare.scenario)
+    variants = choose_variants(request, bare)
     labels = [name for each in variants for name in (each.label, each.grid_label) if name]
     redo = {match_name(spelt_plainly(name), labels, "method to redo") for name in settings.redo}
 
@@ -99,7 +101,7 @@ def _make_plan(request: Request, place: Place) -> Plan:
     typed = _sequences_by_name([keys.seq, *settings.confirm_on])
     loaded = {name: load_sequence(seq, settings.data) for name, seq in typed.items()}
     protocols = {
-        name: keys.protocol(protocol_name, name, sequence.protocol_fields)
+        name: pinned(keys.protocol(protocol_name, name, sequence.protocol_fields))
         for name, sequence in loaded.items()
     }
     for name, sequence in loaded.items():
@@ -169,6 +171,9 @@ def _make_plan(request: Request, place: Place) -> Plan:
         },
         unlabelled=unlabelled,
         code=code,
+        backbone=plan_backbone(
+            header.protocol, (p.needs_images for v in variants for p in v.parts)
+        ),
         sequence_texts=dict(copies.values()),
         device=settings.device,
         acceleration=settings.acceleration,

@@ -9,7 +9,9 @@ import torch
 
 import clmodels
 from clmodels.data import Task
+from clmodels.data.extraction import Extraction, batch_size_on
 from clmodels.methods import make_method
+from clmodels.networks.pretrained import features_of
 from clmodels.protocol import Protocol
 from sweep.checks.device import in_child_process
 from sweep.keys.durations import duration
@@ -77,7 +79,10 @@ def pace(plan: Plan, place: Place) -> tuple[float, str]:
             "run with time_budget=10m, then repeat the dry run"
         )
     header = plan.job.header
-    tasks = plan.images[header.sequence, "search"].first(1).tasks(header.seeds_of("search", 1)[0])
+    images = plan.images[header.sequence, "search"].first(1)
+    if header.protocol.pretrained and header.protocol.caches_features:
+        (images,) = Extraction([images], header.protocol.pretrained).so_far()
+    tasks = images.tasks(header.seeds_of("search", 1)[0])
     arguments = tasks, header.protocol, device
     timed = in_child_process(_seconds_a_step, *arguments) if on_gpu else _seconds_a_step(*arguments)
     return timed, basis
@@ -93,6 +98,26 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
         f"confirm, including the references; {planned.total() - left.total()} are done. That "
         f"leaves {steps:,} training steps.",
         *describe_time(job, steps * seconds, basis),
+        *_describe_features(plan),
+    ]
+
+
+def _describe_features(plan: Plan) -> list[str]:
+    protocol = plan.job.header.protocol
+    if not (protocol.pretrained and protocol.caches_features):
+        return []
+    extraction = Extraction(list(plan.images.values()), protocol.pretrained)
+    if not extraction.missing:
+        return [f"The features of all {extraction.total:,} images are in this machine's cache."]
+    _, pixels = next(extraction.batches(batch_size_on("cpu")))
+    torch.set_num_threads(1)
+    features_of(protocol, "cpu", pixels)
+    started = time.perf_counter()
+    features_of(protocol, "cpu", pixels)
+    seconds = (time.perf_counter() - started) * extraction.missing / len(pixels)
+    return [
+        f"Before that, {extraction.missing:,} of {extraction.total:,} images need their features, "
+        f"which takes {duration(seconds)} on one CPU core. All workers share that work."
     ]
 
 

@@ -42,6 +42,7 @@ def worker_inputs(job: Job, images: SweepImages | None = None) -> WorkerInputs:
         images=images or _read_images(job),
         identities={study.id: study.code for study in job.studies},
         code=job.code,
+        backbone=job.backbone.read() if job.backbone else {},
         network_code=job.header.network_code,
         device=job.device,
         acceleration=job.acceleration,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from clmodels.speed.acceleration import Acceleration
 from sweep.keys.settings import Device, Scheduling
+from sweep.plan.backbone import Backbone
 from sweep.store.folder import Store
 from sweep.store.records import Header, LaunchRecord, Model, SequenceRecord, StudyRecord
 from sweep.worker.own_code import CodeBundle
@@ -32,6 +33,7 @@ class Job(Model):
     unlabelled: tuple[str, ...]
     #: The user's own methods and network, so that workers need no shared file system.
     code: CodeBundle
+    backbone: Backbone | None = None
     #: The text of the sequences' files, by the path of their copies in the folder.
     sequence_texts: dict[str, str] = {}  # noqa: RUF012
     device: Device

@@ -77,7 +77,8 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
                 "grid.buffer or grid.protocol.steps."
             )
         if owner and owner not in used:
-            name = match_name(owner, dict.fromkeys([*used, *method_names(), "protocol"]), "method")
+            known = dict.fromkeys([*used, *method_names(pretrained=True), "protocol"])
+            name = match_name(owner, known, "method")
             raise InputError(
                 f"{key} sets an option of {name}, which is not among the methods to train "
                 f"({', '.join(dict.fromkeys(used))}). Add that method, or remove the key."

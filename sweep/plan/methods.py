@@ -67,16 +67,16 @@ class Variant:
         return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}
 
 
-def read_variants(methods: Any, pins: Mapping[str, Any], scenario: str = "task") -> list[Variant]:
+def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
     """`methods` is text, a list, or a mapping from labels to a `method` and its pins."""
-    variants = [make_variant(*entry, pins) for entry in entries_of(methods, scenario)]
+    variants = [make_variant(*entry, pins) for entry in entries_of(methods, Protocol())]
     check_variants(variants, pins)
     return variants
 
 
-def entries_of(methods: Any, scenario: str) -> list[tuple[str | None, dict[str, Any]]]:
+def entries_of(methods: Any, protocol: Protocol) -> list[tuple[str | None, dict[str, Any]]]:
     """Each one's label, if it has one, and its `method` with its own keys."""
-    entries = list(_entries(methods, scenario))
+    entries = list(_entries(methods, protocol))
     _check_count(len(entries) or 1)
     return entries
 
@@ -106,8 +106,14 @@ def check_variants(variants: Sequence[Variant], pins: Mapping[str, Any]) -> None
             )
 
 
-def _working_in(scenario: str) -> list[str]:
-    return [name for name in method_names() if scenario in find_parts(name)[0].scenarios]
+def _working_in(protocol: Protocol) -> list[str]:
+    """But for one that would run the backbone where all others need only its cached features."""
+    return [
+        part.name
+        for (part,) in map(find_parts, method_names(pretrained=True))
+        if protocol.scenario in part.scenarios and protocol.tuning in part.tunings
+        if not part.needs_images
+    ]
 
 
 def _for_every_buffer(pins: Mapping[str, Any]) -> list[str]:
@@ -115,14 +121,14 @@ def _for_every_buffer(pins: Mapping[str, Any]) -> list[str]:
     return [name for name, spec in given if spec.parse(pins[name]) is not None]
 
 
-def _entries(methods: Any, scenario: str) -> Iterator[tuple[str | None, dict[str, Any]]]:
+def _entries(methods: Any, protocol: Protocol) -> Iterator[tuple[str | None, dict[str, Any]]]:
     if isinstance(methods, str):
         for name in filter(None, map(str.strip, methods.split(","))):
-            names = _working_in(scenario) if name.casefold() == "all" else [name]
+            names = _working_in(protocol) if name.casefold() == "all" else [name]
             yield from ((None, {"method": each}) for each in names)
     elif not isinstance(methods, Mapping):
         for item in methods:
-            yield from _entries(item, scenario)
+            yield from _entries(item, protocol)
     elif isinstance(methods.get("method"), str):
         body = flatten(methods, "methods")
         yield body.pop("label", None), body

@@ -8,6 +8,7 @@ from typing import Any
 
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
+from clmodels.options import options_of
 from clmodels.protocol import Protocol
 from sweep.keys.arguments import read_arguments, split_arguments
 from sweep.keys.durations import seconds
@@ -89,7 +90,9 @@ def request_of(
 ) -> Request:
     """`given` are all the keys of one sweep, and `typed` those of the command line alone."""
     arguments = _over(earlier, given)
-    methods = arguments.pop("methods", None if earlier else LaunchSettings.methods)
+    named = str(arguments.get("protocol")).strip().casefold()
+    usual = options_of(LaunchSettings)["methods"].default_for(named)
+    methods = arguments.pop("methods", None if earlier else usual)
     added, _ = arguments.pop("add", ()), arguments.pop("space", None)
     space, grid = given.get("space"), take_grid(arguments)
     for key in grid:

@@ -25,6 +25,8 @@ class _Fixed(NamedTuple):
 
 
 _QUICK = _Spread(6, 2 / 3, 12), _Fixed(5, 2)
+#: A frozen backbone leaves little to chance.
+_PRETRAINED = _Spread(3, 1 / 3, 5), _Fixed(5, 2)
 _OTHERS = _Spread(10, 2, 30), _Fixed(10, 5)
 
 
@@ -53,7 +55,7 @@ def choose_sizes(
     settings: LaunchSettings, protocol: str, stored: Results | None, *, ladder_given: bool
 ) -> Sizes:
     """A stored sweep keeps the design that it was started with, and its confirmation's size."""
-    spread, fixed = _QUICK if protocol == "quick" else _OTHERS
+    spread, fixed = {"quick": _QUICK, "pretrained": _PRETRAINED}.get(protocol, _OTHERS)
     seeds, confirm = settings.seeds, settings.confirm
     if seeds is None and stored and stored.header.seeds and not stored.header.spread:
         seeds = stored.header.seeds

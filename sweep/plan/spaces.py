@@ -81,7 +81,7 @@ def as_one_space(sections: Sequence[Section]) -> dict[str, dict[str, Any]]:
 def _subjects(variants: Sequence[Variant]) -> list[str]:
     subjects = [name for each in variants for name in (each.label, each.grid_label) if name]
     subjects += [part.name for variant in variants for part in variant.parts]
-    return [*dict.fromkeys(["all", *method_names(), *subjects])]
+    return [*dict.fromkeys(["all", *method_names(pretrained=True), *subjects])]
 
 
 def search_space(

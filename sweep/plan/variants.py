@@ -6,6 +6,7 @@ from typing import Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
+from clmodels.protocol import Protocol
 from sweep.keys.spelling import spell
 from sweep.plan import grid as grids
 from sweep.plan.earlier import Earlier, last_method_of
@@ -16,12 +17,12 @@ from sweep.plan.request import Request
 from sweep.store.records import StudyRecord
 
 
-def choose_variants(request: Request, scenario: str) -> list[Variant]:
+def choose_variants(request: Request, protocol: Protocol) -> list[Variant]:
     pins, grid = request.keys.pins, request.grid
     if request.earlier:
-        variants = _resumed(request, request.earlier, scenario)
+        variants = _resumed(request, request.earlier, protocol)
     else:
-        named = (make_variant(*entry, pins) for entry in entries_of(request.methods, scenario))
+        named = (make_variant(*entry, pins) for entry in entries_of(request.methods, protocol))
         variants = [each for variant in named for each in _expanded(variant, grid)]
     new_keys = {key.removeprefix(grids.PREFIX) for key in request.given}
     check_variants(variants, {key: pins[key] for key in pins if key in new_keys})
@@ -35,7 +36,7 @@ def choose_variants(request: Request, scenario: str) -> list[Variant]:
     return variants
 
 
-def _resumed(request: Request, earlier: Earlier, scenario: str) -> list[Variant]:
+def _resumed(request: Request, earlier: Earlier, protocol: Protocol) -> list[Variant]:
     """The stored ones keep their own pins and spaces, under the keys that are given now."""
     pins, grid = request.keys.pins, request.grid
     new_pins = {key: pins[key] for key in pins if key in request.given}
@@ -48,7 +49,7 @@ def _resumed(request: Request, earlier: Earlier, scenario: str) -> list[Variant]
 
     kept = [] if request.methods else list(stored)
     added: list[Variant] = []
-    for label, body in entries_of([request.methods or [], request.added], scenario):
+    for label, body in entries_of([request.methods or [], request.added], protocol):
         if not (studies := stored_as(label or body["method"])):
             variant = make_variant(label, body, pins)
             added += [] if (studies := stored_as(variant.label)) else _expanded(variant, grid)

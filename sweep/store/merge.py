@@ -100,7 +100,11 @@ def _keys(header: Header) -> dict[str, Any]:
 
 def _fields(protocol: Protocol) -> dict[str, Any]:
     fields = dataclasses.asdict(protocol)
-    return {"protocol": fields.pop("name")} | {f"protocol.{key}": fields[key] for key in fields}
+    named = {
+        "protocol": fields.pop("name"),
+        "the hash of the pretrained weights": (fields.pop("pretrained") or {}).get("hash"),
+    }
+    return named | {f"protocol.{key}": fields[key] for key in fields}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from clmodels.speed.acceleration import PLAIN, Acceleration
 from sweep.keys.settings import Device
 from sweep.store.records import Phase, RunRecord, RunSpec, SequenceRecord, Verdict, digest
 from sweep.store.revisions import current_revisions
+from sweep.worker.backbone import BackboneFiles
 from sweep.worker.own_code import CodeBundle
 
 
@@ -20,6 +21,10 @@ class WorkerInputs:
     #: By study id.
     identities: dict[str, dict[str, str]] = field(default_factory=dict)
     code: CodeBundle = field(default_factory=CodeBundle)
+    #: The files of a pretrained model, where a run needs them.
+    backbone: BackboneFiles = field(default_factory=dict)
+    #: Like `images`, with a frozen backbone's features. If no run needs images, it replaces them.
+    features: dict[tuple[str, Phase], Prepared] = field(default_factory=dict)
     network_code: str | None = None
     device: Device = "cpu"
     acceleration: Acceleration = PLAIN

@@ -15,12 +15,13 @@ import torch
 import clmodels
 from clmodels.data import Prepared
 from clmodels.errors import Diverged, InputError
-from clmodels.methods import make_method
+from clmodels.methods import find_parts, make_method
 from clmodels.protocol import Protocol
 from clmodels.speed.devices import is_out_of_memory, pick_device
 from clmodels.training.start import start_training
 from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec, Setting, Verdict
+from sweep.worker.backbone import install_backbone
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Message, Position, Underway
 from sweep.worker.models import weights_of
@@ -71,10 +72,11 @@ def start_run(
 
 
 def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
+    moves = protocol.tune != "head"
     if protocol.epochs:
-        return clmodels.Probes(halfway=halfway, drift=True, units=True)
+        return clmodels.Probes(halfway=halfway, drift=moves, units=moves)
     every = max(1, protocol.steps // 2) if halfway else None
-    return clmodels.Probes(every=every, drift=True, units=True)
+    return clmodels.Probes(every=every, drift=moves, units=moves)
 
 
 def probes_of(spec: RunSpec, inputs: WorkerInputs) -> clmodels.Probes:
@@ -92,6 +94,8 @@ class Worker:
         self._inputs = inputs
         self._device: str = inputs.device
         self._folder, self._own = folder, inputs.code.install(folder)
+        if inputs.backbone:
+            install_backbone(inputs.backbone, folder / ".backbone")
         self._first_tasks = clmodels.FirstTasks()
         self._output = Output()
 
@@ -161,12 +165,14 @@ class Worker:
                 reported_at = time.monotonic()
 
     def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
-        images = self._inputs.images[spec.sequence, spec.phase]
         protocol = self._inputs.sequences[spec.sequence].protocol
         protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
         choice = None
         if spec.method:
             choice = Choice(installed_method(spec.method, self._own), spec.setting)
+        needs_images = choice and any(part.needs_images for part in find_parts(choice.method))
+        held = self._inputs.images if needs_images else self._inputs.features or self._inputs.images
+        images = held[spec.sequence, spec.phase]
         return start_run(
             choice,
             images.first(spec.tasks) if spec.tasks else images,

@@ -93,7 +93,7 @@ def surface():
         yield f"clmodels.Method.{hook}({', '.join(arguments)})"
     for command, keys in COMMANDS.items():
         yield from (f"sweep.{command} {key}=" for key in options_of(keys))
-    for method in method_names():
+    for method in method_names(pretrained=True):
         yield f"method={method}"
         yield from (f"{key}=" for key in default_options(method, get_protocol("quick")))
     yield from (f"protocol={name}" for name in PROTOCOLS)

@@ -29,6 +29,8 @@ def _looks(pixels: Tensor) -> Tensor:
     These tell kinds of image apart, such as photographs and handwriting, more than classes.
     """
     images = to_images(pixels[:: -(-len(pixels) // MOST_IMAGES)].cpu())
+    if images.ndim == 2:  # cached features
+        return images
     brightness = images.mean(1)
     colourfulness = images.amax(1) - images.amin(1)
     contrast = brightness.diff(dim=1)[:, :, 1:].abs() + brightness.diff(dim=2)[:, 1:].abs()

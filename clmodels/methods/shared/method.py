@@ -13,7 +13,7 @@ from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.networks.network import Network
 from clmodels.options import options_of
-from clmodels.protocol import Protocol, Scenario
+from clmodels.protocol import Protocol, Scenario, Tuning
 from clmodels.tensors.state import Stateful
 
 T = TypeVar("T")
@@ -52,6 +52,12 @@ class Method:
     search_space: ClassVar[Mapping[str, Any]] = {}
     #: The values of `protocol.scenario` under which it works.
     scenarios: ClassVar[tuple[Scenario, ...]] = ("task",)
+    #: The backbones that it works on: "scratch", or a pretrained one under that `protocol.tune`.
+    tunings: ClassVar[tuple[Tuning, ...]] = get_args(Tuning)
+    #: Whether the loop trains for it. If not, it learns in `fit` or `after_task` alone.
+    takes_steps: ClassVar[bool] = True
+    #: Whether it gets images even where a frozen backbone's cached features could stand for them.
+    needs_images: ClassVar[bool] = False
     #: The options at which it is vanilla.
     neutral: ClassVar[Mapping[str, object]] = {"strength": 0}
     #: What only one method in a combination may do, such as "keep a memory of images".
@@ -253,6 +259,9 @@ def check_parts(parts: Sequence[type[Method]]) -> None:
             reason = f"it has {one.name} twice. Keep one, and raise its strength"
         elif "vanilla" in (one.name, other.name):
             reason = "vanilla means training without any method. Leave it out"
+        elif not (one.takes_steps and other.takes_steps):
+            alone = other if one.takes_steps else one
+            reason = f"{alone.name} takes no training step. Use it alone"
         elif one.role and one.role == other.role:
             reason = f"{both} {one.role}. Choose one"
         elif one.overrides("task_loss") and other.overrides("task_loss"):

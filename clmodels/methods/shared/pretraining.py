@@ -13,6 +13,7 @@ class Pretraining(Method, ABC):
     """Trains the backbone on an auxiliary task from the first task's images, before that task."""
 
     scenarios = EVERY_SCENARIO
+    tunings = ("scratch",)
     role = "pre-train the backbone"
 
     # Adam ignores the scale of a lone loss, so the length is what makes it stronger.

@@ -22,6 +22,7 @@ from clmodels.protocol import Protocol
 class UnitPenalty(AnchoredPenalty):
     """An anchored penalty in which all of a unit's parameters share its importance."""
 
+    tunings = ("scratch",)
     role = "give each unit its importance"
 
     alpha: float = option(

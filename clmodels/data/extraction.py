@@ -1,0 +1,178 @@
+"""From prepared images to the same tasks with a frozen backbone's features in their place."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from clmodels.data.changes import Change
+from clmodels.data.feature_cache import FeatureCache, Features, key_of
+from clmodels.data.limits import check_fits
+from clmodels.data.pixels import Pixels
+from clmodels.data.prepared import Prepared
+from clmodels.data.sampling import Indices
+from clmodels.protocol import Pretrained
+
+#: A kill loses this much work, and the batches that are underway.
+SAVE_SECONDS = 15.0
+REPORT_SECONDS = 15.0
+_HASHED_AT_ONCE = 256
+_BAR = 20
+
+#: From numbered batches of images to their features, in any order.
+Compute = Callable[[Iterator[tuple[Indices, Pixels]]], Iterable[tuple[Indices, Features]]]
+
+
+def batch_size_on(device: str) -> int:
+    """On a CPU, few enough for its cache, and for a few seconds of a large model."""
+    return 8 if device == "cpu" else 64
+
+
+class Extraction:
+    """Each distinct image of all of `prepared` is one row. Making it reads the cache."""
+
+    def __init__(self, prepared: Sequence[Prepared], model: Pretrained) -> None:
+        self._prepared, self._cache = prepared, FeatureCache(model)
+        row_of: dict[bytes, int] = {}
+        #: For each row: which of `prepared` has the image, under which change, and where.
+        self._places: list[tuple[int, Change | None, int]] = []
+        #: For each of `prepared` and each change: the positions in use, and their rows.
+        self._rows: list[dict[Change | None, tuple[Indices, Indices]]] = [{} for _ in prepared]
+        for number, images in enumerate(prepared):
+            for change, positions in _positions_in_use(images).items():
+                rows = []
+                for part in np.array_split(positions, len(positions) // _HASHED_AT_ONCE + 1):
+                    for at, image in zip(part, self._take(number, change, part), strict=True):
+                        rows.append(row_of.setdefault(key_of(image), len(row_of)))
+                        if rows[-1] == len(self._places):
+                            self._places.append((number, change, at))
+                self._rows[number][change] = positions, np.array(rows, dtype=np.int64)
+        self._keys, self.total = list(row_of), len(row_of)
+        held = sum(len(rows) for each in self._rows for _, rows in each.values())
+        #: Of the features that `finish` returns.
+        self.bytes = 4 * model.width * held
+        check_fits(
+            self.bytes,
+            f"The features of {held:,} images",
+            "Reduce protocol.train_images or protocol.test_images.",
+        )
+        self._features = np.zeros((self.total, model.width), np.float32)
+        self._known = np.zeros(self.total, bool)
+        self._row_of = row_of
+        self.read_cache()
+
+    def read_cache(self) -> None:
+        """Another sweep may have added to it."""
+        for keys, features in self._cache.read() if self.missing else ():
+            found = np.array([self._row_of.get(key, -1) for key in keys], dtype=np.int64)
+            self._features[found[found >= 0]] = features[found >= 0]
+            self._known[found[found >= 0]] = True
+
+    @property
+    def missing(self) -> int:
+        return self.total - int(self._known.sum())
+
+    def batches(self, size: int) -> Iterator[tuple[Indices, Pixels]]:
+        """The rows that are missing, with their images."""
+        missing = np.flatnonzero(~self._known).tolist()
+        for (number, change), group in groupby(missing, lambda row: self._places[row][:2]):
+            rows = np.array(list(group))
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                positions = np.array([self._places[row][2] for row in batch])
+                yield batch, self._take(number, change, positions)
+
+    def finish(self, compute: Compute, size: int, report: Callable[[str], None]) -> list[Prepared]:
+        """Compute what the cache lacks, saving it as it comes."""
+        if self.missing:
+            self._fill(compute(self.batches(size)), report)
+        return self.so_far()
+
+    def so_far(self) -> list[Prepared]:
+        """With zeros for the features that are missing."""
+        return [self._with_features(*pair) for pair in zip(self._prepared, self._rows, strict=True)]
+
+    def _fill(
+        self, results: Iterable[tuple[Indices, Features]], report: Callable[[str], None]
+    ) -> None:
+        unsaved: list[int] = []
+
+        def save() -> None:
+            if unsaved:
+                self._cache.add([self._keys[row] for row in unsaved], self._features[unsaved])
+                unsaved.clear()
+
+        report(self._progress(None))
+        saved_at = reported_at = time.monotonic()
+        first: tuple[float, int] | None = None  # loading the model says nothing of the pace
+        try:
+            for rows, features in results:
+                self._features[rows], self._known[rows] = features, True
+                unsaved += rows.tolist()
+                now, left = time.monotonic(), self.missing
+                first = first or (now, left)
+                if now - saved_at >= SAVE_SECONDS:
+                    save()
+                    saved_at = now
+                if now - reported_at >= REPORT_SECONDS and 0 < left < first[1]:
+                    report(self._progress((now - first[0]) * left / (first[1] - left)))
+                    reported_at = now
+        finally:
+            save()
+        report(self._progress(None))
+
+    def _progress(self, seconds_left: float | None) -> str:
+        done = self.total - self.missing
+        bar = ("#" * (_BAR * done // self.total)).ljust(_BAR, ".")
+        line = f"Features [{bar}] {done:,} of {self.total:,} images"
+        if seconds_left is None:
+            return line
+        return f"{line}, about {max(1, round(seconds_left / 60))} min left"
+
+    def _take(self, number: int, change: Change | None, positions: Indices) -> Pixels:
+        pixels = self._prepared[number]._pixels.take(positions, axis=0)
+        return change.apply(pixels) if change else pixels
+
+    def _with_features(
+        self, images: Prepared, by_change: dict[Change | None, tuple[Indices, Indices]]
+    ) -> Prepared:
+        """It gets only its own rows, so that a search's features hold no test image's."""
+        own = np.unique(np.concatenate([rows for _, rows in by_change.values()]))
+
+        def moved(change: Change | None, old: Indices) -> Indices:
+            positions, rows = by_change[change]
+            return np.searchsorted(own, rows[np.searchsorted(positions, old)])
+
+        tasks = {
+            seed: [
+                replace(
+                    task,
+                    change=None,
+                    positions={
+                        split: [moved(task.change, each) for each in by_class]
+                        for split, by_class in task.positions.items()
+                    },
+                )
+                for task in indices
+            ]
+            for seed, indices in images._tasks.items()
+        }
+        unlabelled = {
+            name: replace(index, positions={s: moved(None, p) for s, p in index.positions.items()})
+            for name, index in images._unlabelled.items()
+        }
+        features = self._features[own]
+        return Prepared(features, tasks, unlabelled, images.notes)
+
+
+def _positions_in_use(images: Prepared) -> dict[Change | None, Indices]:
+    found: dict[Change | None, list[Indices]] = {}
+    for tasks in images._tasks.values():
+        for task in tasks:
+            for by_class in task.positions.values():
+                found.setdefault(task.change, []).extend(by_class)
+    for index in images._unlabelled.values():
+        found.setdefault(None, []).extend(index.positions.values())
+    return {change: np.unique(np.concatenate(parts)) for change, parts in found.items()}

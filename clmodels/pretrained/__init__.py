@@ -1,0 +1,1 @@
+"""Pretrained backbones: finding their files, and loading them through timm or transformers."""

@@ -1,0 +1,116 @@
+"""The files of a pretrained model, on Hugging Face or in a folder. None of them is code."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from clmodels.errors import InputError
+
+CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
+EXAMPLE = "facebook/dinov2-small"
+
+#: By their names in a model's folder.
+Files = Mapping[str, Path]
+
+
+def find_files(network: str) -> Files:
+    """What is missing is downloaded. The weights come last, so a wrong model costs little."""
+    files = {CONFIG: _required(network, CONFIG, "It is not a model of timm or transformers.")}
+    config = read_json(files[CONFIG])
+    if not is_timm(config):
+        not_for_images = f"It is not a model for images. Choose one that is, such as {EXAMPLE}."
+        if "vocab_size" in config:
+            raise InputError(f"protocol.network={network} reads or writes text. {not_for_images}")
+        files[PROCESSOR] = _required(network, PROCESSOR, not_for_images)
+        if not read_json(files[PROCESSOR]).keys() & {"size", "image_mean", "image_processor_type"}:
+            raise InputError(f"protocol.network={network} has no image processor. {not_for_images}")
+    files[WEIGHTS] = _required(
+        network,
+        WEIGHTS,
+        "Weights in other formats can run code, so they are not loaded. If you trust the model, "
+        "load it yourself, save it to a folder in that format, and give the folder.",
+    )
+    return files
+
+
+def is_timm(config: Mapping[str, Any]) -> bool:
+    return "architecture" in config and "model_type" not in config
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read {path}: {error}. Copy or download it again.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is not the configuration of a model.")
+    return content
+
+
+def hash_of(files: Files) -> str:
+    """Of the weights, and of the configuration, which decides what they compute."""
+    parts = []
+    for name, path in sorted(files.items()):
+        about = path.stat()
+        parts += [name, _hash(path, about.st_ino, about.st_size, about.st_ctime_ns)]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
+
+
+@cache
+def _hash(path: Path, *_state: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _required(network: str, name: str, advice: str) -> Path:
+    folder = Path(network).expanduser()
+    if folder.is_dir():
+        found = folder.absolute() / name if (folder / name).is_file() else None
+    elif folder.exists() or network.startswith((".", "/", "~")) or network.count("/") != 1:
+        raise InputError(
+            f"protocol.network={network} is not a folder. Give the folder that holds {CONFIG} "
+            f"and {WEIGHTS}, or the name of a model on Hugging Face, such as {EXAMPLE}."
+        )
+    else:
+        found = _from_hub(network, name)
+    if found is None:
+        raise InputError(f"protocol.network={network} has no {name}. {advice}")
+    return found
+
+
+def _from_hub(repository: str, name: str) -> Path | None:
+    """A file that was downloaded once is never asked for again."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    model = f"protocol.network={repository}"
+    try:
+        if isinstance(cached := try_to_load_from_cache(repository, name), str):
+            return Path(cached)
+        if name == WEIGHTS:
+            print(f"Downloading {repository} from Hugging Face.", file=sys.stderr)
+        return Path(hf_hub_download(repository, name))
+    except errors.GatedRepoError:
+        raise InputError(
+            f"{model} is gated. Ask for access at https://huggingface.co/{repository}, and then "
+            "log in with `hf auth login`."
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise InputError(
+            f"{model} is neither a folder nor a model on Hugging Face. Check its spelling. A "
+            "private model needs `hf auth login`."
+        ) from None
+    except Exception as error:  # its errors have no common base, and differ by version
+        is_local = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not is_local:
+            return None
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise InputError(
+            f"Can't download {name} of {model} from Hugging Face. Check the model's name and the "
+            f"network. Without a network, run `hf download {repository} --local-dir FOLDER` on "
+            f"another machine, copy the folder, and give protocol.network=./FOLDER. The cause: "
+            f"{cause}"
+        ) from None

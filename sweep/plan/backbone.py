@@ -1,0 +1,42 @@
+"""A sweep's pretrained model: where its driver finds the files, and what the workers need."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from clmodels.errors import InputError
+from clmodels.pretrained.files import hash_of
+from clmodels.protocol import Protocol
+from sweep.store.records import Model
+from sweep.worker.backbone import BackboneFiles
+
+
+class Backbone(Model):
+    hash: str
+    #: By their names in a model's folder.
+    files: dict[str, Path]
+    #: Whether any run passes images through it. If none does, the runs get only features.
+    runs_need_it: bool
+
+    def read(self) -> BackboneFiles:
+        contents = {name: np.fromfile(path, np.uint8) for name, path in self.files.items()}
+        if hash_of(self.files) != self.hash:
+            raise InputError(
+                "The pretrained model's files changed while the sweep was starting. Run the "
+                "command again when they are no longer being changed."
+            )
+        return contents
+
+
+def plan_backbone(protocol: Protocol, needs_images: Iterable[bool]) -> Backbone | None:
+    """`needs_images` has an answer for each method."""
+    from clmodels.pretrained.loading import files_of  # loads PyTorch, which the driver must not
+
+    if not protocol.pretrained:
+        return None
+    return Backbone(
+        hash=protocol.pretrained.hash,
+        files=dict(files_of(protocol)),
+        runs_need_it=not protocol.caches_features or any(needs_images),
+    )

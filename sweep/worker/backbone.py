@@ -1,0 +1,48 @@
+"""A pretrained model on a worker, which needs no network and no shared file system for it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clmodels.data.feature_cache import Features
+from clmodels.data.pixels import Pixels
+from clmodels.protocol import Protocol
+
+#: Each file's content, by its name. As arrays, they lie only once in a node's shared memory.
+BackboneFiles = Mapping[str, NDArray[np.uint8]]
+
+
+def install_backbone(files: BackboneFiles, folder: Path) -> None:
+    from clmodels.pretrained.loading import use_files  # loads PyTorch, which the driver must not
+
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        content.tofile(folder / name)
+    use_files({name: folder / name for name in files})
+
+
+class Extractor:
+    """It sets itself up at its first batch, so that an error comes back as that batch's."""
+
+    def __init__(self, protocol: Protocol, files: BackboneFiles, device: str, threads: int) -> None:
+        self._protocol, self._files, self._device, self._threads = protocol, files, device, threads
+        self._ready = False
+
+    def features(self, pixels: Pixels) -> Features:
+        import torch
+
+        from clmodels.networks.pretrained import features_of
+        from clmodels.pretrained.loading import frozen_encoder
+        from clmodels.speed.devices import pick_device
+
+        if not self._ready:
+            torch.set_num_threads(self._threads)
+            self._device = pick_device(self._device)
+            with TemporaryDirectory() as folder:
+                install_backbone(self._files, Path(folder))
+                frozen_encoder(self._protocol)
+            self._ready = True
+        return features_of(self._protocol, self._device, pixels)
