@@ -17,6 +17,7 @@ from clmodels.methods.shared.method import Method
 from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.own_code.imports import reference_to
+from clmodels.pretrained.loading import frozen_encoder
 from clmodels.protocol import Protocol, is_own
 from clmodels.speed.devices import pick_device
 from clmodels.tensors.state import snapshot
@@ -89,7 +90,7 @@ class Model:
 def load_model(
     path: str | Path,
     *,
-    network: str | Callable[..., nn.Module] | None = None,
+    network: str | Path | Callable[..., nn.Module] | None = None,
     method: str | type[Method] | None = None,
     device: str = "cpu",
 ) -> Model:
@@ -102,8 +103,10 @@ def load_model(
     protocol, rule = Protocol(**content["protocol"]), content["rule"]
     if is_own(protocol.network):
         protocol = protocol.replace(network=_given(network, "network", protocol.network))
-    elif protocol.pretrained and isinstance(network, str):
-        protocol = replace(protocol, network=network)  # the hash stays, and must match
+    elif protocol.pretrained:
+        if isinstance(network, str | Path):  # the hash stays, and must match
+            protocol = replace(protocol, network=str(Path(network).expanduser().absolute()))
+        frozen_encoder(protocol)  # so that a missing model shows now
     loaded = Network(protocol, content["seed"], pick_device(device), content["labels"])
     if content["own_affine"]:
         loaded.give_tasks_their_own_affine()
@@ -144,10 +147,10 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _given(code: str | Callable[..., Any] | None, key: str, was: str) -> str:
+def _given(code: str | Path | Callable[..., Any] | None, key: str, was: str) -> str:
     if code is None:
         raise InputError(
             f"This model needs your own {key}, which was {was}. Pass it to load_model as "
             f"{key}=, either itself or as 'FILE.py:NAME'."
         )
-    return code if isinstance(code, str) else reference_to(code)
+    return str(code) if isinstance(code, str | Path) else reference_to(code)

@@ -10,6 +10,7 @@ import pytest
 import clmodels
 from clmodels.data import load_sequence
 from clmodels.errors import InputError
+from clmodels.pretrained.files import hash_of
 from sweep.cluster import agent, find_cluster, unfinished_elsewhere
 from sweep.cluster.config import ClusterConfig
 from sweep.cluster.head import Head
@@ -18,6 +19,7 @@ from sweep.cluster.known import KnownCluster
 from sweep.cluster.shipping import check_versions, ship
 from sweep.cluster.transfer import Transfer
 from sweep.errors import SweepError
+from sweep.plan.backbone import Backbone
 from sweep.plan.build import make_plan
 from sweep.plan.job import Job
 from sweep.plan.place import Place
@@ -106,6 +108,18 @@ def test_a_shipped_job_has_the_code_and_the_images_and_no_path_of_the_laptop(job
     assert (folder / "code/clmodels/api.py").read_bytes() == here.read_bytes()
     assert (folder / "code/sweep/driver/drive.py").is_file()
     assert not list(folder.rglob("__pycache__"))
+
+
+def test_a_pretrained_model_travels_with_its_job(job, head, ssh, tmp_path):
+    (tmp_path / "blob").write_bytes(b"weights")
+    (link := tmp_path / "model.safetensors").symlink_to("blob")  # as in Hugging Face's cache
+    files = {link.name: link}
+    backbone = Backbone(hash=hash_of(files), files=files, runs_need_it=True)
+    with_model = job.model_copy(update={"backbone": backbone})
+    ship(ssh, PurePosixPath(head.home / "clsweep"), "one", with_model, ())
+    (tmp_path / "blob").unlink()
+    there = Job.model_validate_json((head.home / "clsweep/jobs/one/job.json").read_bytes())
+    assert there.backbone.read()[link.name].tobytes() == b"weights"
 
 
 def test_another_ray_is_refused_and_another_pytorch_is_mentioned(caplog):

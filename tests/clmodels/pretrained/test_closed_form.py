@@ -1,0 +1,128 @@
+"""The classifiers on frozen features, against scikit-learn fitted once on all tasks."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.covariance import EmpiricalCovariance, ShrunkCovariance
+from sklearn.datasets import load_digits
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import NearestCentroid
+from sklearn.preprocessing import normalize
+
+from clmodels import Diverged, InputError, Run, check_run, get_protocol
+from clmodels.data import Images, Task
+from clmodels.methods import make_method
+from clmodels.protocol import Framing, Pretrained, Protocol
+
+NAMES = ["ncm", "slda", "ridge", "ranpac", "fecam"]
+OPTIONS = {"slda": {"slda.strength": 0.1}, "ranpac": {"ranpac.projections": 200}}
+OPTIONS |= {"fecam": {"fecam.strength": 0.5}}
+#: The pixels of the digits stand for features, so no model is ever loaded.
+PROTOCOL = Protocol(
+    network="nobody/nothing",
+    tune="head",
+    scenario="class",
+    pretrained=Pretrained("0", 64, Framing(8, 8, 3, squeezes=False, rounds=False)),
+)
+_X, _Y = load_digits(return_X_y=True)
+#: The classes have both fewer and more images than there are features.
+_TRAIN = np.concatenate([np.flatnonzero(c == _Y)[: 20 + 10 * c] for c in range(10)])
+X, Y, UNSEEN = _X[_TRAIN], _Y[_TRAIN], np.delete(_X, _TRAIN, axis=0)
+
+
+def trained(name, groups, rows=None):
+    """The run, and its scores for the unseen images in the order of the digits."""
+    order = list(dict.fromkeys(digit for group in groups for digit in group))
+    tasks = []
+    for number, group in enumerate(groups):
+        own = np.isin(Y, group) & (True if rows is None else rows[number])
+        images = Images(X[own].astype(np.float32), np.array([group.index(y) for y in Y[own]]))
+        labels = tuple(map(order.index, group))
+        tasks.append(Task(str(number), tuple(map(str, group)), labels, images, {"test": images}))
+    run = Run(tasks, make_method(name, OPTIONS.get(name, {}), PROTOCOL), PROTOCOL, seed=0)
+    run.finish()
+    return run, run.network(torch.tensor(UNSEEN).float()).numpy()[:, np.argsort(order)]
+
+
+class TowardsIdentity(EmpiricalCovariance):
+    def fit(self, rows):
+        self.covariance_ = 0.9 * super().fit(rows).covariance_ + 0.1 * np.eye(64)
+        return self
+
+
+def by_scikit_learn(name, run):
+    if name == "ncm":
+        return UNSEEN @ normalize(NearestCentroid().fit(X, Y).centroids_).T
+    if name == "slda":
+        fitted = LinearDiscriminantAnalysis("lsqr", covariance_estimator=TowardsIdentity()).fit(X, Y)
+        return fitted.decision_function(UNSEEN) - np.log(fitted.priors_)
+    if name == "fecam":
+        return np.stack([-fecam_distances(normalize(X[c == Y])) for c in range(10)], axis=1)
+    seen, unseen = X, UNSEEN
+    if name == "ranpac":
+        projection = run.method._projection.numpy()
+        assert (projection.mean(), projection.std()) == pytest.approx((0, 1), abs=0.03)
+        seen, unseen = (np.maximum(rows @ projection, 0) for rows in (X, UNSEEN))
+    return Ridge(run.method.strength, fit_intercept=False).fit(seen, np.eye(10)[Y]).predict(unseen)
+
+
+def fecam_distances(rows):
+    """Shrinking by s is adding s / (1 − s) of the mean variance, but for a scale."""
+    fitted = ShrunkCovariance(shrinkage=1 / 3).fit(rows)
+    deviations = np.sqrt(np.diag(fitted.covariance_))
+    fitted._set_covariance(fitted.covariance_ / np.outer(deviations, deviations))
+    return fitted.mahalanobis(normalize(UNSEEN))
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
+    np.testing.assert_array_equal(found.argmax(1), expected.argmax(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*zero standard deviation")
+@pytest.mark.parametrize("name", NAMES)
+def test_it_agrees_with_scikit_learn_fitted_once(name):
+    run, scores = trained(name, [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]])
+    assert_same(scores, by_scikit_learn(name, run))
+    assert run.outcome().steps == [0] * 5
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_ends_the_same_for_every_order_and_split(name):
+    _, at_once = trained(name, [list(range(10))])
+    random = np.random.default_rng(0)
+    for tasks in (2, 3, 10):
+        groups = [part.tolist() for part in np.array_split(random.permutation(10), tasks)]
+        assert_same(trained(name, groups)[1], at_once)
+    turns = random.integers(3, size=len(Y))  # every class comes back in every task
+    assert_same(trained(name, [list(range(10))] * 3, [turns == n for n in range(3)])[1], at_once)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_image_of_each_class_is_enough(name):
+    first = np.isin(np.arange(len(Y)), np.unique(Y, return_index=True)[1])
+    run, scores = trained(name, [[0, 1], [2, 3]], [first, first])
+    assert np.isfinite(scores).all()
+    assert run.outcome().scores["test"].accuracy[-1] == [100, 100]
+
+
+def test_too_small_a_penalty_counts_as_diverged(monkeypatch):
+    monkeypatch.setitem(OPTIONS, "ranpac", {"ranpac.strength": 1e-30, "ranpac.projections": 200})
+    with pytest.raises(Diverged, match=r"Raise ranpac\.strength"):
+        trained("ranpac", [[0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("name", "protocol", "message"),
+    [
+        ("ncm", get_protocol("quick"), "set protocol=pretrained with protocol.tune=head"),
+        ("ncm", PROTOCOL.replace(tune="lora"), "Leave it out, or set protocol.tune=head"),
+        ("aux-s", PROTOCOL, "set protocol.tune=all or lora"),
+        ("aux-us", PROTOCOL, "does not work with a pretrained backbone"),
+        ("er+ncm", PROTOCOL, "ncm takes no training step"),
+    ],
+)
+def test_a_method_that_makes_no_sense_there_is_refused(name, protocol, message):
+    with pytest.raises(InputError, match=message):
+        check_run(make_method(name, {}, protocol), protocol)

@@ -1,0 +1,150 @@
+"""Sweeps on a pretrained backbone: their identity, their workers, and their features."""
+
+import json
+import re
+import shutil
+import signal
+
+import pytest
+import torch
+
+import sweep
+from clmodels import InputError
+from clmodels.data import load_sequence
+from clmodels.data.feature_cache import FeatureCache
+from clmodels.pretrained import loading
+from sweep.keys.arguments import read_arguments
+from sweep.plan.build import make_plan
+from sweep.plan.cost import describe_cost
+from sweep.plan.images import worker_inputs
+from sweep.plan.request import read_request
+from sweep.results.describe import train_command
+from sweep.results.trials import Results
+from sweep.store.folder import Store
+from sweep.store.records import RunSpec
+from sweep.worker.training import Worker
+from tests.commands import Command, run, wait_for
+from tests.sweep.in_process import LAPTOP, launch, plan
+from tests.tiny_models import tiny_model
+
+KEYS = "seq=digits-2", "protocol=pretrained", "protocol.network=./model", "protocol.epochs=1"
+FEW = "name=one", "trials=2", "seeds=1", "confirm=2", "confirm_points=1"
+
+
+@pytest.fixture(autouse=True)
+def model(here, monkeypatch):
+    monkeypatch.setenv("CLMODELS_CACHE", str(here / "cache"))
+    monkeypatch.setattr(loading, "_files", {})
+    threads = torch.get_num_threads()
+    yield shutil.copytree(tiny_model("timm-vit"), here / "model")
+    torch.set_num_threads(threads)
+
+
+def test_other_weights_are_refused_by_name(model):
+    launch(*KEYS, *FEW, "methods=ridge")
+    assert launch("name=one").trained == []
+    shutil.copy(tiny_model("timm-vit", seed=1) / "model.safetensors", model)
+    with pytest.raises(InputError, match=r"hash of the pretrained weights was \w+ and is now \w+\."):
+        plan("name=one")
+
+
+def test_the_methods_follow_the_protocol():
+    def labels(*keys):
+        return {study.label for study in plan(*KEYS, *keys).studies}
+
+    assert labels() == {"vanilla", "ncm", "slda", "ranpac", "fecam", "er"}
+    on_a_head, adapted = labels("methods=all"), labels("methods=all", "protocol.tune=lora")
+    assert on_a_head - adapted == {"ncm", "slda", "ridge", "ranpac", "fecam"}
+    assert adapted - on_a_head == {"aux-s"}
+    assert {"slca", "ewc", "derpp", "icarl"} <= on_a_head
+
+
+@pytest.mark.parametrize(
+    ("keys", "needed"),
+    [
+        (["methods=ncm,er"], False),
+        (["methods=ncm,l2p"], True),
+        (["methods=er", "protocol.augment=crop"], True),
+        (["methods=er", "protocol.tune=lora"], True),
+    ],
+)
+def test_runs_get_the_model_only_where_one_needs_it(keys, needed):
+    assert plan(*KEYS, *keys).backbone.runs_need_it == needed
+
+
+def test_a_worker_needs_neither_the_folder_nor_a_network(model, here, monkeypatch):
+    inputs = worker_inputs(plan(*KEYS, "methods=vanilla", "protocol.tune=lora"))
+    shutil.rmtree(model)
+    monkeypatch.setattr(loading, "_files", {})
+    monkeypatch.setattr(loading, "_encoders", {})
+    spec = RunSpec(
+        study=None, method=None, setting={}, sequence="digits-2", tasks=2, seed=0, phase="search"
+    )
+    *_, finished = Worker(inputs, here).train(spec, None)
+    assert finished.record.error is None
+
+
+def test_a_config_file_names_a_folder_from_its_own_place(here):
+    (here / "configs").mkdir()
+    for typed, found in [("../model", "configs/../model"), ("timm/resnet18", "timm/resnet18")]:
+        (here / "configs/c.yaml").write_text(f"protocol.network: {typed}")
+        assert read_arguments(["config=configs/c.yaml"])["protocol.network"] == found
+    assert read_arguments(["protocol.network=model/"])["protocol.network"] == "./model"
+
+
+def test_a_dry_run_counts_the_features_and_computes_none(here):
+    planned = make_plan(read_request([*KEYS, "methods=ncm"]), LAPTOP)
+    assert "1,797 of 1,797 images need their features" in describe_cost(planned, LAPTOP)[-1]
+    assert not (here / "cache/features").exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_from_the_command_to_its_model(here):
+    keys = *KEYS, *FEW, "keep_models=true", "ranpac.projections=100"
+    first = run("launch", *keys, "methods=vanilla,ncm,ranpac,er,l2p", cwd=here)
+    assert "Features [####################] 1,797 of 1,797 images" in first.stderr
+    assert (here / "runs/one/report/index.html").exists()
+    results = Results.load(Store(here / "runs/one"))
+    assert {record.verdict for record in results.runs.values()} == {"complete"}
+
+    trial = next(each for each in results.trials(phase="confirm") if each.study.label == "er")
+    repeated = run("train", *train_command(results, trial).split()[3:], "format=json", cwd=here)
+    assert "Features" not in repeated.stderr
+    accuracy = trial.runs[trial.seeds[0]].outcome.scores["test"].accuracy
+    assert json.loads(repeated.stdout)["accuracy"] == accuracy
+
+    (task, *_) = load_sequence("digits-2").prepare(results.header.protocol, [0], "test").tasks(0)
+    for label in ("er", "ranpac"):  # from kept weights, and fitted again
+        trial = next(t for t in results.trials(phase="confirm") if t.study.label == label)
+        found = sweep.load(here / "runs/one").model(label).predict(list(task.splits["test"].pixels))
+        right = sum(name == str(n) for name, n in zip(found, task.splits["test"].targets, strict=True))
+        scored = trial.runs[trial.seeds[0]].outcome.scores["test"].accuracy[-1][0]
+        assert 100 * right / len(found) == pytest.approx(scored, abs=3)
+
+
+@pytest.mark.faults
+def test_a_kill_during_extraction_keeps_what_was_saved(here, model):
+    """A worker dies first, and then the launch."""
+    shutil.copytree(tiny_model("timm-resnet"), model, dirs_exist_ok=True)
+    config = json.loads((model / "config.json").read_text())
+    config["pretrained_cfg"]["input_size"] = [3, 1600, 1600]  # slow enough to be caught at work
+    (model / "config.json").write_text(json.dumps(config))
+    keys = *KEYS, *FEW, "methods=ncm"
+    cache = FeatureCache(plan(*keys).header.protocol.pretrained)
+
+    def saved():
+        return sum(len(found) for found, _ in cache.read())
+
+    with Command("sweep.launch", *keys, cwd=here) as first:
+        before = first.until(saved, "the first features")
+        workers = [p for p in first.descendants() if "Extractor" in "".join(p.cmdline())]
+        assert len(workers) == 2
+        for worker in workers:
+            worker.kill()
+        first.until(lambda: saved() > before + 16, "the workers' return")
+        first.process.send_signal(signal.SIGKILL)
+        wait_for(lambda: not first.descendants(), "its processes to end")
+    kept = saved()
+    with Command("sweep.launch", *keys, cwd=here) as second:
+        shown = second.until(lambda: re.search(r"\] ([\d,]+) of", second.stderr), "its progress")
+    assert int(shown[1].replace(",", "")) == kept < 1797
