@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -67,8 +68,9 @@ np.save("images.npy", images)
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("python")):
+        Path("digits-5.yaml").write_text("source: digits\nclasses_per_task: 5\n")
         return sweep.run(
-            seq=["digits-2", "digits-5"],
+            seq=["digits-2", Path("digits-5.yaml")],
             name="main",
             protocol=PROTOCOL,
             methods=["vanilla", "ewc"],
@@ -108,7 +110,8 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
     (folder / "models").rename(folder / "set-aside")
     again = sweep.load(folder).model("ewc")
     tasks = clmodels.data.load_sequence("digits-2").prepare(kept.network.protocol, [1000], ["test"])
-    (stored,) = sweep.load(folder).runs.query("method == 'ewc' and seed == 1000").accuracy
+    runs = sweep.load(folder).runs.query("method == 'ewc' and seed == 1000 and split == 'test'")
+    (stored,) = runs.accuracy
     for number, task in enumerate(tasks.tasks(1000)):
         test = task.splits["test"]
         found = kept.predict(test.pixels, task=number)
