@@ -95,10 +95,10 @@ def main():
         (fast, found), (slow, expected) = (
             trial(each, name, protocol, given.device) for each in (features, images)
         )
+        alike = "the same" if found == expected else "other"
         print(
             f"A trial of {name}: {slow:.2f} s with the backbone, {fast:.4f} s on cached features "
-            f"({slow / fast:.0f} times faster), with {'the same' if found == expected else 'other'} "
-            "accuracies"
+            f"({slow / fast:.0f} times faster), with {alike} accuracies"
         )
 
 

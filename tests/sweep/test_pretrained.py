@@ -44,7 +44,9 @@ def test_other_weights_are_refused_by_name(model):
     launch(*KEYS, *FEW, "methods=ridge")
     assert launch("name=one").trained == []
     shutil.copy(tiny_model("timm-vit", seed=1) / "model.safetensors", model)
-    with pytest.raises(InputError, match=r"hash of the pretrained weights was \w+ and is now \w+\."):
+    with pytest.raises(
+        InputError, match=r"hash of the pretrained weights was \w+ and is now \w+\."
+    ):
         plan("name=one")
 
 
@@ -117,7 +119,9 @@ def test_a_sweep_from_the_command_to_its_model(here):
     for label in ("er", "ranpac"):  # from kept weights, and fitted again
         trial = next(t for t in results.trials(phase="confirm") if t.study.label == label)
         found = sweep.load(here / "runs/one").model(label).predict(list(task.splits["test"].pixels))
-        right = sum(name == str(n) for name, n in zip(found, task.splits["test"].targets, strict=True))
+        right = sum(
+            name == str(n) for name, n in zip(found, task.splits["test"].targets, strict=True)
+        )
         scored = trial.runs[trial.seeds[0]].outcome.scores["test"].accuracy[-1][0]
         assert 100 * right / len(found) == pytest.approx(scored, abs=3)
 

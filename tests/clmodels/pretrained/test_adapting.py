@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from clmodels import InputError, Network, Run, check_run
 from clmodels.files.yamlfile import read_yaml
-from clmodels.methods import find_parts, make_method, method_names
+from clmodels.methods import find_parts, method_names
 from clmodels.methods.shared.gaussians import Gaussians
 from clmodels.options import options_of
 from clmodels.pretrained.loading import frozen_encoder, pinned
@@ -63,7 +63,9 @@ def test_the_backbone_learns_at_its_share_of_the_rate(optimizer):
     start = run.network.weights.of_backbone.clone()
     next(iter(run))
     groups = [{"params": core.parameters(), "lr": 1e-4}, {"params": head.parameters()}]
-    kind, more = (torch.optim.SGD, {"momentum": 0.9}) if optimizer == "sgd" else (torch.optim.Adam, {})
+    kind, more = (
+        (torch.optim.SGD, {"momentum": 0.9}) if optimizer == "sgd" else (torch.optim.Adam, {})
+    )
     plain = kind(groups, lr=1e-3, weight_decay=0.01, **more)
     for batch in batches:
         plain.zero_grad()
@@ -88,7 +90,9 @@ def test_lora_starts_as_the_model_and_trains_only_its_adapters(kind):
     run = toy_run(method("vanilla"), tiny_protocol(kind, tune="lora", lora_rank=2))
     images = to_images(torch.tensor(run.tasks[0].train.pixels))
     with run.network.evaluating():
-        torch.testing.assert_close(run.network.features(images), frozen_encoder(run.protocol)(images))
+        torch.testing.assert_close(
+            run.network.features(images), frozen_encoder(run.protocol)(images)
+        )
     before = deepcopy(run.network.core.state_dict())
     run.finish()
     moved = {k for k, v in run.network.core.state_dict().items() if not torch.equal(v, before[k])}
@@ -122,7 +126,9 @@ def test_with_augmentation_a_frozen_backbone_runs_at_every_step():
 
 
 def test_drawn_features_have_the_class_mean_and_covariance():
-    features = torch.randn(30, 4, generator=torch.Generator().manual_seed(0)) @ torch.ones(4, 4).tril()
+    features = (
+        torch.randn(30, 4, generator=torch.Generator().manual_seed(0)) @ torch.ones(4, 4).tril()
+    )
     classes = Gaussians()
     for part in (features + 5).split(12):
         classes.add(part, torch.full([len(part)], 3))
@@ -138,7 +144,9 @@ def test_slca_is_training_on_the_current_classes_and_then_the_papers_alignment()
     run = Run(tasks, small("slca"), protocol, seed=0)
     unaligned = Run(tasks, method("vanilla"), protocol.replace(loss_over="current"), seed=0)
     run.finish(), unaligned.finish()
-    torch.testing.assert_close(run.network.weights.of_backbone, unaligned.network.weights.of_backbone)
+    torch.testing.assert_close(
+        run.network.weights.of_backbone, unaligned.network.weights.of_backbone
+    )
     with run.network.evaluating():
         last = run.network.features(to_images(torch.tensor(tasks[1].train.pixels[-10:])))
     torch.testing.assert_close(run.method.classes.means[4].float(), last.mean(0))
@@ -152,7 +160,9 @@ def test_slca_is_training_on_the_current_classes_and_then_the_papers_alignment()
             for rows in torch.randperm(40).split(8):
                 plain.zero_grad()
                 logits = head(features[rows])
-                F.cross_entropy(logits / logits.norm(dim=1)[:, None] / 0.1, targets[rows]).backward()
+                F.cross_entropy(
+                    logits / logits.norm(dim=1)[:, None] / 0.1, targets[rows]
+                ).backward()
                 plain.step()
             schedule.step()
     torch.testing.assert_close(run.network.heads.linear(0).state_dict(), head.state_dict())
@@ -178,7 +188,9 @@ def test_a_step_of_l2p_follows_the_papers_loss():
     pool, head = deepcopy(learned), deepcopy(own_head)
     next(iter(run))
     encoder, batch = frozen_encoder(run.protocol), batches[1]
-    features, distances = zip(*(prompted_by_hand(encoder, pool, i) for i in batch.images), strict=True)
+    features, distances = zip(
+        *(prompted_by_hand(encoder, pool, i) for i in batch.images), strict=True
+    )
     loss = F.cross_entropy(head(torch.stack(features))[:, 2:5], batch.targets - 2)
     (loss + 0.3 * torch.stack(distances).mean()).backward()
     for module, before in ((learned, pool), (own_head, head)):
@@ -195,7 +207,9 @@ def test_l2p_trains_on_transformers_and_no_image_depends_on_its_batch(kind):
     assert not torch.allclose(run.method.parts[0].learned.prompts, before)
     images = to_images(torch.tensor(np.concatenate([t.train.pixels[:2] for t in run.tasks])))
     with run.network.evaluating():
-        torch.testing.assert_close(run.network(images), torch.cat([*map(run.network, images.split(1))]))
+        torch.testing.assert_close(
+            run.network(images), torch.cat([*map(run.network, images.split(1))])
+        )
 
 
 def test_l2p_refuses_a_convolutional_network_and_more_picks_than_prompts():

@@ -55,7 +55,9 @@ def by_scikit_learn(name, run):
     if name == "ncm":
         return UNSEEN @ normalize(NearestCentroid().fit(X, Y).centroids_).T
     if name == "slda":
-        fitted = LinearDiscriminantAnalysis("lsqr", covariance_estimator=TowardsIdentity()).fit(X, Y)
+        fitted = LinearDiscriminantAnalysis("lsqr", covariance_estimator=TowardsIdentity()).fit(
+            X, Y
+        )
         return fitted.decision_function(UNSEEN) - np.log(fitted.priors_)
     if name == "fecam":
         return np.stack([-fecam_distances(normalize(X[c == Y])) for c in range(10)], axis=1)

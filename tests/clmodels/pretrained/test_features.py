@@ -48,7 +48,11 @@ def extract(prepared, protocol, stop_after=None):
             counts.append(len(rows))
             yield rows, features_of(protocol, "cpu", pixels)
 
-    return Extraction(prepared, protocol.pretrained).finish(compute, 8, lines.append), sum(counts), lines
+    return (
+        Extraction(prepared, protocol.pretrained).finish(compute, 8, lines.append),
+        sum(counts),
+        lines,
+    )
 
 
 def assert_features_of(features, images, protocol, seed=0):
@@ -129,7 +133,9 @@ def test_a_cache_that_cannot_be_written_only_warns(digits, protocol, tmp_path, c
 
 
 @pytest.mark.parametrize(("side", "limit", "held"), [(10, 512, 10), (40, 512, 16), (40, 12, 12)])
-def test_images_are_held_no_larger_than_they_are_or_than_the_model_takes(tmp_path, side, limit, held):
+def test_images_are_held_no_larger_than_they_are_or_than_the_model_takes(
+    tmp_path, side, limit, held
+):
     for number in range(20):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (2 * side, side), (number, 99, 0)).save(folder / f"{number}.png")
@@ -139,9 +145,15 @@ def test_images_are_held_no_larger_than_they_are_or_than_the_model_takes(tmp_pat
 
 
 @pytest.mark.parametrize("name", ON_A_HEAD)
-def test_a_method_ends_on_cached_features_as_it_does_with_the_backbone_running(name, digits, protocol):
+def test_a_method_ends_on_cached_features_as_it_does_with_the_backbone_running(
+    name, digits, protocol
+):
     options = {"gdumb": {"cutmix": 0, "strength": 2}, "ranpac": {"projections": 50, "strength": 1}}
-    options |= {"replay": {"budget": 30}, "der": {"budget": 30}, "slca": {"draws": 8, "strength": 1}}
+    options |= {
+        "replay": {"budget": 30},
+        "der": {"budget": 30},
+        "slca": {"draws": 8, "strength": 1},
+    }
     own = {f"{name}.{key}": value for key, value in options.get(name, {}).items()}
     protocol = protocol.replace(optimizer="sgd", steps=3)  # Adam would blow rounding up
     runs = [
@@ -154,7 +166,9 @@ def test_a_method_ends_on_cached_features_as_it_does_with_the_backbone_running(n
     assert set(runs[1].network.state_dict()) == {"heads.0.weight", "heads.0.bias"}
 
 
-@pytest.mark.parametrize(("name", "key"), [("replay", "replay.adaptive"), ("gdumb", "gdumb.cutmix")])
+@pytest.mark.parametrize(
+    ("name", "key"), [("replay", "replay.adaptive"), ("gdumb", "gdumb.cutmix")]
+)
 def test_options_that_look_at_pixels_work_on_features(name, key, digits, protocol):
     method = make_method(name, {key: "true" if name == "replay" else 1}, protocol)
     tasks = with_features(digits, protocol, "cpu").first(2).tasks(0)

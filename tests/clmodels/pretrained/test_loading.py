@@ -125,7 +125,9 @@ def test_other_weights_under_a_pinned_name_are_refused(copy, monkeypatch):
     protocol = pin(folder := copy("timm-vit"))
     shutil.copy(tiny_model("timm-vit", seed=1) / "model.safetensors", folder)
     monkeypatch.setattr(loading, "_files", {})  # as in a later process
-    with pytest.raises(InputError, match=f"have changed: their hash was {protocol.pretrained.hash}"):
+    with pytest.raises(
+        InputError, match=f"have changed: their hash was {protocol.pretrained.hash}"
+    ):
         files_of(protocol)
     assert protocol.replace(network=str(tiny_model("vit"))).pretrained is None
 
@@ -175,7 +177,10 @@ def _drop_a_weight(folder):
         (lambda f: (f / "config.json").write_text("{"), "Can't read .*config.json"),
         (lambda f: transformers.BertConfig().save_pretrained(f), "text. It is not a model for im"),
         (lambda f: (f / "preprocessor_config.json").unlink(), "not a model for images"),
-        (lambda f: transformers.Wav2Vec2FeatureExtractor().save_pretrained(f), "no image processor"),
+        (
+            lambda f: transformers.Wav2Vec2FeatureExtractor().save_pretrained(f),
+            "no image processor",
+        ),
         (lambda f: change(f / "config.json", backbone="resnet50"), "not a plain image backbone"),
         (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "damaged, get them again"),
         (_drop_a_weight, "lacks 1 of the weights, such as layernorm.bias"),

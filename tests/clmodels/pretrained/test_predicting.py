@@ -23,7 +23,9 @@ def photo(path, colour, random):
     pixels[:] = list(COLOURS.values())[random.integers(4)]
     pixels[:, 56:104] = colour
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((pixels + random.normal(0, 8, pixels.shape)).clip(0, 255).astype(np.uint8)).save(path)
+    Image.fromarray(
+        (pixels + random.normal(0, 8, pixels.shape)).clip(0, 255).astype(np.uint8)
+    ).save(path)
     return path
 
 
@@ -34,7 +36,9 @@ def album(tmp_path_factory):
         for number in range(15):
             photo(folder / "old" / name / f"{number}.jpg", colour, random)
     (folder / "album.yaml").write_text("source: old\nclasses_per_task: 2")
-    new = [photo(folder / f"{n}{name}.jpg", COLOURS[name], random) for n in "abc" for name in COLOURS]
+    new = [
+        photo(folder / f"{n}{name}.jpg", COLOURS[name], random) for n in "abc" for name in COLOURS
+    ]
     return folder / "album.yaml", new
 
 
