@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from clmodels.methods.shared.method import Method
 from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.own_code.imports import reference_to
+from clmodels.pretrained.loading import frozen_encoder
 from clmodels.protocol import Protocol, is_own
 from clmodels.speed.devices import pick_device
 from clmodels.tensors.state import snapshot
@@ -41,7 +42,8 @@ class Model:
         `images` are paths, PIL images or arrays. They are resized as the training images were.
         """
         network, names = self.network, self._names(task)
-        pixels = pixels_of(images, network.protocol.image_size, network.protocol.channels)
+        protocol = network.protocol
+        pixels = pixels_of(images, protocol.largest_size, protocol.channels, protocol.framing)
         if not len(pixels):
             return []
 
@@ -88,18 +90,23 @@ class Model:
 def load_model(
     path: str | Path,
     *,
-    network: str | Callable[..., nn.Module] | None = None,
+    network: str | Path | Callable[..., nn.Module] | None = None,
     method: str | type[Method] | None = None,
     device: str = "cpu",
 ) -> Model:
     """The model that `Model.save` wrote. The file holds no code, and none that it names is run.
 
     So a `network` of your own, and a `method` of your own that has `predict`, are given again.
+    A pretrained backbone is found by its name, or in the folder that `network` gives.
     """
     content = _read(Path(path).expanduser())
     protocol, rule = Protocol(**content["protocol"]), content["rule"]
     if is_own(protocol.network):
         protocol = protocol.replace(network=_given(network, "network", protocol.network))
+    elif protocol.pretrained:
+        if isinstance(network, str | Path):  # the hash stays, and must match
+            protocol = replace(protocol, network=str(Path(network).expanduser().absolute()))
+        frozen_encoder(protocol)  # so that a missing model shows now
     loaded = Network(protocol, content["seed"], pick_device(device), content["labels"])
     if content["own_affine"]:
         loaded.give_tasks_their_own_affine()
@@ -140,10 +147,10 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _given(code: str | Callable[..., Any] | None, key: str, was: str) -> str:
+def _given(code: str | Path | Callable[..., Any] | None, key: str, was: str) -> str:
     if code is None:
         raise InputError(
             f"This model needs your own {key}, which was {was}. Pass it to load_model as "
             f"{key}=, either itself or as 'FILE.py:NAME'."
         )
-    return code if isinstance(code, str) else reference_to(code)
+    return str(code) if isinstance(code, str | Path) else reference_to(code)
