@@ -61,6 +61,7 @@ def train(
     acceleration: Acceleration = PLAIN,
     data: str | Path | None = None,
     network: str | Callable[..., nn.Module] | None = None,
+    own_rate: float | None = None,
 ) -> Result:
     """Train `method` through a sequence, and score it on the validation or the test split.
 
@@ -90,7 +91,7 @@ def train(
     for note in prepared.notes:
         warnings.warn(note, stacklevel=2)
     start = partial(start_training, prepared, seed=seed, device=device, acceleration=acceleration)
-    run = start(method, protocol, norm_stats=norm_stats, probes=probes)
+    run = start(method, protocol, norm_stats=norm_stats, own_rate=own_rate, probes=probes)
     assert isinstance(run, Run)
     outcome = run.finish()
     joint = start(None, protocol).finish() if reference else None

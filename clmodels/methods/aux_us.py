@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import Decoder
+from clmodels.methods.shared.decoder import DESIGN_HELP, Design, Reconstruction, make_decoder
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.networks.network import Network
-from clmodels.options import option
+from clmodels.options import added, option
 from clmodels.protocol import Protocol
 
 
@@ -23,11 +23,12 @@ class AuxUs(Method):
     strength: float = option(
         1e3, "λ, the weight of the reconstruction loss", at_least=0, by_protocol={"quick": 1e2}
     )
+    design: Design = added(option("plain", DESIGN_HELP))
 
-    decoder: Decoder = kept()
+    decoder: Reconstruction = kept()
 
     def start(self, network: Network, protocol: Protocol) -> None:
-        self.decoder = Decoder(network, protocol)
+        self.decoder = make_decoder(self.design, network, protocol)
 
     def parameters(self) -> Iterable[Tensor]:
         return self.decoder.parameters()

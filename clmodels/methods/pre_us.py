@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import Decoder, check_decoder_size
+from clmodels.methods.shared.decoder import DESIGN_HELP, Design, check_decoder_size, make_decoder
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.pretraining import Pretraining
 from clmodels.networks.network import Network
+from clmodels.options import added, option
 from clmodels.protocol import Protocol
 
 
@@ -17,11 +18,13 @@ class PreUs(Pretraining):
 
     later_options = ()
 
+    design: Design = added(option("plain", DESIGN_HELP))
+
     def start(self, network: Network, protocol: Protocol) -> None:
-        check_decoder_size(network, protocol)
+        check_decoder_size(network, protocol, self.design)
 
     def pretrain(self, lesson: Lesson) -> None:
-        decoder = Decoder(lesson.network, lesson.protocol)
+        decoder = make_decoder(self.design, lesson.network, lesson.protocol)
 
         def loss(_epoch: int, index: Tensor) -> Tensor:
             images = lesson.images(index)

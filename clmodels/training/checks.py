@@ -1,11 +1,16 @@
 """Whether a method can be trained under a protocol, found out without any image."""
 
+import math
+
 from clmodels.errors import InputError
 from clmodels.methods.shared.method import Method
 from clmodels.networks.heads import Labels
 from clmodels.networks.network import Network
 from clmodels.protocol import PER_TASK, Protocol
 from clmodels.tensors.streams import seeded
+
+#: The default `own_rate` under norm_stats=per-task-affine.
+AFFINE_RATE = 30.0
 
 
 def check_run(
@@ -20,6 +25,19 @@ def check_run(
     with seeded(network.device, "check"):
         for part in method.fresh().parts:
             part.start(network, protocol)
+
+
+def checked_own_rate(given: float | None, norm_stats: str, protocol: Protocol) -> float:
+    if given is None:
+        return AFFINE_RATE if norm_stats == "per-task-affine" else 1.0
+    if not 0 < given < math.inf:
+        raise InputError(f"own_rate={given} is not allowed: it must be a number above 0.")
+    if given != 1 and protocol.scenario != "task":
+        raise InputError(
+            f"own_rate sets the rate of a task's own head, and under protocol.scenario="
+            f"{protocol.scenario} the tasks share one head. Remove own_rate."
+        )
+    return float(given)
 
 
 def check_scenario(method: Method, protocol: Protocol, norm_stats: str) -> None:

@@ -22,8 +22,6 @@ from clmodels.speed.devices import in_bf16
 from clmodels.tensors.losses import TASK
 from clmodels.tensors.streams import Batches
 
-#: Under norm_stats=per-task-affine, how much faster all that a task owns is learned.
-OWN_RATE = 30.0
 #: The direct step needs no loss, so it computes one for the curves only at one step in this many.
 DIRECT_STRIDE = 30
 
@@ -71,7 +69,7 @@ def train_steps(
     if acceleration.cuda_graph and can_capture(parts, protocol):
         changing = [total_loss, [*losses.sums.values()], network, lesson.optimizer.state, parts]
         full_step = GraphedStep(plain_step, changing, on_graph_fault)
-    elif len(parts) == 1 and direct_sgd.suits(network, lesson.head):
+    elif len(parts) == 1 and lesson._own_rate == 1 and direct_sgd.suits(network, lesson.head):
         full_step = _direct_step(lesson, parts[0]) or plain_step
 
     before, length = lesson._place_in_schedule or (0, len(batches))
@@ -216,11 +214,14 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
     observers = [part for part in parts if part.overrides("after_update")]
     before = lesson.weights.clone() if observers else None
     places = lesson.network.affine_places
-    if places is None or lesson.task == 0:
+    if places is not None and lesson.task:
+        # No earlier task reads this one's scale and shift, so no anchor holds them back.
+        adjusted = adjusted.index_copy(0, places, of_loss[places])
+    if lesson._own_rate == 1:
         lesson.optimizer.step([adjusted, *gradients[1:]])
-    else:  # no earlier task reads this one's scale and shift, so no anchor holds them back
+    else:
         with _hastening(lesson, places):
-            lesson.optimizer.step([adjusted.index_copy(0, places, of_loss[places]), *gradients[1:]])
+            lesson.optimizer.step([adjusted, *gradients[1:]])
     if before is not None:
         change = torch.sub(lesson.weights, before, out=before)
         for part in observers:
@@ -228,14 +229,17 @@ def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) ->
 
 
 @contextmanager
-def _hastening(lesson: Lesson, places: Tensor) -> Iterator[None]:
-    """Stretch an update of the head, and of the backbone's weights at `places`, by `OWN_RATE`."""
+def _hastening(lesson: Lesson, places: Tensor | None) -> Iterator[None]:
+    """Stretch an update of the head, and of the backbone's weights at `places`."""
+    weights, rate = lesson.weights, lesson._own_rate
     head = [parameter.detach() for parameter in lesson.head.parameters()]
-    affine_before, head_before = lesson.weights[places], [tensor.clone() for tensor in head]
+    head_before = [tensor.clone() for tensor in head]
+    affine_before = None if places is None else weights[places]
     yield
-    lesson.weights.index_copy_(0, places, affine_before.lerp(lesson.weights[places], OWN_RATE))
+    if places is not None and affine_before is not None:
+        weights.index_copy_(0, places, affine_before.lerp(weights[places], rate))
     for tensor, before in zip(head, head_before, strict=True):
-        torch.lerp(before, tensor, OWN_RATE, out=tensor)
+        torch.lerp(before, tensor, rate, out=tensor)
 
 
 def can_capture(parts: Sequence[Method], protocol: Protocol) -> bool:

@@ -27,7 +27,7 @@ from clmodels.tensors.images import placed, to_pixels
 from clmodels.tensors.losses import finite_points
 from clmodels.tensors.state import count_bytes, snapshot
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, seeded, stream
-from clmodels.training.checks import check_scenario
+from clmodels.training.checks import check_scenario, checked_own_rate
 from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting
 from clmodels.training.run_scores import RunScores
 from clmodels.training.task_by_task import Training
@@ -49,11 +49,13 @@ class Run(Training):
         unlabelled: NDArray[np.uint8] | None = None,
         first_tasks: FirstTasks | None = None,
         acceleration: Acceleration = PLAIN,
+        own_rate: float | None = None,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
         self.method = method.fresh()
         self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
         check_scenario(method, protocol, self.norm_stats)
+        self._own_rate = checked_own_rate(own_rate, self.norm_stats, protocol)
         if self.norm_stats == "per-task-affine":
             self.network.give_tasks_their_own_affine()
         self._unlabelled = None
@@ -135,6 +137,7 @@ class Run(Training):
             self._unlabelled,
             self.method.likelihood,
             _losses=self._losses,
+            _own_rate=self._own_rate if task else 1,
         )
         lesson._resumed = bool(self.step)
         return lesson

@@ -19,6 +19,7 @@ def start_training(
     device: str,
     acceleration: Acceleration,
     norm_stats: NormStats = "shared",
+    own_rate: float | None = None,
     probes: Probes = Probes(),  # noqa: B008
     first_tasks: FirstTasks | None = None,
 ) -> Run | Reference:
@@ -33,6 +34,7 @@ def start_training(
         protocol,
         seed=seed,
         norm_stats=norm_stats,
+        own_rate=own_rate,
         device=device,
         acceleration=acceleration,
         probes=probes,

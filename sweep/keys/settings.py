@@ -22,6 +22,13 @@ class TrialOptions:
         above=0,
         none_means="auto",
     )
+    own_rate: float | None = option(
+        None,
+        "How many times as fast a task after the first learns what it owns: its head, and its "
+        "batch norms under norm_stats=per-task-affine; auto is 30 there, and otherwise 1",
+        above=0,
+        none_means="auto",
+    )
 
 
 @dataclass(frozen=True)

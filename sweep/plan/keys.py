@@ -85,5 +85,6 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
 
 
 def without_nothing(setting: Setting) -> Setting:
-    """`learning_rate=auto` is the same setting as no learning rate."""
-    return {key: value for key, value in setting.items() if key != "learning_rate" or value}
+    """`learning_rate=auto` is the same setting as no learning rate, and so it is for `own_rate`."""
+    rates = ("learning_rate", "own_rate")
+    return {key: value for key, value in setting.items() if key not in rates or value}

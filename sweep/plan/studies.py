@@ -1,6 +1,7 @@
 """A study and its budget for each method, set beside what the store holds already."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 
 import clmodels
 from clmodels import Method
@@ -8,6 +9,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method, thesis_strength
 from clmodels.networks.heads import Labels
 from clmodels.protocol import Protocol
+from clmodels.training.checks import checked_own_rate
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import count_settings
@@ -55,7 +57,9 @@ def checked_method(
     """The method at this setting, if it can work under the protocol."""
     options = {key: value for key, value in setting.items() if "." in key}
     method = make_method(variant.method, options, protocol)
-    clmodels.check_run(method, protocol, labels, str(setting.get("norm_stats")))
+    norm_stats, own_rate = str(setting.get("norm_stats")), setting.get("own_rate")
+    clmodels.check_run(method, protocol, labels, norm_stats)
+    checked_own_rate(float(own_rate) if isinstance(own_rate, Real) else None, norm_stats, protocol)
     return method
 
 
@@ -123,6 +127,8 @@ def check_confirm_trials(
 def _named_choices(budget: Budget) -> Iterator[Setting]:
     """The defaults, and each value of each option that is chosen by name."""
     yield budget.defaults
+    if rates := budget.space.get("own_rate"):
+        yield budget.defaults | {"own_rate": rates.high or max(map(float, rates.choices))}  # type: ignore[arg-type]
     for key, bounds in budget.space.items():
         for choice in bounds.choices:
             if isinstance(choice, str):

@@ -54,7 +54,7 @@ def start_run(
 ) -> clmodels.Run | clmodels.Reference:
     """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
     options: dict[str, Any] = dict(choice.setting) if choice else {}
-    norm_stats = options.pop("norm_stats", "shared")
+    norm_stats, own_rate = options.pop("norm_stats", "shared"), options.pop("own_rate", None)
     if rate := options.pop("learning_rate", None):
         protocol = protocol.replace(learning_rate=rate)
     return start_training(
@@ -65,6 +65,7 @@ def start_run(
         device=device,
         acceleration=acceleration,
         norm_stats=norm_stats,
+        own_rate=own_rate,
         probes=probes,
         first_tasks=first_tasks,
     )

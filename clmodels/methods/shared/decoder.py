@@ -1,5 +1,8 @@
 """The reconstruction network of Aux-us and Pre-us (thesis Fig. 4.1)."""
 
+from itertools import pairwise
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,13 +12,15 @@ from clmodels.networks.cnn import MOST_WEIGHTS, activation_of
 from clmodels.networks.network import Network
 from clmodels.protocol import Protocol
 
+Design = Literal["plain", "batch-norm"]
+DESIGN_HELP = "The decoder: batch-norm is the thesis's, and plain is faster"
 
-def check_decoder_size(network: Network, protocol: Protocol) -> None:
+
+def check_decoder_size(network: Network, protocol: Protocol, design: Design = "plain") -> None:
     """Its last dense layer grows with the square of the image's size, whatever the backbone."""
     hidden = [layer.units for layer in network.layers if layer.dense][:-1]
-    per_pixel = (
-        protocol.channels if all(layer.dense for layer in network.layers) else protocol.filters / 16
-    )
+    is_dense = design == "plain" and all(layer.dense for layer in network.layers)
+    per_pixel = protocol.channels if is_dense else protocol.filters / 16
     if [*hidden, network.width][0] * per_pixel * protocol.image_size**2 > MOST_WEIGHTS:
         raise InputError(
             f"The decoder of aux-us or pre-us would have over {MOST_WEIGHTS:,} weights. "
@@ -23,7 +28,22 @@ def check_decoder_size(network: Network, protocol: Protocol) -> None:
         )
 
 
-class Decoder(nn.Module):
+def make_decoder(design: Design, network: Network, protocol: Protocol) -> "Reconstruction":
+    return (Decoder if design == "plain" else NormalisedDecoder)(network, protocol)
+
+
+class Reconstruction(nn.Module):
+    """From features to the logits of the pixels."""
+
+    def loss(self, features: Tensor, images: Tensor) -> Tensor:
+        """L_rec: the mean binary cross-entropy over all pixels."""
+        logits, size = self(features), images.shape[-1]
+        if logits.shape != images.shape:
+            logits = logits[..., :size, :size]
+        return F.binary_cross_entropy_with_logits(logits, images)
+
+
+class Decoder(Reconstruction):
     """The backbone in reverse: its dense layers, then, if it has convolutions, the cnn's."""
 
     def __init__(self, network: Network, protocol: Protocol) -> None:
@@ -63,9 +83,33 @@ class Decoder(nn.Module):
         side = patches.shape[1] * self._patch
         return rows.reshape(len(features), side, side, -1).permute(0, 3, 1, 2)
 
-    def loss(self, features: Tensor, images: Tensor) -> Tensor:
-        """L_rec: the mean binary cross-entropy over all pixels."""
-        logits, size = self(features), images.shape[-1]
-        if logits.shape != images.shape:
-            logits = logits[..., :size, :size]
-        return F.binary_cross_entropy_with_logits(logits, images)
+
+class NormalisedDecoder(Reconstruction):
+    """As its author built it. The norm on the logits keeps them small, so the loss stays large."""
+
+    def __init__(self, network: Network, protocol: Protocol) -> None:
+        super().__init__()
+        check_decoder_size(network, protocol, "batch-norm")
+        filters, side = protocol.filters, -(-protocol.image_size // 4)
+        hidden = [layer.units for layer in network.layers if layer.dense][:-1]
+        self.layers = nn.Sequential()
+        for sizes in pairwise([network.width, *reversed(hidden), filters * side * side]):
+            self.layers.extend([nn.Linear(*sizes), nn.ReLU()])
+        self.layers.append(nn.Unflatten(1, (filters, side, side)))
+        for _ in range(2):
+            doubled = nn.Upsample(scale_factor=2)
+            self.layers.extend([doubled, *_normalised_convolution(filters, filters), nn.ReLU()])
+        self.layers.extend(_normalised_convolution(filters, protocol.channels))
+        self.to(network.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.layers(features)
+        return logits
+
+
+def _normalised_convolution(inputs: int, outputs: int) -> list[nn.Module]:
+    """A decoder is never evaluated, so it needs no running statistics."""
+    return [
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs, track_running_stats=False),
+    ]

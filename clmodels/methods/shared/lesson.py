@@ -57,6 +57,8 @@ class Lesson:
     #: The one that the task is trained with.
     likelihood: Likelihood = "softmax"
     _losses: LossLog = field(default_factory=LossLog, repr=False, kw_only=True)
+    #: How many times as fast the head learns, and the norms' pairs if they are the task's own.
+    _own_rate: float = field(default=1, repr=False, kw_only=True)
     #: The loop's optimiser. It exists from the first step on.
     optimizer: Optimizer = field(init=False, repr=False)
     #: The methods' `after_extra_update` hooks, which the loop sets.

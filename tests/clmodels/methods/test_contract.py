@@ -52,6 +52,7 @@ def test_contract_in_the_other_scenarios(name, scenario):
 
 @pytest.mark.slow
 def test_contract_at_other_options():
+    check_method(method("aux-us", design="batch-norm") + method("pre-us", design="batch-norm"))
     check_method(method("replay", adaptive=True, budget=50, steps=2), TOY.replace(steps=10))
     check_method(method("ewc", fisher="exact"), TOY.replace(optimizer="sgd", keep_optimizer=True))
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from clmodels import Batch, Lesson, Network
 from clmodels.methods.shared import clusters
-from clmodels.methods.shared.decoder import Decoder
+from clmodels.methods.shared.decoder import Decoder, NormalisedDecoder
 from clmodels.methods.shared.dissimilarity import dissimilarity
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
@@ -99,9 +99,10 @@ def test_hidden_supervision_can_be_switched_off():
 
 
 @pytest.mark.parametrize("changes", [{}, {"image_size": 10, "channels": 1}, {"network": "mlp"}])
-def test_reconstruction(changes):
+@pytest.mark.parametrize("design", ["plain", "batch-norm"])
+def test_reconstruction(changes, design):
     protocol = TOY.replace(**changes)
-    lesson, aux = lesson_of(protocol), method("aux-us", strength=20)
+    lesson, aux = lesson_of(protocol), method("aux-us", strength=20, design=design)
     aux.start(lesson.network, protocol)
     images, features = lesson.images(INDEX), noise(5, lesson.network.width)
     size, x = protocol.image_size, numbers(images)
@@ -109,6 +110,13 @@ def test_reconstruction(changes):
     expected = -np.mean(x * np.log(guess) + (1 - x) * np.log(1 - guess))
     batch = Batch(0, INDEX, images, None, features, None, [])
     assert aux.extra_loss(lesson, batch).item() == pytest.approx(20 * expected, rel=1e-5)
+
+
+def test_the_authors_decoder_normalises_its_logits():
+    logits = NormalisedDecoder(Network(TOY, seed=0), TOY)(100 * noise(5, 8))
+    assert logits.shape == (5, 3, 8, 8)
+    variance, mean = torch.var_mean(logits, dim=(0, 2, 3), correction=0)
+    assert [*mean.tolist(), *variance.tolist()] == pytest.approx([0, 0, 0, 1, 1, 1], abs=1e-3)
 
 
 def test_decoder_lays_each_patch_where_it_belongs():

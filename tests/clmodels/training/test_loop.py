@@ -146,6 +146,28 @@ def test_what_a_task_owns_is_unpenalised_and_faster():
     assert farthest == pytest.approx(30 * 3 * TOY.learning_rate, rel=0.1)
 
 
+@pytest.mark.parametrize("norm_stats", ["shared", "per-task-affine"])
+def test_own_rate_stretches_the_update_of_what_a_task_owns_and_nothing_else(norm_stats):
+    def after_one_step(own_rate):
+        run = toy_run(
+            method("vanilla"), TOY.replace(steps=1), norm_stats=norm_stats, own_rate=own_rate
+        )
+        next(steps := iter(run))
+        next(steps)
+        return run.network.head(1).weight.detach(), run.network.weights.vector, run.network
+
+    (head, weights, network), twice, sevenfold = map(after_one_step, (1, 2, 7))
+    assert not torch.equal(head, twice[0])
+    torch.testing.assert_close(sevenfold[0] - head, 6 * (twice[0] - head))
+    changed = (sevenfold[1] != weights).nonzero().ravel().tolist()
+    assert changed == ([] if norm_stats == "shared" else sorted(network.affine_places.tolist()))
+
+
+def test_own_rate_is_refused_where_no_task_owns_a_head():
+    with pytest.raises(InputError, match="the tasks share one head"):
+        toy_run(method("vanilla"), TOY.replace(scenario="class"), own_rate=30)
+
+
 def test_a_task_keeps_its_own_affine():
     run = toy_run(method("l2"), norm_stats="per-task-affine")
     next(iter(run))
