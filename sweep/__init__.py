@@ -4,6 +4,7 @@ The public interface is the commands (`python -m sweep.launch --help`) and the n
 The modules below this package are internal.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from sweep.api.stored import Sweep
     from sweep.results.trials import Results
 
-__all__ = ["SweepError", "load", "load_studies", "load_table", "run"]
+__all__ = ["SweepError", "load", "load_studies", "load_table", "paper_table", "run"]
 
 
 def run(**keys: Any) -> "Sweep | dict[str, Sweep] | None":
@@ -44,6 +45,17 @@ def load_table(folder: str | Path) -> "pd.DataFrame":
     from sweep.report import trials_table
 
     return trials_table(_load(folder))
+
+
+def paper_table(folders: Iterable[str | Path] | str | Path, **keys: Any) -> "pd.DataFrame":
+    """The table of `python -m sweep.export`, with the methods down, for the sweeps in `folders`.
+
+    It takes that command's keys `columns`, `measure`, `spread` and `methods`.
+    """
+    from sweep import report
+
+    each = [folders] if isinstance(folders, str | Path) else folders
+    return report.paper_table([_load(folder) for folder in each], **keys)
 
 
 def load_studies(folder: str | Path) -> "dict[str, optuna.Study]":

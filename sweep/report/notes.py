@@ -1,5 +1,6 @@
 """What the report says in words, shared by the terminal, the page and the captions."""
 
+import re
 from collections import Counter
 from collections.abc import Container
 
@@ -36,10 +37,12 @@ def identity(findings: Findings) -> str:
     return _IDENTITY[findings.header.protocol.scenario]
 
 
-def protocol(findings: Findings, without: Container[str] = ()) -> str:
-    """`quick`, or `quick (steps=50)`."""
+def protocol(findings: Findings, without: Container[str] = (), briefly: bool = False) -> str:
+    """`quick`, or `quick (steps=50)`. `briefly` leaves out a network's path."""
     header = findings.header
     fields = changed_fields(header.protocol, header.sequence)
+    if briefly and "network" in fields:
+        fields["network"] = re.split("[/:]", header.protocol.network.rstrip("/"))[-1]
     changes = ", ".join(f"{name}={spell(fields[name])}" for name in fields if name not in without)
     return f"{header.protocol.name} ({changes})" if changes else header.protocol.name
 

@@ -41,7 +41,7 @@ class Panel:
 
 def trials_by_panel(findings: Findings, methods: Sequence[MethodFindings]) -> list[Alike]:
     """The search's trials, and apart from them each confirmation that trained other tasks."""
-    ending = f", {notes.protocol(findings)} protocol"
+    ending = f", {notes.protocol(findings, briefly=True)} protocol"
     home, searched = findings.header.sequence, notes.searched_on(findings)
     title = searched if searched == home else searched[0].upper() + searched[1:]
     found = [Alike(title + ending, home, {method.label: method.complete for method in methods})]

@@ -57,6 +57,7 @@ json.dump(
         "runs": [len(result.runs), len(again.runs)],
         "methods": sorted(result.ranking.method),
         "predicted": result.model("still").predict(images),
+        "title": result.figure("pareto").get_suptitle(),
         "uri": result.log_model("still"),
     },
     open("said.json", "w"),
@@ -87,6 +88,14 @@ def test_several_sequences_give_a_finished_sweep_each(swept):
     assert list(swept) == ["main-digits-2", "main-digits-5"]
     assert all(result.done for result in swept.values())
     assert {len(result.runs.accuracy.iloc[-1][-1]) for result in swept.values()} == {5, 2}
+
+
+def test_the_papers_table_has_the_rankings_means(swept):
+    table = sweep.paper_table([result.folder for result in swept.values()], spread="none")
+    for name, result in swept.items():
+        ranked = result.ranking.set_index("method").final_accuracy
+        assert dict(table[name.removeprefix("main-")]) == pytest.approx(dict(ranked))
+    assert list(sweep.paper_table(result.folder, methods=["ewc"]).index) == ["ewc"]
 
 
 def test_the_frames_are_the_reports_tables(swept):

@@ -1,4 +1,5 @@
 import shutil
+
 import pytest
 
 from sweep.report import write_report
@@ -35,7 +36,7 @@ def hostile(tmp_path_factory):
 
 
 @pytest.fixture
-def opened(tab, tmp_path):
+def opened(tab, tmp_path):  # noqa: F811
     """Opens a lone copy of a page, and fails if it asks for anything or complains."""
     complaints = []
     tab.context.set_offline(True)

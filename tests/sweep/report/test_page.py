@@ -1,6 +1,5 @@
 """index.html in a real browser, with no network."""
 
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -8,8 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from sweep.report.findings import Findings
-from sweep.report.page import page
-from sweep.report.tables import all_tables
 from sweep.results.describe import train_command
 from tests.sweep.report.browser import place_of
 from tests.sweep.report.factory import HOSTILE, Factory

@@ -37,7 +37,9 @@ SWEEPS = {
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs")
-    (out / "digits-5.yaml").write_text("{source: digits, tasks: [{classes: [0, 1, 2, 3, 4]}, {classes: [5, 6, 7, 8, 9]}]}")
+    (out / "digits-5.yaml").write_text(
+        "{source: digits, tasks: [{classes: [0, 1, 2, 3, 4]}, {classes: [5, 6, 7, 8, 9]}]}"
+    )
     usual = f"protocol=quick protocol.image_size=8 seeds=0 confirm=5 out={out}"
     for name, keys in SWEEPS.items():
         for job in plans(f"name={name}", *keys.format(out=out).split(), *usual.split()):
@@ -81,7 +83,9 @@ def test_the_command_writes_each_format_with_the_best_in_bold(out, capsys):
     run(out, "name=two columns=sequence measure=final_accuracy,forgetting spread=none")
     stem = out / "comparisons/two-digits-2+two-digits-5/final_accuracy+forgetting-by-sequence"
     numbers = pd.read_csv(f"{stem}.csv").filter(regex="(accuracy|forgetting)$")
-    best = [numbers[name].idxmin() if "forg" in name else numbers[name].idxmax() for name in numbers]
+    best = [
+        numbers[name].idxmin() if "forg" in name else numbers[name].idxmax() for name in numbers
+    ]
     wanted = {(row, f"{numbers.iloc[row, i]:.1f}") for i, row in enumerate(best)}
     rows = stem.with_suffix(".md").read_text().splitlines()[2:5]
     bold = {(i, cell) for i, row in enumerate(rows) for cell in re.findall(r"\*\*(.*?)\*\*", row)}
