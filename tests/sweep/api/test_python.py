@@ -24,6 +24,7 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.text import Text
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -57,7 +58,7 @@ json.dump(
         "runs": [len(result.runs), len(again.runs)],
         "methods": sorted(result.ranking.method),
         "predicted": result.model("still").predict(images),
-        "title": result.figure("pareto").get_suptitle(),
+        "texts": [each.get_text() for each in result.figure("pareto").findobj(Text)],
         "uri": result.log_model("still"),
     },
     open("said.json", "w"),
@@ -141,6 +142,8 @@ def test_a_script_gives_its_own_class_network_and_datasets(tmp_path):
     said = json.loads((tmp_path / "said.json").read_text())
     assert said["runs"][0] == said["runs"][1]
     assert said["methods"] == ["still", "vanilla"]
+    (title,) = (text for text in said["texts"] if "network=" in text)
+    assert "/" not in title and ".py" not in title
     assert set(said["predicted"]) > {"2", "3"}
     (tmp_path / "script.py").unlink()
     served = pyfunc.load_model(said["uri"])
