@@ -15,6 +15,7 @@ import torch
 import clmodels
 from benchmarks.common import add_protocol_fields, clock, hardware, noise_tasks, with_fields
 from clmodels.methods import make_method
+from clmodels.speed.acceleration import PLAIN
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory, pick_device
 from clmodels.tensors.images import to_pixels
 from clmodels.tensors.streams import draw_batches
@@ -28,7 +29,7 @@ GOALS = {
 }
 
 
-def second_task(name, protocol, steps, device, acceleration=clmodels.Acceleration()):  # noqa: B008
+def second_task(name, protocol, steps, device, acceleration=PLAIN, losses=None):
     """The loop's own steps, one at each `next`, after a first task of two."""
     protocol = protocol.replace(steps=steps + 1)
     first, second = tasks = noise_tasks(protocol, 2, scored=1)
@@ -45,13 +46,14 @@ def second_task(name, protocol, steps, device, acceleration=clmodels.Acceleratio
     unlabelled, pixels = (to_pixels(task.train.pixels, run.device) for task in tasks)
     targets = network.heads.targets(1, torch.tensor(second.train.targets)).to(device)
     lesson = clmodels.Lesson(1, pixels, targets, network, network.head(1), protocol, unlabelled)
+    lesson._losses = losses or lesson._losses
     for part in parts:
         part.before_task(lesson)
     batches = draw_batches(len(lesson.pixels), protocol.batch_size, protocol.steps)
     return train_steps(lesson, parts, batches, acceleration=run.acceleration)
 
 
-def seconds_a_step(loop, steps, device, acceleration=clmodels.Acceleration()):  # noqa: B008
+def seconds_a_step(loop, steps, device, acceleration=PLAIN):
     with flushing_denormals(), computing(torch.device(device), acceleration):
         started = clock(device)
         for _ in range(steps):

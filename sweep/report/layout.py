@@ -44,7 +44,8 @@ class Layout:
         #: By the row's label, then by column.
         self.rows: dict[str, dict[Place, Entry]] = {}
         for entry, label in zip(self.entries, self._labels(), strict=True):
-            self.rows.setdefault(label, {}).update(dict.fromkeys(self._places_of(entry), entry))
+            cells = self.rows.get(label, {}) | dict.fromkeys(self._places_of(entry), entry)
+            self.rows[label] = {place: cells[place] for place in self.places if place in cells}
 
     @property
     def heading(self) -> str:

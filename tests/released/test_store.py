@@ -27,6 +27,8 @@ CONTENTS = {
     "format-2": (TASK_TRIALS, 7, 15),
     "format-2-class": ({"er": 2, "derpp": 2}, 6, 15),
 }
+#: Of the CPU that trained each. It decides which kernels the matrix products use.
+MAKERS = {"format-1": "AuthenticAMD", "format-2": "GenuineIntel", "format-2-class": "GenuineIntel"}
 
 
 @pytest.fixture(params=sorted({*CONTENTS, f"format-{FORMAT}"}))
@@ -74,6 +76,7 @@ def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
         assert not changed_revisions([run], [again.record.code])
         # Another kind of CPU rounds differently, which may change the class of a few images.
         same_cpu = again.record.environment["hardware"] == run.environment["hardware"]
+        same_cpu &= MAKERS[folder.name] in Path("/proc/cpuinfo").read_text()
         for split, scores in run.outcome.scores.items():
             found = again.record.outcome.scores[split].accuracy
             assert [*chain(*found)] == pytest.approx(

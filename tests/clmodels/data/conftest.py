@@ -32,9 +32,9 @@ def decoded(empty_cache, monkeypatch):
     """Fills with the name of each image that is decoded."""
     names, decode = [], image_array.decode
 
-    def noting(stored, size, channels, name, white_level):
+    def noting(stored, size, channels, name, *rest):
         names.append(name)
-        return decode(stored, size, channels, name, white_level)
+        return decode(stored, size, channels, name, *rest)
 
     monkeypatch.setattr(image_array, "decode", noting)
     return names

@@ -54,9 +54,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body) - start))
         if file.suffix == ".gz" and "gzip" in self.headers["Accept-Encoding"]:
             self.send_header("Content-Encoding", "gzip")
-        self.end_headers()
         body = body[start:][: PIECE if fault in ("stall", "cut", "cut, no length") else None]
-        server.sent += len(body)
+        server.sent += len(body)  # before the client can go on
+        self.end_headers()
         self.wfile.write(body)
         return fault == "stall" and server.closing.wait()
 

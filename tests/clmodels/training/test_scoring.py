@@ -136,4 +136,6 @@ def test_units_are_pictured_and_the_outcome_is_plain_data():
     last = outcome.units[-1]
     np.testing.assert_allclose(last.class_means, means, rtol=6e-3, atol=1e-6)
     np.testing.assert_allclose(last.importance["activations-average"], active.mean(0), rtol=6e-3)
-    assert json.loads(json.dumps(asdict(outcome), allow_nan=False)) == asdict(outcome)
+    plain = asdict(outcome)
+    plain["losses"] = {name: [*map(list, curve)] for name, curve in outcome.losses.items()}
+    assert json.loads(json.dumps(asdict(outcome), allow_nan=False)) == plain

@@ -120,8 +120,10 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
     (folder / "models").rename(folder / "set-aside")
     again = sweep.load(folder).model("ewc")
     tasks = clmodels.data.load_sequence("digits-2").prepare(kept.network.protocol, [1000], ["test"])
-    runs = sweep.load(folder).runs.query("method == 'ewc' and seed == 1000 and split == 'test'")
-    (stored,) = runs.accuracy
+    result = sweep.load(folder)
+    trial = result.ranking.set_index("method").trial["ewc"]
+    runs = result.runs.query(f"method == 'ewc' and trial == {trial} and split == 'test'")
+    (stored,) = runs.accuracy[runs.seed == 1000]
     for number, task in enumerate(tasks.tasks(1000)):
         test = task.splits["test"]
         found = kept.predict(test.pixels, task=number)

@@ -138,14 +138,14 @@ def test_the_two_stores_become_their_union(job, head, ssh, out):
     (job.folder / "notes.txt").write_text("mine")
     (head.runs / NAME / "trials/.half.json.partial").write_text("{")
     transfer = Transfer(ssh, out)
-    transfer.pull(NAME, models=False)
+    transfer.pull(NAME, other_files=False)
     transfer.push(NAME)
     assert trials(job.folder) == trials(head.runs / NAME) == [0, 1, 2]
     assert not (head.runs / NAME / "notes.txt").exists()
     assert not list(out.rglob("*.partial"))
 
     fill(head.runs / NAME, job, [3])
-    transfer.pull(NAME, models=False)
+    transfer.pull(NAME, other_files=False)
     assert trials(job.folder) == [0, 1, 2, 3]
 
 
@@ -154,7 +154,7 @@ def test_a_record_that_is_damaged_on_the_head_is_mended_from_the_laptop(job, hea
     fill(head.runs / NAME, job, [0])
     next((head.runs / NAME / "trials").iterdir()).write_text("{")
     transfer = Transfer(ssh, out)
-    transfer.pull(NAME, models=False)
+    transfer.pull(NAME, other_files=False)
     transfer.push(NAME)
     assert trials(job.folder) == trials(head.runs / NAME) == [0]
 

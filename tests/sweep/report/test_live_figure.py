@@ -13,7 +13,9 @@ from sweep.report import draw_figure
 
 @pytest.mark.parametrize("name", ["pareto", "figures/accuracy"])
 def test_it_is_the_figure_of_that_file(ordinary, tmp_path, name):
-    draw_figure(ordinary.store.folder, name).savefig(tmp_path / "live.png")
+    figure = draw_figure(ordinary.store.folder, name)
+    figure.set_layout_engine("none")  # a second layout moves it by a few pixels
+    figure.savefig(tmp_path / "live.png")
     paths = tmp_path / "live.png", ordinary.store.folder / f"report/{name}.png"
     live, written = (np.asarray(Image.open(path), dtype=float) for path in paths)
     assert np.abs(live - written).mean() < 1

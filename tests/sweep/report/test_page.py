@@ -1,6 +1,5 @@
 """index.html in a real browser, with no network."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
