@@ -145,7 +145,7 @@ def test_a_script_gives_its_own_class_network_and_datasets(tmp_path):
     assert said["runs"][0] == said["runs"][1]
     assert said["methods"] == ["still", "vanilla"]
     (title,) = (text for text in said["texts"] if "network=" in text)
-    assert "/" not in title and ".py" not in title
+    assert not {"/", ":"} & set(title)
     assert set(said["predicted"]) > {"2", "3"}
     (tmp_path / "script.py").unlink()
     served = pyfunc.load_model(said["uri"])
