@@ -99,7 +99,7 @@ class Display:
     def keep_alive(self) -> None:
         """A piped log that has long been silent gets a line, so that it does not look stuck."""
         if self._progress and time.monotonic() - self._printed >= MOST_SILENT_SECONDS:
-            self._print("Training", self._progress)
+            self._print("Running", self._progress)
 
     def _print_news(self, results: Results, progress: Progress) -> None:
         finished = {
