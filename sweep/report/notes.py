@@ -61,6 +61,7 @@ def caveats(findings: Findings) -> list[str]:
 def warnings(findings: Findings) -> list[str]:
     """The caveats that can make the ranking misleading."""
     found = own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
+    found += _without_noise(findings)
     if findings.header.protocol.name == "quick":
         found.append(
             "This report is exploratory: the quick protocol trains a small network for a short "
@@ -118,6 +119,27 @@ def unequal_seeds(findings: Findings) -> list[str]:
         if (shared := min((standing.seeds or 0 for standing in each.ranked), default=0))
         and any(standing.trial and len(standing.trial.seeds) > shared for standing in each.ranked)
     ]
+
+
+def _without_noise(findings: Findings) -> list[str]:
+    """Between methods that no seed changes, the tests call a difference of one image significant."""
+    found = []
+    for each in rankings(findings):
+        steady = [s.trial for s in each.ranked if s.trial and _is_steady(s.trial, each.measure)]
+        if len(steady) > 1:
+            images = sum(outcomes_of(steady[0])[0].scores["test"].images)
+            found.append(
+                f"On {each.sequence}, {listed(trial.study.label for trial in steady)} give the "
+                f"same {name_of(each.measure)} on every seed, so verdicts between them hold only "
+                f"for these {images:,} test images. With other images, an accuracy may differ by "
+                f"up to {1.96 * 50 / images**0.5:.1f} points (95% interval)."
+            )
+    return found
+
+
+def _is_steady(trial: Trial, measure: str) -> bool:
+    values = [figures[measure] for figures in trial.samples["test"].values()]
+    return len(values) > 1 and max(values) - min(values) < 1e-9
 
 
 def choice(findings: Findings) -> str:

@@ -18,6 +18,8 @@ from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
 from sweep.plan.images import worker_inputs
 from sweep.plan.request import read_request
+from sweep.report import notes
+from sweep.report.findings import Findings
 from sweep.results.describe import train_command
 from sweep.results.trials import Results
 from sweep.store.folder import Store
@@ -48,6 +50,14 @@ def test_other_weights_are_refused_by_name(model):
         InputError, match=r"hash of the pretrained weights was \w+ and is now \w+\."
     ):
         plan("name=one")
+
+
+def test_methods_that_no_seed_changes_get_the_sampling_error_of_the_images():
+    results = launch(*KEYS, *FEW, "methods=vanilla,ncm,ridge", trainer=Worker).results
+    (said,) = (line for line in notes.warnings(Findings(results)) if "every seed" in line)
+    assert "vanilla" not in said
+    assert "these 359 test images" in said
+    assert "up to 5.2 points" in said
 
 
 def test_the_methods_follow_the_protocol():
