@@ -38,10 +38,11 @@ MEASURES = {
 }
 
 
-def plane(objectives: Sequence[str]) -> tuple[str, str]:
-    """The axes of the figures and fronts. A single objective is drawn against an accuracy."""
-    others = ("single_head_accuracy",) if "final_accuracy" in objectives else ("final_accuracy",)
-    first, second, *_ = *objectives, *others
+def plane(objectives: Sequence[str], scenario: str) -> tuple[str, str]:
+    """The axes of the figures and fronts. A single objective gets a partner."""
+    # Outside the task scenario, the single-head accuracy is the final accuracy.
+    partner = "single_head_accuracy" if scenario == "task" else "forgetting"
+    first, second, *_ = *objectives, partner if "final_accuracy" in objectives else "final_accuracy"
     return first, second
 
 

@@ -30,10 +30,10 @@ def settings_to_confirm(
             )
         ]
     trials = results.trials(study, "search")
+    axes = plane(header.objectives, header.protocol.scenario)
     chosen = fronts.worth_confirming(
-        trials, plane(header.objectives), budget.confirm_points, results.rank_by,
-        judge_of(results, study),
-    )  # fmt: skip
+        trials, axes, budget.confirm_points, results.rank_by, judge_of(results, study)
+    )
     chosen += [trial for trial in trials if trial.name in named]
     return [trial.record for trial in chosen]
 

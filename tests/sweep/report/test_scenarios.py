@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from sweep.report import write_report
+from sweep.results.measures import plane
 from sweep.worker.training import Worker
 from tests.sweep.in_process import launch
 
@@ -24,6 +25,13 @@ def test_the_ranking_is_without_the_tasks_identity(swept):
     ranking = pd.read_csv(swept[1] / "tables" / "ranking.csv").set_index("method")
     assert ranking.final_accuracy["vanilla"] < 25
     assert ranking.final_accuracy["er"] > 50
+
+
+@pytest.mark.parametrize(
+    ("scenario", "partner"), [("task", "single_head_accuracy"), ("class", "forgetting")]
+)
+def test_the_final_accuracy_alone_is_drawn_against_another_quantity(scenario, partner):
+    assert plane(["final_accuracy"], scenario) == ("final_accuracy", partner)
 
 
 def test_intransigence_compares_each_task_with_the_reference_at_that_task(swept):
