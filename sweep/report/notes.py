@@ -7,7 +7,7 @@ from collections.abc import Container
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
 from sweep.report.own_code import own_code_warnings
-from sweep.report.ranking import Ranking, rankings
+from sweep.report.ranking import Ranking, Standing, rankings
 from sweep.report.text import counted, listed, name_of, show
 from sweep.results.describe import changed_fields
 from sweep.results.estimates import FEWEST_BAND_SEEDS
@@ -122,10 +122,10 @@ def unequal_seeds(findings: Findings) -> list[str]:
 
 
 def _without_noise(findings: Findings) -> list[str]:
-    """Between methods that no seed changes, the tests call a difference of one image significant."""
+    """Between methods that no seed changes, a difference of one image counts as significant."""
     found = []
     for each in rankings(findings):
-        steady = [s.trial for s in each.ranked if s.trial and _is_steady(s.trial, each.measure)]
+        steady = [s.trial for s in each.ranked if s.trial and _is_steady(s, each.measure)]
         if len(steady) > 1:
             images = sum(outcomes_of(steady[0])[0].scores["test"].images)
             found.append(
@@ -137,9 +137,9 @@ def _without_noise(findings: Findings) -> list[str]:
     return found
 
 
-def _is_steady(trial: Trial, measure: str) -> bool:
-    values = [figures[measure] for figures in trial.samples["test"].values()]
-    return len(values) > 1 and max(values) - min(values) < 1e-9
+def _is_steady(standing: Standing, measure: str) -> bool:
+    figure = standing.figures.get(measure)
+    return figure is not None and figure.margin is not None and figure.margin < 1e-9
 
 
 def choice(findings: Findings) -> str:
