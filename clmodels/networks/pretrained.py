@@ -15,6 +15,7 @@ from clmodels.pretrained.libraries import library
 from clmodels.pretrained.loading import frozen_encoder
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN
+from clmodels.speed.dense import wide_dense_layers
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
 from clmodels.tensors.images import to_images, to_pixels
 
@@ -73,6 +74,7 @@ def features_of(protocol: Protocol, device: str, pixels: NDArray[np.uint8]) -> N
     """For the cache, which all devices share. So a GPU computes them in single precision."""
     keep_freed_memory()
     on = torch.device(device)
-    with torch.no_grad(), flushing_denormals(), computing(on, PLAIN):
-        features = frozen_encoder(protocol, on).forward(to_images(to_pixels(pixels, on)))
+    encoder = frozen_encoder(protocol, on)
+    with torch.no_grad(), flushing_denormals(), computing(on, PLAIN), wide_dense_layers(on):
+        features = encoder.forward(to_images(to_pixels(pixels, on)))
     return features.contiguous().cpu().numpy()
