@@ -11,7 +11,6 @@ from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
 from clmodels.files.atomic import written_whole
 
@@ -26,7 +25,11 @@ _BYTES_READ_AT_ONCE = 2**22
 
 def cache_folder() -> Path:
     """`$CLMODELS_CACHE`, else the user's cache folder."""
-    return Path(os.environ.get("CLMODELS_CACHE") or user_cache_path("clmodels")).expanduser()
+    if given := os.environ.get("CLMODELS_CACHE"):
+        return Path(given).expanduser()
+    from platformdirs import user_cache_path  # training imports this module, with PyTorch alone
+
+    return user_cache_path("clmodels")
 
 
 def checksum(*parts: object) -> str:

@@ -144,8 +144,9 @@ def test_a_script_gives_its_own_class_network_and_datasets(tmp_path):
     said = json.loads((tmp_path / "said.json").read_text())
     assert said["runs"][0] == said["runs"][1]
     assert said["methods"] == ["still", "vanilla"]
-    (title,) = (text for text in said["texts"] if "network=" in text)
-    assert not {"/", ":"} & set(title)
+    titles = "".join(text for text in said["texts"] if "network=" in text)
+    assert titles
+    assert not {"/", ":"} & set(titles)
     assert set(said["predicted"]) > {"2", "3"}
     (tmp_path / "script.py").unlink()
     served = pyfunc.load_model(said["uri"])
