@@ -29,6 +29,7 @@ def nodes(tmp_path):
 def test_the_slurm_recipe_runs_a_sweep_on_the_other_node(nodes):
     head, worker = nodes
     launch = f"python -m sweep.launch {study.ARGUMENTS} name=joined cluster={ADDRESS}"
+    launch += " check_methods=false"  # the checks train where the command is, here on the head
     script = f"exec ray symmetric-run --address {ADDRESS} --min-nodes 2 --num-cpus=%d -- {launch}"
     variables = TOKEN | {"RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT": "300"}
     worker.start(script % 1, **variables)

@@ -93,7 +93,8 @@ def test_a_frame_that_forbids_downloads_gets_the_files_content(tab, ordinary, tm
     expect(page.locator("#trial h3")).to_be_attached()
     page.get_by_title("ranking.md").click()
     page.locator("#file").get_by_role("button", name="Copy").click()
-    assert pasted(tab) == (report / "tables/ranking.md").read_text()
+    # A browser may leave the last line break out of a selection.
+    assert pasted(tab).removesuffix("\n") == (report / "tables/ranking.md").read_text()[:-1]
     page.get_by_role("button", name="Close").click()
     page.locator("#view").get_by_role("button", name="PNG").click()
     expect(page.locator("#file img")).to_have_js_property("naturalWidth", 2400)
