@@ -17,7 +17,13 @@ function copyable(text) {
 // Unlike navigator.clipboard, this also works in that frame, and over plain http.
 function copy(button) {
   getSelection().selectAllChildren(button.previousElementSibling);
+  const exactly = (event) => { // a selection leaves out the last line break
+    event.clipboardData.setData("text/plain", button.previousElementSibling.textContent);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", exactly);
   const done = document.execCommand("copy");
+  document.removeEventListener("copy", exactly);
   if (done) getSelection().removeAllRanges();
   button.textContent = done ? "Copied" : "Press Ctrl+C";
   setTimeout(() => (button.textContent = "Copy"), 2000);

@@ -44,8 +44,11 @@ def opened(tab, tmp_path):  # noqa: F811
     tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
     tab.on("console", lambda said: said.type == "error" and complaints.append(said.text))
     path = tmp_path / "index.html"
-    own = path.as_uri(), "blob:"  # Plotly draws a PNG from a blob, which never leaves the page
-    tab.on("request", lambda asked: asked.url.startswith(own) or complaints.append(asked.url))
+
+    def is_own(address):  # Plotly draws a PNG from a blob, which never leaves the page
+        return address.partition("#")[0] == path.as_uri() or address.startswith("blob:")
+
+    tab.on("request", lambda asked: is_own(asked.url) or complaints.append(asked.url))
 
     def open_page(results):
         if (written := results.store.folder / "report/index.html").exists():

@@ -94,7 +94,7 @@ def test_a_frame_that_forbids_downloads_gets_the_files_content(tab, ordinary, tm
     page.get_by_title("ranking.md").click()
     page.locator("#file").get_by_role("button", name="Copy").click()
     # A browser may leave the last line break out of a selection.
-    assert pasted(tab).removesuffix("\n") == (report / "tables/ranking.md").read_text()[:-1]
+    assert pasted(tab) == (report / "tables/ranking.md").read_text()
     page.get_by_role("button", name="Close").click()
     page.locator("#view").get_by_role("button", name="PNG").click()
     expect(page.locator("#file img")).to_have_js_property("naturalWidth", 2400)
