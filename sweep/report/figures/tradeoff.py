@@ -18,7 +18,7 @@ from sweep.report import notes
 from sweep.report.figures.bands import band_pieces
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
 from sweep.report.figures.styles import BASELINE, Style, styles_of
-from sweep.report.figures.window import window
+from sweep.report.figures.window import close_window
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.panels import Panel, panels_of
 from sweep.report.text import titled
@@ -61,7 +61,7 @@ def _draw_split(axes: Axes, panel: Panel, split: str, styles: Mapping[str, Style
     axes.set(xlabel=titled(x), ylabel=titled(y))
     axes.grid(color="#ececec", linewidth=0.5)
     axes.set_axisbelow(True)
-    if limits := window(panel):
+    if limits := close_window(panel):
         axes.set(xlim=limits[0], ylim=limits[1])
     if panel.points.empty:
         axes.set(xticks=[], yticks=[])
@@ -74,6 +74,8 @@ def _draw_split(axes: Axes, panel: Panel, split: str, styles: Mapping[str, Style
         elif len(others):
             _draw_curve(axes, others, x, y, styles[label])
         _draw_settings(axes, chosen, x, y, styles[label], recommended=True)
+        for place in chosen[[x, y]].to_numpy():
+            _mark_if_outside(axes, place, styles[label])
 
 
 def _wrapped(line: str) -> str:
@@ -107,8 +109,33 @@ def _mark_direction(axes: Axes, centres: Array, style: Style) -> None:
         return
     step = tip - in_view[behind[-1]]
     tail, head = to_view.inverted().transform([tip, tip + 0.02 * step / np.hypot(*step)])
-    arrow = {"arrowstyle": "-|>", "mutation_scale": 8, "lw": 0, "shrinkA": 0, "shrinkB": 0}
+    slim = "-|>,head_length=0.65"  # an even triangle points three ways, and looks like a marker
+    arrow = {"arrowstyle": slim, "mutation_scale": 9, "lw": 0, "shrinkA": 0, "shrinkB": 0}
     axes.annotate("", head, tail, arrowprops=arrow | {"color": style.colour}, zorder=3)
+
+
+def _mark_if_outside(axes: Axes, place: Array, style: Style) -> None:
+    """Its marker at the edge, hollow, with an arrow and its true place."""
+    in_view = axes.transLimits.transform(place)
+    if np.all((in_view >= 0) & (in_view <= 1)):
+        return
+    edge, tip = np.clip(in_view, 0.08, 0.92), np.clip(in_view, 0, 1)
+    tip = np.where(tip == in_view, edge, tip)
+    look: dict[str, Any] = {"transform": axes.transAxes, "ms": 6, "mfc": "white", "mew": 0.6}
+    axes.plot(*edge, **style.as_line() | look | {"ls": "", "zorder": 6})
+    arrow = {"arrowstyle": "-|>", "mutation_scale": 6, "lw": 0.6, "shrinkA": 4, "shrinkB": 0}
+    axes.annotate("", tip, edge, "axes fraction", arrowprops=arrow | {"color": style.colour})
+    right, up = edge > 0.5
+    axes.annotate(
+        "off the axes, at ({:.1f}, {:.1f})".format(*place).replace("-", "−"),
+        edge,
+        (8 if right else -8, -6 if up else 6),
+        "axes fraction",
+        "offset points",
+        ha="right" if right else "left",
+        va="top" if up else "bottom",
+        size="small",
+    )
 
 
 def _draw_settings(
