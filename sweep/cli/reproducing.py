@@ -16,9 +16,10 @@ from sweep.cli.preview import warn_of
 from sweep.errors import DONE, FAILED
 from sweep.keys.durations import seconds
 from sweep.plan.build import Plan, make_plan
-from sweep.plan.cost import Kind, count_steps, describe_time, pace, runs_left
+from sweep.plan.cost import Kind, describe_time, estimate, runs_left, timing_for
 from sweep.plan.job import Job
 from sweep.plan.place import Place
+from sweep.plan.timing import Timing
 from sweep.store.lock import already_running, driver_pid
 from sweep.store.merge import Unlike
 from sweep.thesis.launches import Launch
@@ -61,20 +62,21 @@ class Reproduction:
         """Planning every launch also finds any bad input before the first one starts."""
         foreseen = {launch.config: launch for part in self._parts for launch in part}
         counted: dict[Path, Counter[Kind]] = defaultdict(Counter)
-        paces: dict[Path, tuple[float, str]] = {}
-        total = 0.0
+        timings: dict[str, Timing] = {}
+        estimates: list[tuple[float, str]] = []
         for launch in foreseen.values():
             plan = self._plan(launch)
             warn_of(plan.notes)
             if new := runs_left(plan.job, plan.stored) - counted[launch.folder]:
                 counted[launch.folder] += new
-                if launch.folder not in paces:
-                    paces[launch.folder] = pace(plan, self._place)
-                total += count_steps(plan.job, new) * paces[launch.folder][0]
-        if not paces:
+                protocol = repr(plan.job.header.protocol)
+                timing = timings.setdefault(protocol, timing_for(plan.job, self._place))
+                estimates.append(estimate(plan, self._place, new, timing))
+        if not estimates:
             return ["All runs are already done."]
         runs = sum(each.total() for each in counted.values())
-        most_guarded = max((basis for _, basis in paces.values()), key=len)
+        total = sum(seconds for seconds, _ in estimates)
+        most_guarded = max((basis for _, basis in estimates), key=len)
         return [
             f"{runs:,} runs are left, including the references and any tuning.",
             *describe_time(plan.job, total, most_guarded),

@@ -2,23 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
-import clmodels
-from clmodels.data import Task
 from clmodels.data.extraction import Extraction, batch_size_on
-from clmodels.methods import make_method
 from clmodels.networks.pretrained import features_of
-from clmodels.protocol import Protocol
-from sweep.checks.device import in_child_process
 from sweep.keys.durations import duration
 from sweep.plan.build import Plan
 from sweep.plan.job import Job
 from sweep.plan.place import Place
 from sweep.plan.resources import cores, plan_slots
+from sweep.plan.timing import Timing
 from sweep.results.trials import Results, is_settled
 from sweep.results.work import Work, most_confirmed, runs_per_trial, seeds_searched
 from sweep.store.records import Phase, RunRecord, RunSpec
@@ -62,42 +57,40 @@ def count_steps(job: Job, runs: Counter[Kind]) -> int:
     return sum(count * work.steps(kind.phase, kind.sequence) for kind, count in runs.items())
 
 
-def pace(plan: Plan, place: Place) -> tuple[float, str]:
-    """The seconds that a step takes, and how that is known."""
-    done = (run for _, run in _done(plan.job, plan.stored))
-    if (seconds := _work(plan.job).seconds_per_step(done)) is not None:
-        return seconds, "based on the speed of the finished runs"
+def timing_for(job: Job, place: Place) -> Timing:
     on_gpu = place.has_gpu and torch.cuda.device_count() > 0
-    device = "cuda" if on_gpu else "mps" if place.is_local and plan.job.device == "mps" else "cpu"
-    basis = (
-        f"based on a short timing of plain training steps on this machine's {device}. "
-        "Evaluation and the methods' own computations take extra time"
-    )
+    return Timing("cuda" if on_gpu else "mps" if place.is_local and job.device == "mps" else "cpu")
+
+
+def estimate(plan: Plan, place: Place, runs: Counter[Kind], timing: Timing) -> tuple[float, str]:
+    """The seconds that these runs take, and how that is known."""
+    work, done = _work(plan.job), (run for _, run in _done(plan.job, plan.stored))
+    if (seconds := work.seconds_per_step(done)) is not None:
+        return seconds * count_steps(plan.job, runs), "based on the speed of the finished runs"
+    basis = f"based on a short timing of training and scoring on this machine's {timing.device}"
     if place.has_gpu and not place.is_local:
         basis += (
             ". The cluster's GPUs have not been timed yet: for a better estimate, "
             "run with time_budget=10m, then repeat the dry run"
         )
-    header = plan.job.header
-    images = plan.images[header.sequence, "search"].first(1)
-    if header.protocol.pretrained and header.protocol.caches_features:
-        (images,) = Extraction([images], header.protocol.pretrained).so_far()
-    tasks = images.tasks(header.seeds_of("search", 1)[0])
-    arguments = tasks, header.protocol, device
-    timed = in_child_process(_seconds_a_step, *arguments) if on_gpu else _seconds_a_step(*arguments)
-    return timed, basis
+    timing.measure(plan)
+    alike = Counter(kind[:3] for kind in runs.elements())
+    return sum(
+        count * timing.seconds(plan, label, phase, sequence, work.steps(phase, sequence))
+        for (label, phase, sequence), count in alike.items()
+    ), basis
 
 
 def describe_cost(plan: Plan, place: Place) -> list[str]:
     job = plan.job
     planned, left = planned_runs(job), runs_left(job, plan.stored)
     searching = sum(count for kind, count in planned.items() if kind.phase == "search")
-    steps, (seconds, basis) = count_steps(job, left), pace(plan, place)
+    steps = count_steps(job, left)
     return [
         f"The sweep has {searching} runs to search and at most {planned.total() - searching} to "
         f"confirm, including the references; {planned.total() - left.total()} are done. That "
         f"leaves {steps:,} training steps.",
-        *describe_time(job, steps * seconds, basis),
+        *describe_time(job, *estimate(plan, place, left, timing_for(job, place))),
         *_describe_features(plan),
     ]
 
@@ -155,22 +148,3 @@ def _done(job: Job, stored: Results | None) -> list[tuple[Kind, RunRecord]]:
         for run in (stored.runs.values() if stored else ())
         if is_settled(run) and run.spec.study in labels and run.spec.sequence in names
     ]
-
-
-def _seconds_a_step(tasks: Sequence[Task], base: Protocol, device: str) -> float:
-    """The difference between a short task and a longer one leaves out what happens only once."""
-    torch.set_num_threads(1)
-
-    def timed(steps: int) -> float:
-        protocol = base.replace(steps=steps, epochs=None, warmup_steps=0)
-        method = make_method("vanilla", {}, protocol)
-        started = time.perf_counter()
-        for _ in clmodels.Run(tasks, method, protocol, seed=0, device=device):
-            pass
-        return time.perf_counter() - started
-
-    timed(1)
-    short, steps = timed(1), 4
-    while (extra := timed(1 + steps) - short) < 1 and steps < 1024:
-        steps *= 4
-    return max(extra, 0) / steps

@@ -122,7 +122,8 @@ def _mark_if_outside(axes: Axes, place: Array, style: Style) -> None:
     edge, tip = np.clip(in_view, 0.08, 0.92), np.clip(in_view, 0, 1)
     tip = np.where(tip == in_view, edge, tip)
     look: dict[str, Any] = {"transform": axes.transAxes, "ms": 6, "mfc": "white", "mew": 0.6}
-    axes.plot(*edge, **style.as_line() | look | {"ls": "", "zorder": 6})
+    look |= {"ls": "", "zorder": 6}
+    axes.plot(*edge, **style.as_line() | look)
     arrow = {"arrowstyle": "-|>", "mutation_scale": 6, "lw": 0.6, "shrinkA": 4, "shrinkB": 0}
     axes.annotate("", tip, edge, "axes fraction", arrowprops=arrow | {"color": style.colour})
     right, up = edge > 0.5

@@ -15,6 +15,7 @@ from clmodels.methods import default_options
 from sweep.cli import reproducing
 from sweep.cli.console import make_console
 from sweep.keys.spelling import spell
+from sweep.plan.cost import count_steps
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.thesis.experiments import find_exhibits
@@ -39,7 +40,11 @@ def data(tmp_path_factory):
 @pytest.fixture
 def reproduce(data, monkeypatch):
     """Runs the command with a list in Ray's place, and returns the specs that it trained."""
-    monkeypatch.setattr(reproducing, "pace", lambda *_: (1.0, "at a second a step"))
+    monkeypatch.setattr(
+        reproducing,
+        "estimate",
+        lambda plan, _place, runs, _timing: (count_steps(plan.job, runs), "at a second a step"),
+    )
     # Each launch's own checks, report and MLflow runs would take most of the time.
     monkeypatch.setattr(reproducing, "check_before_launch", lambda *_: None)
     monkeypatch.setattr(reproducing, "write_final_report", lambda _: [])

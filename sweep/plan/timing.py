@@ -1,0 +1,126 @@
+"""A short timing on this machine, from which the time of a job's runs is estimated."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+import torch
+
+import clmodels
+from clmodels.data import Prepared
+from clmodels.data.extraction import Extraction
+from clmodels.methods import find_parts, method_names
+from clmodels.methods.shared.pretraining import Pretraining
+from clmodels.speed.cuda_graph import CHECKED_STEPS
+from clmodels.speed.devices import computing
+from clmodels.tensors.images import to_pixels
+from sweep.checks.device import in_child_process
+from sweep.plan.build import Plan
+from sweep.store.records import Phase
+from sweep.worker.training import Choice, start_run
+
+_SECONDS_EACH, _MOST_STEPS = 0.3, 1000
+_VANILLA = Choice("vanilla", {})
+
+
+@dataclass
+class Timing:
+    """It serves all jobs with the same protocol, and times each method once."""
+
+    device: str
+    #: Seconds, by method.
+    _of_a_step: dict[str, float] = field(default_factory=dict)
+    _of_scoring_an_image: float = 0
+
+    def measure(self, plan: Plan) -> None:
+        job, protocol = plan.job, plan.job.header.protocol
+        choices = [_VANILLA, *_choices(plan).values()]
+        if not (new := {c.method: c for c in choices if c.method not in self._of_a_step}):
+            return
+        images = plan.images[job.header.sequence, "search"]
+        images = images.first(min(2, len(images.summary())))
+        if protocol.pretrained and protocol.caches_features:
+            (images,) = Extraction([images], protocol.pretrained).so_far()
+        seed = job.header.seeds_of("search", 1)[0]
+        given = [*new.values()], images, protocol, seed, self.device, job.acceleration
+        found = in_child_process(_time, *given) if self.device == "cuda" else _time(*given)
+        self._of_a_step |= zip(new, found[0], strict=True)
+        self._of_scoring_an_image = found[1]
+
+    def seconds(
+        self, plan: Plan, label: str | None, phase: Phase, sequence: str, steps: int
+    ) -> float:
+        """Of one run with this many steps. The reference has no label."""
+        header, choice = plan.job.header, _choices(plan).get(label, _VANILLA)
+        tasks = plan.images[sequence, phase].shared_tasks(header.seeds_of(phase, 1)[0])
+        tasks = tasks[: header.tune_tasks if phase == "search" else None]
+        scored = sum(
+            len(images) * (len(tasks) - number if label else 1)
+            for number, task in enumerate(tasks)
+            for images in task.splits.values()
+        )
+        epoch = math.ceil(len(tasks[0].train) / header.protocol.batch_size)
+        steps += epoch * sum(int(str(choice.setting[key])) for key in _pretraining_keys(choice))
+        return steps * self._of_a_step[choice.method] + scored * self._of_scoring_an_image
+
+
+def _choices(plan: Plan) -> dict[str | None, Choice]:
+    """By label, the methods that are safe and quick to time. The others count as vanilla."""
+    job, built_in = plan.job, set(method_names())
+    return {
+        study.label: Choice(study.method, job.launch.budgets[study.id].defaults)
+        for study in job.studies
+        if not job.header.protocol.pretrained and set(study.method.split("+")) <= built_in
+        if all(part.takes_steps for part in find_parts(study.method))
+    }
+
+
+def _pretraining_keys(choice: Choice) -> list[str]:
+    parts = find_parts(choice.method)
+    return [f"{part.name}.strength" for part in parts if issubclass(part, Pretraining)]
+
+
+def _time(
+    choices: list[Choice],
+    images: Prepared,
+    protocol: clmodels.Protocol,
+    seed: int,
+    device: str,
+    acceleration: clmodels.Acceleration,
+) -> tuple[list[float], float]:
+    """The seconds of each choice's step in the last task, and those of scoring an image."""
+    torch.set_num_threads(1)
+    brief, steps = protocol.replace(steps=1, epochs=None, warmup_steps=0), []
+    for choice in choices:
+        setting = choice.setting | dict.fromkeys(_pretraining_keys(choice), 0)
+        if "learning_rate" in setting:  # a bad one is for the sweep to report
+            del setting["learning_rate"]
+        run = start_run(
+            Choice(choice.method, setting), images, brief,
+            seed=seed, device=device, acceleration=acceleration, probes=clmodels.Probes(),
+        )  # fmt: skip
+        steps.append(_seconds_a_step(run))
+    return steps, _seconds_an_image(run)
+
+
+def _seconds_a_step(run: clmodels.Run | clmodels.Reference) -> float:
+    while run.done < len(run.tasks) - 1:
+        run.advance()
+    run.protocol = replace(run.protocol, steps=_MOST_STEPS)
+    for _ in range(CHECKED_STEPS if run.acceleration.cuda_graph else 1):
+        run.advance(0)
+    before, started = run.step, time.perf_counter()
+    run.advance(_SECONDS_EACH)
+    return (time.perf_counter() - started) / ((run.step or _MOST_STEPS) - before)
+
+
+def _seconds_an_image(run: clmodels.Run | clmodels.Reference) -> float:
+    network = run.network
+    pixels = to_pixels(run.tasks[0].train.pixels, run.device)
+    pixels = pixels[next(network.chunks(pixels))]
+    with computing(run.device, run.acceleration), network.evaluating():
+        features = network.fast_features()
+        network.map_images(features, pixels).cpu()
+        started = time.perf_counter()
+        network.map_images(features, pixels).cpu()
+    return (time.perf_counter() - started) / len(pixels)
