@@ -67,7 +67,9 @@ def judge(job, table, seed):
     """One replay's figures, by name."""
     torch.set_num_threads(1)
     findings, found = replay(job, table, seed), defaultdict(list)
-    found["runs"].append(len(findings.results.runs))
+    runs = findings.results.runs.values()
+    found["runs"].append(len(runs))
+    found["of them in the search"].append(sum(run.spec.phase == "search" for run in runs))
     for method in findings.methods:
         if method.study.strength_key and method.pick:
             true = table.truth(method.label, strength_of(method.pick), "test", "final_accuracy")
