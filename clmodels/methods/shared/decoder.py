@@ -96,9 +96,7 @@ class NormalisedDecoder(Reconstruction):
         for sizes in pairwise([network.width, *reversed(hidden), filters * side * side]):
             self.layers.extend([nn.Linear(*sizes), nn.ReLU()])
         self.layers.append(nn.Unflatten(1, (filters, side, side)))
-        for _ in range(2):
-            doubled = nn.Upsample(scale_factor=2)
-            self.layers.extend([doubled, *_normalised_convolution(filters, filters), nn.ReLU()])
+        self.layers.extend([_Doubling(filters), _Doubling(filters)])
         self.layers.extend(_normalised_convolution(filters, protocol.channels))
         self.to(network.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -107,9 +105,23 @@ class NormalisedDecoder(Reconstruction):
         return logits
 
 
-def _normalised_convolution(inputs: int, outputs: int) -> list[nn.Module]:
+class _Doubling(nn.Module):
+    def __init__(self, filters: int) -> None:
+        super().__init__()
+        self.conv, self.norm = _normalised_convolution(filters, filters)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Doubling and a 3×3 convolution, as a transposed convolution with 4/9 of the work."""
+        padded = F.pad(self.conv.weight, (1, 1, 1, 1))
+        rows = padded[:, :, 1:] + padded[:, :, :-1]
+        weight = (rows[..., 1:] + rows[..., :-1]).flip(2, 3).transpose(0, 1)
+        maps = maps.contiguous(memory_format=torch.channels_last)
+        return F.relu(self.norm(F.conv_transpose2d(maps, weight, stride=2, padding=1)))
+
+
+def _normalised_convolution(inputs: int, outputs: int) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
     """A decoder is never evaluated, so it needs no running statistics."""
-    return [
+    return (
         nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
         nn.BatchNorm2d(outputs, track_running_stats=False),
-    ]
+    )

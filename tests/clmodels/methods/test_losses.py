@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from clmodels import Batch, Lesson, Network
 from clmodels.methods.shared import clusters
-from clmodels.methods.shared.decoder import Decoder, NormalisedDecoder
+from clmodels.methods.shared.decoder import Decoder, NormalisedDecoder, _Doubling
 from clmodels.methods.shared.dissimilarity import dissimilarity
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
@@ -117,6 +117,12 @@ def test_the_authors_decoder_normalises_its_logits():
     assert logits.shape == (5, 3, 8, 8)
     variance, mean = torch.var_mean(logits, dim=(0, 2, 3), correction=0)
     assert [*mean.tolist(), *variance.tolist()] == pytest.approx([0, 0, 0, 1, 1, 1], abs=1e-3)
+
+
+def test_the_authors_decoder_doubles_its_maps_and_then_convolves_them():
+    doubling, maps = _Doubling(3), noise(2, 3, 4, 5)
+    doubled = torch.nn.functional.interpolate(maps, scale_factor=2)
+    torch.testing.assert_close(doubling(maps), doubling.norm(doubling.conv(doubled)).relu())
 
 
 def test_decoder_lays_each_patch_where_it_belongs():
