@@ -1,0 +1,1 @@
+"""The experiments on the thesis's own three methods. They need `clmodels` alone."""
