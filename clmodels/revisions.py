@@ -19,6 +19,14 @@ NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-sl
 PRETRAINED = 1
 #: Pairs of methods whose results changed only when they are combined.
 PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
+#: The protocols that keep the faster decoder of aux-us and pre-us as their default.
+WITH_PLAIN_DECODER = ("quick", "der-mnist", "der-mnist-domain", "der-cifar")
+
+
+def of_method(name: str, revision: int, protocol: Protocol) -> int:
+    """A built-in method's revision, or an earlier one that gives the same under `protocol`."""
+    only_the_decoder_changed = name in ("aux-us", "pre-us") and revision == 2
+    return 1 if only_the_decoder_changed and protocol.name in WITH_PLAIN_DECODER else revision
 
 
 def of_protocol(protocol: Protocol) -> dict[str, int]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import DESIGN_HELP, Design, Reconstruction, make_decoder
+from clmodels.methods.shared.decoder import Design, Reconstruction, design_option, make_decoder
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.networks.network import Network
-from clmodels.options import added, option
+from clmodels.options import option
 from clmodels.protocol import Protocol
 
 
@@ -17,6 +17,7 @@ from clmodels.protocol import Protocol
 class AuxUs(Method):
     """Also trains the features to reconstruct the image, so that they suit later tasks."""
 
+    revision = 2
     scenarios = EVERY_SCENARIO
     tunings = ("scratch",)
     later_options = ()
@@ -24,7 +25,7 @@ class AuxUs(Method):
     strength: float = option(
         1e3, "λ, the weight of the reconstruction loss", at_least=0, by_protocol={"quick": 1e2}
     )
-    design: Design = added(option("plain", DESIGN_HELP))
+    design: Design = design_option()
 
     decoder: Reconstruction = kept()
 

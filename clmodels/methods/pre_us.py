@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import DESIGN_HELP, Design, check_decoder_size, make_decoder
+from clmodels.methods.shared.decoder import Design, check_decoder_size, design_option, make_decoder
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.pretraining import Pretraining
 from clmodels.networks.network import Network
-from clmodels.options import added, option
 from clmodels.protocol import Protocol
 
 
@@ -16,9 +15,10 @@ from clmodels.protocol import Protocol
 class PreUs(Pretraining):
     """Starts from a backbone that has learned to reconstruct the first task's images."""
 
+    revision = 2
     later_options = ()
 
-    design: Design = added(option("plain", DESIGN_HELP))
+    design: Design = design_option()
 
     def start(self, network: Network, protocol: Protocol) -> None:
         check_decoder_size(network, protocol, self.design)

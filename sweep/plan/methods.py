@@ -58,10 +58,12 @@ class Variant:
     def own_code(self) -> dict[str, OwnCode]:
         return {reference: collect(reference) for reference in self.references if is_own(reference)}
 
-    def identity(self) -> dict[str, str]:
+    def identity(self, protocol: Protocol) -> dict[str, str]:
         own = self.own_code()
         each = {
-            part.name: own[reference].identity if reference in own else str(part.revision)
+            part.name: own[reference].identity
+            if reference in own
+            else str(revisions.of_method(part.name, part.revision, protocol))
             for reference, part in zip(self.references, self.parts, strict=True)
         }
         return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}

@@ -88,7 +88,7 @@ def plan_study(
         label=variant.label,
         method=variant.method,
         pins=variant.pins,
-        code=variant.identity() | dict(fingerprints),
+        code=variant.identity(protocol) | dict(fingerprints),
         strength_key=strength if strength in variant.options else None,
         thesis_strength=thesis_strength(first, protocol),
         grid=variant.grid,

@@ -10,10 +10,17 @@ from torch import Tensor, nn
 from clmodels.errors import InputError
 from clmodels.networks.cnn import MOST_WEIGHTS, activation_of
 from clmodels.networks.network import Network
+from clmodels.options import added, option
 from clmodels.protocol import Protocol
+from clmodels.revisions import WITH_PLAIN_DECODER
 
 Design = Literal["plain", "batch-norm"]
-DESIGN_HELP = "The decoder: batch-norm is the thesis's, and plain is faster"
+
+
+def design_option() -> Design:
+    doc = "The decoder: batch-norm is the thesis's, and plain is faster"
+    plain: dict[str, Design] = dict.fromkeys(WITH_PLAIN_DECODER, "plain")
+    return added(option("batch-norm", doc, by_protocol=plain))
 
 
 def check_decoder_size(network: Network, protocol: Protocol, design: Design = "plain") -> None:
