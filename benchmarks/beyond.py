@@ -1,11 +1,11 @@
-"""Every confirmation of the search beyond the thesis and of its two sequels, as tables and a plot.
+"""The confirmations of the recommended settings and their rivals, as tables and a plot.
 
-python -m benchmarks.beyond runs
+    python -m benchmarks.beyond runs/headline runs/carried [--against ewc] [--plot beyond.png]
 
-The sweeps are those of search_spaces/beyond-thesis.yaml, carried.yaml and identity.yaml.
+The sweeps are those of headline.yaml, carried.yaml or search_spaces/beyond-thesis.yaml.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import pandas as pd
@@ -17,16 +17,9 @@ from sweep.report.figures.styles import BASELINE, nth_style
 from sweep.report.table import Column, Table
 from sweep.results.stats import estimate
 
-CARRIED_TO = ("k-c10-2", "diverse-2", "c10-2")
 #: The most forgetting, and the most intransigence above vanilla's.
-GOAL = 1.5, 2
-#: The rows that were carried, by their labels in the search.
-DRAWN = {
-    "vanilla": "vanilla",
-    "ewc": "ewc",
-    "ewc per-task": "ewc per-task",
-    "ewc per-task-affine": "recommended",
-}
+GOAL = 2, 2
+DRAWN = ("ewc", "recommended", "recommended-shared")
 
 
 def table_of(sweep: Sweep, sequence: str, plain: str, rival: str) -> Table:
@@ -62,19 +55,17 @@ def table_of(sweep: Sweep, sequence: str, plain: str, rival: str) -> Table:
 
 
 def plot(tables: list[Table]) -> bytes:
-    styles = {name: nth_style(i) for i, name in enumerate([*DRAWN.values()][1:])}
-    styles = {"vanilla": BASELINE} | styles
+    styles = {"vanilla": BASELINE} | {name: nth_style(i) for i, name in enumerate(DRAWN)}
 
     def draw(figure):
         figure.set_size_inches(2 * COLUMN, 1.9)
         figure.supylabel("Intransigence above vanilla's")
-        panels = figure.subplots(1, len(tables), sharex=True, sharey=True)
-        for axes, table in zip(panels, tables, strict=True):
-            how = "searched" if table is tables[0] else "carried"
-            axes.set(title=f"{table.title}, {how}", xlabel="Forgetting")
+        panels = figure.subplots(1, len(tables), sharex=True, sharey=True, squeeze=False)
+        for axes, table in zip(panels.flat, tables, strict=True):
+            axes.set(title=table.title, xlabel="Forgetting")
             axes.add_patch(Rectangle((0, 0), *GOAL, color="0.85", lw=0))
             for row in table.rows:
-                if style := styles.get(DRAWN.get(row["setting"], row["setting"])):
+                if style := styles.get(row["setting"]):
                     x, y = row["forgetting"], row["unlearned"] or estimate([0, 0])
                     axes.errorbar(x.mean, y.mean, y.margin, x.margin, lw=0.7, **style.as_line())
         legend(figure, styles, {"the goal": Patch(color="0.85")})
@@ -82,16 +73,24 @@ def plot(tables: list[Table]) -> bytes:
     return render(Chart("beyond", "", "", pd.DataFrame(), draw), ["png"]).images["png"]
 
 
-def main(out: str) -> None:
-    search, carried, identity = (
-        Sweep(Path(out, x)) for x in ("beyond-thesis", "carried", "identity")
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    tables = [table_of(search, "c10-k-2", "vanilla", "ewc")]
-    tables += [table_of(carried, sequence, "vanilla", "ewc") for sequence in CARRIED_TO]
-    for table in [*tables, table_of(identity, "c10-k-2", "shared", "shared")]:
+    parser.add_argument("sweeps", nargs="+", type=Path)
+    parser.add_argument("--against", default="ewc", help="the row that accuracy is compared with")
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    tables = [
+        table_of(sweep, sequence, "vanilla", arguments.against)
+        for sweep in map(Sweep, arguments.sweeps)
+        for sequence in sweep.sequences()
+    ]
+    for table in tables:
         print(f"{table.title}\n\n{table.markdown()}")
-    Path(out, "beyond.png").write_bytes(plot(tables))
+    if arguments.plot:
+        arguments.plot.write_bytes(plot(tables))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

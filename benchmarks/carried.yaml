@@ -1,4 +1,4 @@
-# The settings that search_spaces/beyond-thesis.yaml chose on c10-k-2, untouched on other sequences.
+# The settings that were chosen on c10-k-2, untouched on other sequences.
 seq: c10-2
 protocol: quick
 name: carried
@@ -9,7 +9,12 @@ score_halfway: false
 methods:
   vanilla:
   ewc: {strength: 10.1, fisher: exact, learning_rate: 1.22e-4}
-  ewc per-task:
-    {method: ewc, strength: 279, fisher: exact, learning_rate: 1.25e-4, norm_stats: per-task}
   recommended:
     {method: ewc, strength: 47.2, fisher: exact, learning_rate: 1.01e-4, norm_stats: per-task-affine}
+  recommended-shared:
+    method: ewc+lwf
+    ewc: {strength: 6.2, fisher: exact}
+    lwf: {strength: 1.72, temperature: 2, softmax: per-head}
+    norm_stats: frozen
+    own_rate: 14
+    learning_rate: 1.22e-4

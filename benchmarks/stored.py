@@ -13,6 +13,11 @@ class Sweep:
     def __init__(self, folder: Path) -> None:
         self.trials = Results.load(Store(folder)).trials()
 
+    def sequences(self):
+        """Those that have a confirmation."""
+        records = (trial.record for trial in self.trials)
+        return sorted({record.sequence for record in records if record.phase == "confirm"})
+
     def confirmed(self, sequence):
         """The complete confirmations, with their methods' labels."""
         return [

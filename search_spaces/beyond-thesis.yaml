@@ -29,10 +29,12 @@ methods:
   lwf:
   aux-us:
   ewc+replay: {replay.strength: 1, replay.interval: 1, replay.steps: 1}  # stores 1% of the images
+  ewc fast: {method: ewc, own_rate: 30}
 
   # These need the task's identity.
   ewc per-task: {method: ewc, norm_stats: per-task}
   ewc per-task-affine: {method: ewc, norm_stats: per-task-affine}
+  ewc per-task-affine slow: {method: ewc, norm_stats: per-task-affine, own_rate: 1}
   ewc+lwf:
     lwf.temperature: 2
     lwf.softmax: per-head

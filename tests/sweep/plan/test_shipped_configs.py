@@ -13,17 +13,21 @@ from tests.sweep.in_process import plan
 
 pytestmark = pytest.mark.usefixtures("here")
 
-RECOMMENDED = f"config={ROOT}/search_spaces/recommended.yaml"
+RECOMMENDED = ["recommended", "recommended-shared"]
 
 
-def recommended_pins():
-    keys = sort_keys(TrainSettings, read_arguments([RECOMMENDED]))
+def config_of(name):
+    return f"config={ROOT}/search_spaces/{name}.yaml"
+
+
+def variant_of(name):
+    keys = sort_keys(TrainSettings, read_arguments([config_of(name)]))
     (variant,) = read_variants(keys.settings().method, keys.pins)
-    return variant.pins
+    return variant
 
 
 def plan_on_digits(config):
-    job = plan(f"config={ROOT / config}", "seq=digits-2", "confirm_on=digits-2")
+    job = plan(f"config={ROOT / config}", "seq=digits-2", "confirm_on=digits-2", "confirm=2")
     return {study.label: (study, job.launch.budgets[study.id]) for study in job.studies}
 
 
@@ -35,13 +39,22 @@ def test_the_search_gives_every_method_the_same_budget_and_learning_rates():
     assert len({b.space["learning_rate"].model_dump_json() for b in budgets}) == 1
 
 
-@pytest.mark.parametrize("config", ["benchmarks/carried.yaml", "benchmarks/identity.yaml"])
-def test_the_recommended_setting_is_carried_untouched(config):
-    study, _ = plan_on_digits(config)["recommended"]
-    assert (study.method, study.pins) == ("ewc", recommended_pins())
+@pytest.mark.parametrize("name", RECOMMENDED)
+@pytest.mark.parametrize("config", ["benchmarks/carried.yaml", "benchmarks/headline.yaml"])
+def test_a_recommended_setting_is_carried_untouched(config, name):
+    (study, _), variant = plan_on_digits(config)[name], variant_of(name)
+    assert (study.method, study.pins) == (variant.method, variant.pins)
+
+
+def test_the_shared_setting_lies_in_the_space_that_was_searched():
+    study, budget = plan_on_digits("benchmarks/shared-norms.yaml")["ewc+lwf"]
+    pins = variant_of("recommended-shared").pins
+    assert {key: pins[key] for key in pins.keys() - budget.space.keys()} == study.pins
+    assert all(bounds.low <= pins[key] <= bounds.high for key, bounds in budget.space.items())
 
 
 @pytest.mark.slow
-def test_the_recommended_setting_trains_on_another_sequence():
-    printed = run("train", RECOMMENDED, *TINY, "reference=false", "format=json").stdout
-    assert json.loads(printed)["setting"] == recommended_pins()
+@pytest.mark.parametrize("name", RECOMMENDED)
+def test_a_recommended_setting_trains_on_another_sequence(name):
+    printed = run("train", config_of(name), *TINY, "reference=false", "format=json").stdout
+    assert json.loads(printed)["setting"].items() >= variant_of(name).pins.items()
