@@ -4,7 +4,7 @@ protocol: quick
 name: carried
 seeds: 0
 confirm: 10
-confirm_on: [c10-2, k-c10-2, diverse-2]
+confirm_on: [c10-2, k-c10-2]
 score_halfway: false
 methods:
   vanilla:
