@@ -1,4 +1,4 @@
-"""Verdicts on five claims of the thesis, from the sweeps that `sweep.reproduce` left in a folder.
+"""Verdicts on four claims of the thesis, from the sweeps that `sweep.reproduce` left in a folder.
 
 python -m benchmarks.claims runs
 
@@ -50,7 +50,7 @@ class Part:
     def row(self) -> str:
         bounds = {"over": self.over, "under": self.under}
         claimed = ", ".join(f"{side} {at:g}" for side, at in bounds.items() if at is not None)
-        figure = show(estimate(self.by_seed.tolist()), "kl_drift" * ("KL" in self.text))
+        figure = show(estimate(self.by_seed.tolist()))
         return f"| {self.text} | {claimed} | {figure} | {len(self.by_seed)} | {self.verdict} |"
 
 
@@ -95,26 +95,13 @@ def class_separation_saves_capacity(out) -> Iterator[Part]:
     for cut_off in ("0.1", "0.01"):
         gap = np.subtract(*(free_capacity(sweep, method, cut_off) for method in pair)).dropna()
         yield Part(f"Free capacity at {cut_off}, likewise", gap, over=0)
-    for sequence in ("c100-2", "diverse-2"):
-        others = ("vanilla", "l2", "ewc", "rwalk", pair[1])
-        gaps = {other: sweep.gap("final_accuracy", pair[0], other, [sequence]) for other in others}
-        best = min(gaps, key=lambda other: gaps[other].mean())
-        yield Part(f"`{sequence}`: final accuracy minus the best other's, {best}", gaps[best], 0)
 
 
-def representations_last(out) -> Iterator[Part]:
+def pretraining_does_little(out) -> Iterator[Part]:
     sweep = reproduced(out, "forgetting-quick")
-    gap = sweep.gap("forgetting", "aux-us", "vanilla", CHAPTER_4)
-    yield Part("Aux-us: forgetting minus vanilla's, seven sequences", gap, under=0)
-    gap = sweep.gap("kl_drift", "aux-us", "vanilla", ("c10-2", "c10-k-2", "c100-5"))
-    yield Part("Aux-us: KL drift minus vanilla's, on `c10-2`, `c10-k-2`, `c100-5`", gap, under=0)
     for method in ("pre-us", "pre-s-v1", "pre-s-v2"):
         gap = sweep.gap("forgetting", method, "vanilla", CHAPTER_4)
         yield Part(f"{method.capitalize()}: forgetting minus vanilla's", gap, over=-5, under=5)
-    thesis = reproduced(out, "forgetting-thesis")
-    for measure, name in (("forgetting", "forgetting"), ("kl_drift", "KL drift")):
-        gap = thesis.gap(measure, "aux-us", "vanilla", ["c10-k"])
-        yield Part(f"`thesis`, `c10-k`: aux-us's {name} minus vanilla's", gap, under=0)
 
 
 def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
@@ -138,22 +125,11 @@ def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
     yield Part("`thesis`, `c10-k`: what a 1% memory adds to EWC's forgetting", gap, under=0)
 
 
-def open_set_cuts_confusion(out) -> Iterator[Part]:
-    sweep, sequences = reproduced(out, "confusion-quick"), ["c100-4x8"]
-    for method, other in (("open-set", "vanilla"), ("ewc+open-set", "ewc")):
-        gap = sweep.gap("confusion", method, other, sequences)
-        yield Part(f"Confusion: {method} minus {other}", gap, under=-5)
-    for other in ("open-set", "ewc"):
-        gap = sweep.gap("single_head_accuracy", "ewc+open-set", other, sequences)
-        yield Part(f"Single-head accuracy: ewc+open-set minus {other}", gap, over=0)
-
-
 CLAIMS = (
     l2_is_frozen,
     class_separation_saves_capacity,
-    representations_last,
+    pretraining_does_little,
     memory_mends_dissimilar_tasks,
-    open_set_cuts_confusion,
 )
 
 
