@@ -125,17 +125,17 @@ def memory_mends_dissimilar_tasks(out) -> Iterator[Part]:
     yield Part("`thesis`, `c10-k`: what a 1% memory adds to EWC's forgetting", gap, under=0)
 
 
-CLAIMS = (
-    l2_is_frozen,
-    class_separation_saves_capacity,
-    pretraining_does_little,
-    memory_mends_dissimilar_tasks,
-)
+CLAIMS = {
+    "L2 forgets little, but learns little": l2_is_frozen,
+    "Class separation leaves more capacity free": class_separation_saves_capacity,
+    "Pre-training has little effect": pretraining_does_little,
+    "LwF works only on similar tasks, and a memory helps on others": memory_mends_dissimilar_tasks,
+}
 
 
 def main(out: str) -> None:
-    for number, claim in enumerate(CLAIMS, 1):
-        print(f"\nClaim {number}\n\n| Figure | Claimed | Ours | Seeds | Verdict |")
+    for number, (title, claim) in enumerate(CLAIMS.items(), 1):
+        print(f"\nClaim {number}: {title}\n\n| Figure | Claimed | Ours | Seeds | Verdict |")
         print("| --- | --- | ---: | ---: | --- |")
         try:
             for part in claim(Path(out)):
