@@ -51,7 +51,8 @@ def _open_set():
 
 _SEPARATION = {"class-separation.alpha": 0.5}
 _AVERAGE = {"activations-average.alpha": 0.5, "activations-average.strength": 100}
-_ON_DIVERSE = "diverse-2", "thesis-relu", ("forgetting", "intransigence", "final_accuracy")
+_MEASURES = "forgetting", "intransigence", "final_accuracy", "recalibrated_accuracy"
+_ON_DIVERSE = "diverse-2", "thesis-relu", _MEASURES
 
 
 def _from_quick_to_thesis():

@@ -19,15 +19,15 @@ def interval(values, digits):
 
 def cell(measure, own, other):
     """The mean, and in brackets its difference from `other`. Both have their runs by seed."""
-    shared = own.keys() & other.keys()
+    column = "learning_accuracy" if measure == "intransigence" else measure
+    own, other = (
+        {seed: run[column] for seed, run in runs.items() if column in run} for runs in (own, other)
+    )
+    gaps = [own[seed] - other[seed] for seed in own.keys() & other.keys()]
     if measure == "intransigence":  # the reference cancels in a difference, so none is trained
-        gaps = [
-            other[seed]["learning_accuracy"] - own[seed]["learning_accuracy"] for seed in shared
-        ]
-        return interval(gaps, 1)
+        return interval([-gap for gap in gaps], 1)
     digits = 3 if measure == "kl_drift" else 1
-    mean = interval([run[measure] for run in own.values()], digits)
-    gaps = [own[seed][measure] - other[seed][measure] for seed in shared]
+    mean = interval(list(own.values()), digits)
     return f"{mean} ({interval(gaps, digits)})" if gaps else mean
 
 

@@ -6,6 +6,7 @@ import clmodels
 from benchmarks.contributions import runs
 from benchmarks.contributions.experiments import EXPERIMENTS, Experiment, Row
 from benchmarks.contributions.tables import table
+from clmodels.data import load_sequence
 from clmodels.methods import make_method
 from sweep.thesis.experiments import find_exhibits
 from tests.benchmarks.bare import BARE
@@ -51,6 +52,22 @@ def test_a_run_is_stored_as_train_gives_it(tmp_path, monkeypatch):
     )
 
 
+def test_recalibrating_repairs_the_statistics_and_leaves_the_weights():
+    protocol = replace(clmodels.get_protocol("quick"), filters=4, steps=30, image_size=8)
+    sequence = load_sequence("digits-2")
+    result = clmodels.train(
+        sequence, "l2", {"l2.strength": 1e3}, protocol=protocol, split="test", reference=False
+    )
+    network, tasks = result.network, sequence.prepare(protocol, [0], ["test"]).tasks(0)
+    weights = network.weights.vector.clone()
+    found = runs.recalibrated_accuracy(network, tasks)
+    assert found == pytest.approx(result.final_accuracy + result.forgetting * 4 / 5, abs=3)
+    for statistic in network.statistics():
+        statistic.add_(100)
+    assert runs.recalibrated_accuracy(network, tasks) == found
+    assert network.weights.vector.equal(weights)
+
+
 def test_a_difference_uses_only_the_seeds_that_both_rows_have():
     by_seed = {"class-separation": {1: 10, 2: 20}, "ewc": {1: 11, 2: 23, 3: 26}}
     found = [
@@ -59,8 +76,9 @@ def test_a_difference_uses_only_the_seeds_that_both_rows_have():
         for row, values in by_seed.items()
         for seed, value in values.items()
     ]
+    del found[0]["recalibrated_accuracy"]
     both = "20.0 ± 19.7 (2.0 ± 12.7)"
-    line = f"| 16 | ewc | class-separation | 3 | {both} | -2.0 ± 12.7 | {both} |"
+    line = f"| 16 | ewc | class-separation | 3 | {both} | -2.0 ± 12.7 | {both} | 20.0 ± 19.7 (3.0) |"
     assert table("separation", found).splitlines()[-1] == line
 
 
