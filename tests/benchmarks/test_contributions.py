@@ -36,7 +36,7 @@ def test_a_row_has_the_settings_of_the_thesis(name, number, label, published):
 
 def test_a_run_is_stored_as_train_gives_it(tmp_path, monkeypatch):
     row = Row("l2", {"l2.strength": 3}, {"steps": 3, "image_size": 8})
-    experiment = Experiment("digits-2", "quick", ("forgetting",), {"a, b": row})
+    experiment = Experiment("digits-2", "quick", ("recalibrated_accuracy",), {"a, b": row})
     monkeypatch.setitem(EXPERIMENTS, "tiny", experiment)
     for seed in (1, 2):
         runs.append(
@@ -49,6 +49,10 @@ def test_a_run_is_stored_as_train_gives_it(tmp_path, monkeypatch):
     assert stored["confusion"] == pytest.approx(wanted.confusion, abs=1e-4)
     assert stored["learning_accuracy"] == pytest.approx(
         wanted.final_accuracy + wanted.forgetting * 4 / 5, abs=1e-4
+    )
+    tasks = load_sequence("digits-2").prepare(protocol, [2], ["test"]).tasks(2)
+    assert stored["recalibrated_accuracy"] == pytest.approx(
+        runs.recalibrated_accuracy(wanted.network, tasks), abs=1e-4
     )
 
 
@@ -77,8 +81,8 @@ def test_a_difference_uses_only_the_seeds_that_both_rows_have():
         for seed, value in values.items()
     ]
     del found[0]["recalibrated_accuracy"]
-    both = "20.0 ± 19.7 (2.0 ± 12.7)"
-    line = f"| 16 | ewc | class-separation | 3 | {both} | -2.0 ± 12.7 | {both} | 20.0 ± 19.7 (3.0) |"
+    both, one = "20.0 ± 19.7 (2.0 ± 12.7)", "20.0 ± 19.7 (3.0)"
+    line = f"| 16 | ewc | class-separation | 3 | {both} | -2.0 ± 12.7 | {both} | {one} |"
     assert table("separation", found).splitlines()[-1] == line
 
 
