@@ -65,6 +65,14 @@ def _from_quick_to_thesis():
     return Experiment(*_ON_DIVERSE, rows)
 
 
+def _one_option_changed():
+    rows = {"as published": Row("class-separation", _SEPARATION)}
+    for name, value in {"reduction": "mean", "alpha": 1, "strength": 10}.items():
+        options = _SEPARATION | {f"class-separation.{name}": value}
+        rows[f"{name}={value}"] = Row("class-separation", options)
+    return Experiment(*_ON_DIVERSE, rows)
+
+
 EXPERIMENTS = {
     "decoders-c10-k": _decoders("c10-k", (1e2, 1e3, 1e4)),
     "decoders-c10-k-2": _decoders("c10-k-2"),
@@ -81,4 +89,5 @@ EXPERIMENTS = {
         },
     ),
     "separation-cause": _from_quick_to_thesis(),
+    "separation-options": _one_option_changed(),
 }
