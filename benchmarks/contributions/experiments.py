@@ -45,7 +45,7 @@ def _open_set():
         rows[f"open-set {source}"] = Row("open-set", options)
         rows[f"ewc+open-set {source}"] = Row("ewc+open-set", options | {"ewc.strength": 1e4})
         against[f"ewc+open-set {source}"] = "ewc"
-    measures = ("forgetting", "confusion", "single_head_accuracy")
+    measures = ("forgetting", "confusion", "single_head_accuracy", "final_accuracy")
     return Experiment("c100-4x8", "thesis-single-head", measures, rows, against)
 
 
