@@ -34,8 +34,9 @@ class Scene:
         keys |= {"seeds": 1, "check_methods": "false"}  # the checks would write to the journal
         return [*TINY, *(f"{key}={value}" for key, value in (keys | self.keys).items())]
 
-    def start(self):
-        self.started.append(Command("sweep.launch", *self.arguments(), cwd=self.cwd, env=self.env))
+    def start(self, prefix=()):
+        options = {"cwd": self.cwd, "env": self.env, "prefix": prefix}
+        self.started.append(Command("sweep.launch", *self.arguments(), **options))
         return self.started[-1]
 
     def run(self, command, **options):
@@ -50,10 +51,10 @@ class Scene:
     def tasks_of(self, strength):
         return [task for _, each, task in self.journal() if each == strength]
 
-    def start_and_hold(self, strength=1, task=3):
+    def start_and_hold(self, strength=1, task=3, prefix=()):
         """Launch, and return once that run is waiting at the start of that task."""
         (self.cwd / f"hold-{strength:g}-{task}").touch()
-        launch, seen = self.start(), len(self.tasks_of(strength))
+        launch, seen = self.start(prefix), len(self.tasks_of(strength))
         launch.until(lambda: task in self.tasks_of(strength)[seen:], "the held task")
         return launch
 

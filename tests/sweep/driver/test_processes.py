@@ -110,10 +110,14 @@ def test_two_sweeps_share_a_new_out_and_a_second_launch_of_one_is_refused(scene)
 
 
 def test_a_closed_pipe_does_not_end_the_sweep(scene):
-    scene.keys["trials"] = 1
     piped = ("bash", "-c", 'set -o pipefail; "$@" | head -n 1', "bash")
-    launch = Command("sweep.launch", *scene.arguments(), prefix=piped).finish()
-    assert launch.stderr.count("The output was closed, but the sweep continues") == 1
+    warning = "The output was closed, but the sweep continues"
+    # Held, because a sweep that ends with its first line of progress has nothing to warn of.
+    launch = scene.start_and_hold(prefix=piped)
+    launch.until(lambda: warning in launch.stderr, "the warning")
+    scene.release()
+    assert launch.finish().stderr.count(warning) == 1
+    scene.assert_whole()
     assert (scene.store.folder / "report/index.html").exists()
 
 
