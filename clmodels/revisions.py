@@ -13,6 +13,8 @@ from clmodels.protocol import Protocol, is_own
 LOOP = 1
 #: The joint training on all tasks.
 REFERENCE = 1
+#: The images that `refit` trains on, where `train_images` limits them.
+REFIT = 2
 #: Each built-in network's layers and initial weights.
 NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-slim": 1}
 #: How a pretrained model is loaded, given its images, and adapted. It names the cached features.
@@ -32,6 +34,8 @@ def of_method(name: str, revision: int, protocol: Protocol) -> int:
 def of_protocol(protocol: Protocol) -> dict[str, int]:
     """The revisions that results under `protocol` depend on. A user's own network has none."""
     revisions = {"loop": LOOP, "reference": REFERENCE}
+    if protocol.refit and protocol.train_images:
+        revisions["refit"] = REFIT
     if protocol.tuning != "scratch":
         revisions["pretrained backbone"] = PRETRAINED
     elif not is_own(protocol.network):

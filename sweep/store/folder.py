@@ -60,7 +60,7 @@ class Store:
         """Make the folder ready for new records. An existing header keeps its content.
 
         Its format is raised, so that an older release refuses the folder, and does not take the
-        new records for damaged ones. Format 2 only adds fields, so no record has to change.
+        new records for damaged ones. Each format only adds fields, so no record has to change.
         """
         if self.exists() and (header := self.header()).format == FORMAT:
             return

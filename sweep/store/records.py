@@ -12,7 +12,7 @@ from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import Precision
 
-FORMAT = 2
+FORMAT = 3
 
 Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...] | None
 #: Values by the keys that users type: `ewc.strength`, `norm_stats`, `learning_rate`.
@@ -105,6 +105,8 @@ class SequenceRecord(Record):
     #: The protocol's fields that the sequence's file sets.
     file_fields: tuple[str, ...] = ()
     fingerprint: dict[str, str]
+    #: Sentences on what was left out of the data, and on how it was read and split.
+    notes: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
