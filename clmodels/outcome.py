@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from clmodels import metrics
 
+#: The test images are dealt into this many groups. Stored runs rely on the number.
+GROUPS = 128
+
 
 @dataclass(frozen=True)
 class Interim:
@@ -33,6 +36,9 @@ class Scores:
     task_aware: list[list[float]] = field(default_factory=list)
     #: In the class scenario: each task's number of classes, which is its weight in an average.
     weights: list[int] = field(default_factory=list)
+    #: On the test split, at the end: by measure, how far each group of images moves it. See
+    #: `training/pulls.py`. For intransigence, the run and the reference each have their own part.
+    pulls: dict[str, list[float]] = field(default_factory=dict)
 
     def average(self, row: list[float]) -> float:
         """Of accuracies on the first tasks."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from clmodels.data import Task
 from clmodels.errors import InputError
 from clmodels.networks.network import Network
 from clmodels.tensors.images import placed
+from clmodels.training.pulls import Hits
 
 
 class Scorer:
@@ -35,10 +37,15 @@ class Scorer:
         self._columns = [torch.tensor(own, device=device) for own in columns]
         self._labels = torch.tensor(labels, device=device)
 
-    def score(
+    def score(self, network: Network, tasks: int) -> tuple[list[float], list[float]]:
+        """The accuracy on each of the first `tasks` tasks, with its identity and without."""
+        given, without = self.hits(network, tasks)
+        return percent(given), percent(without)
+
+    def hits(
         self, network: Network, tasks: int, *, single_head: bool = True
-    ) -> tuple[list[float], list[float]]:
-        """The accuracy on each of the first `tasks` tasks, with its identity and without.
+    ) -> tuple[list[Hits], list[Hits]]:
+        """The right answers in each of the first `tasks` tasks, with its identity and without.
 
         Where the latter takes a second pass, `single_head=False` leaves it empty.
         """
@@ -58,9 +65,14 @@ class Scorer:
                     with network.statistics_of(task):
                         scores = network.scores(network.map_images(network.fast_features(), pixels))
                 multi.append(scores[:, columns].argmax(1) == targets)
-        return _percent(multi), _percent(single)
+        return _fetched(multi), _fetched(single)
 
 
-def _percent(hits: list[Tensor]) -> list[float]:
-    counts = torch.stack([hit.sum() for hit in hits]).cpu().tolist() if hits else []
-    return [100 * count / len(hit) for count, hit in zip(counts, hits, strict=True)]
+def percent(hits: list[Hits]) -> list[float]:
+    return [100 * int(own.sum()) / len(own) for own in hits]
+
+
+def _fetched(hits: list[Tensor]) -> list[Hits]:
+    """In one transfer from the device."""
+    ends = np.cumsum([*map(len, hits)])
+    return np.split(torch.cat(hits).cpu().numpy(), ends[:-1]) if hits else []

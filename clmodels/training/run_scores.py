@@ -8,7 +8,8 @@ from typing import Any
 from clmodels.data import Task
 from clmodels.networks.network import Network
 from clmodels.outcome import Interim, Scores
-from clmodels.training.evaluation import Scorer
+from clmodels.training.evaluation import Scorer, percent
+from clmodels.training.pulls import Groups, Hits, RunPulls
 
 
 class RunScores:
@@ -23,6 +24,8 @@ class RunScores:
             split: Scores([], [], scorer.images, weights=weights)
             for split, scorer in self._scorers.items()
         }
+        self._groups = Groups(tasks) if "test" in self._scorers else None
+        self._pulls = RunPulls()
 
     def during(self, task: int, step: int) -> None:
         if split := self._interim_split:
@@ -36,19 +39,35 @@ class RunScores:
             scores = self.by_split[split]
             also_interim = bool(interim_step) and split == self._interim_split
             wanted = also_interim or task == self._tasks - 1
-            given, without = scorer.score(self._network, task + 1, single_head=wanted)
+            hits = scorer.hits(self._network, task + 1, single_head=wanted)
+            given, without = map(percent, hits)
             scores.accuracy.append(list(without) if self._among_all else given)
             scores.single_head.append(without)
             if self._among_all:
                 scores.task_aware.append(given)
             if also_interim and interim_step:
                 scores.during.append(Interim(task, interim_step, scores.accuracy[-1], without))
+            # A run that went on from an older release's checkpoint lacks its first tasks' pulls.
+            if split == "test" and self._groups and len(self._pulls.learned) == task:
+                self._follow_pulls(scores, self._groups, *hits)
+
+    def _follow_pulls(
+        self, scores: Scores, groups: Groups, given: list[Hits], without: list[Hits]
+    ) -> None:
+        row = groups.pulls(without if self._among_all else given)
+        if len(row) < self._tasks:
+            self._pulls.add(scores, row)
+        else:
+            ends = row, groups.pulls(given), groups.pulls(without)
+            scores.pulls.update(self._pulls.by_measure(scores, *ends))
 
     def state_dict(self) -> dict[str, Any]:
-        return {split: asdict(scores) for split, scores in self.by_split.items()}
+        state = {split: asdict(scores) for split, scores in self.by_split.items()}
+        return state | {"pulls": asdict(self._pulls)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for split in self.by_split:
             scores = deepcopy(state[split])
             scores["during"] = [Interim(**interim) for interim in scores["during"]]
             self.by_split[split] = Scores(**scores)
+        self._pulls = RunPulls(**deepcopy(state.get("pulls", {})))

@@ -35,7 +35,7 @@ def clock(monkeypatch):
 
     takes(Optimizer, "step", 1)
     takes(EWC, "estimate_importance", 100)
-    for owner, name in (Scorer, "score"), (DriftProbe, "after_task"), (UnitProbe, "after_task"):
+    for owner, name in (Scorer, "hits"), (DriftProbe, "after_task"), (UnitProbe, "after_task"):
         takes(owner, name, 10_000)
     monkeypatch.setattr("clmodels.training.stopwatch.perf_counter", lambda: clock.now)
     return clock
