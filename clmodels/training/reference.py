@@ -16,7 +16,8 @@ from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.tensors.images import placed
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, stream
-from clmodels.training.evaluation import Scorer
+from clmodels.training.evaluation import Scorer, percent
+from clmodels.training.pulls import reference_pulls
 from clmodels.training.task_by_task import Training
 
 
@@ -105,7 +106,8 @@ class Reference(Training):
 
     def _score(self, task: int) -> None:
         for split, scorer in self._scorers.items():
-            given, without = scorer.score(self.network, task + 1)
+            hits = scorer.hits(self.network, task + 1)
+            given, without = map(percent, hits)
             scores = Scores([given], [without], list(scorer.images))
             if self._cumulative:
                 earlier = self._scores[split].accuracy[0] if task else []
@@ -113,6 +115,9 @@ class Reference(Training):
                 scores = replace(
                     scores, accuracy=[[*earlier, without[-1]]], task_aware=[given], weights=weights
                 )
+            if split == "test":
+                counted = hits[1] if self._cumulative else hits[0]
+                scores.pulls.update(reference_pulls(self.tasks, counted, self._scores.get(split)))
             self._scores[split] = scores
 
     def outcome(self) -> Outcome:
