@@ -19,6 +19,8 @@ REFIT = 2
 NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-slim": 1}
 #: How a pretrained model is loaded, given its images, and adapted. It names the cached features.
 PRETRAINED = 1
+#: How a user's own network or method is trained and seeded.
+OWN_CODE = 2
 #: Pairs of methods whose results changed only when they are combined.
 PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 #: The protocols that keep the faster decoder of aux-us and pre-us as their default.
@@ -32,7 +34,7 @@ def of_method(name: str, revision: int, protocol: Protocol) -> int:
 
 
 def of_protocol(protocol: Protocol) -> dict[str, int]:
-    """The revisions that results under `protocol` depend on. A user's own network has none."""
+    """The revisions that results under `protocol` depend on."""
     revisions = {"loop": LOOP, "reference": REFERENCE}
     if protocol.refit and protocol.train_images:
         revisions["refit"] = REFIT
@@ -41,6 +43,8 @@ def of_protocol(protocol: Protocol) -> dict[str, int]:
     elif not is_own(protocol.network):
         name = match_name(protocol.network, NETWORKS, "network")
         revisions[f"network {name}"] = NETWORKS[name]
+    else:
+        revisions["handling of own networks"] = OWN_CODE
     return revisions
 
 
