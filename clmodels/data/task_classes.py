@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clmodels.data.cache import checksum
 from clmodels.data.changes import Change, change_of
+from clmodels.data.domains import domain_outputs, first_format_outputs
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import folded, some
 from clmodels.data.sampling import Stream, shuffled
@@ -65,7 +67,26 @@ class TaskClasses:
                 "Increase classes_per_task, or set task_count."
             )
         self.task_names = self._name_tasks()
+        self._shared_labels = spec.shared_labels
         self._labels = self._number_labels(spec.shared_labels)
+        self._by_name = self._number_labels(shared=True)
+        self._check_lone_classes()
+
+    def notes_under(self, scenario: str) -> list[str]:
+        """What was guessed."""
+        first_label: dict[int, int] = {}
+        doubtful = {}
+        for block, labels, named in zip(self.blocks, self._labels, self._by_name, strict=True):
+            for name, label, by_name in zip(block.class_names, labels, named, strict=True):
+                if first_label.setdefault(by_name, label) != label:
+                    doubtful[folded(name)] = None
+        if not doubtful or self._shared_labels is not None or scenario == "domain":
+            return self.notes
+        return [
+            *self.notes,
+            f"Several sources have classes named {some(doubtful)}, which count as different "
+            "classes. If they are the same in another domain, set `shared_labels: true`.",
+        ]
 
     def classes_by_source(self) -> dict[Source, list[int]]:
         """Every class that some seed may get."""
@@ -81,10 +102,22 @@ class TaskClasses:
             for block, labels in zip(self.blocks, self._labels, strict=True)
         ]
 
-    def tasks(self, seed: int) -> list[PlannedTask]:
+    def outputs_fingerprint(self, scenario: str) -> dict[str, str]:
+        """Nothing where the outputs are as they always were, so that those sweeps resume."""
+        if scenario != "domain":
+            return {}
+        outputs = domain_outputs([task.labels for task in self.tasks(0, scenario)])
+        labels = [task.labels for task in self.tasks(0)]
+        unchanged = len(set(map(len, labels))) == 1 and outputs == first_format_outputs(labels)
+        return {} if unchanged else {"the classes' outputs": checksum(outputs)}
+
+    def tasks(self, seed: int, scenario: str = "task") -> list[PlannedTask]:
+        """Domains show the same classes, so there a name is one class unless the file denies it."""
+        by_name = scenario == "domain" and self._shared_labels is None
         tasks: list[PlannedTask] = []
         seen: dict[int, int] = {}
-        for block, labels in zip(self.blocks, self._labels, strict=True):
+        numbered = self._by_name if by_name else self._labels
+        for block, labels in zip(self.blocks, numbered, strict=True):
             for drawn in block.draw(seed):
                 classes = tuple(block.classes[at] for at in drawn)
                 numbers = tuple(seen.setdefault(labels[at], len(seen)) for at in drawn)
@@ -100,12 +133,8 @@ class TaskClasses:
                 "`labels`."
             )
         classes = [source.find_class(name) for name in entry.classes] or source.all_classes()
-        if len(classes) < (1 if entry.classes else 2):
-            raise InputError(
-                f"A task needs at least 2 classes, but a task from {source.name} has "
-                f"{some(source.classes[index] for index in classes) or 'none'}. "
-                "Give each class a folder or a label, and list two or more."
-            )
+        if not classes:
+            raise _too_few_classes(source, "none")
         index, times = Counter(classes).most_common(1)[0]
         if times > 1:
             raise InputError(f"The class {source.classes[index]!r} is listed twice. Keep one.")
@@ -123,6 +152,14 @@ class TaskClasses:
         if entry.class_order == "fixed":
             classes = classes[: sum(sizes)]
         return ClassBlock(entry, source, tuple(classes), sizes)
+
+    def _check_lone_classes(self) -> None:
+        """One class that no other task has, and that nobody asked for, is a misread layout."""
+        among_several = {label for own in self._by_name if len(own) > 1 for label in own}
+        for block, own in zip(self.blocks, self._by_name, strict=True):
+            listed = block.entry.classes or len(block.source.all_classes()) > 1
+            if not listed and own[0] not in among_several:
+                raise _too_few_classes(block.source, block.class_names[0])
 
     def _sizes(self, entry: SourceEntry, source: str, classes: int) -> tuple[int, ...]:
         size = entry.classes_per_task or classes
@@ -177,13 +214,14 @@ class TaskClasses:
             keys = [folded(name) if alike[folded(name)] == 1 else name for name in names]
             scope = None if shared else block.source.whole
             labels.append([numbers.setdefault((scope, key), len(numbers)) for key in keys])
-        recurring = [name for name, n in Counter(name for _, name in numbers).items() if n > 1]
-        if recurring and shared is None:
-            self.notes.append(
-                f"Several sources have classes named {some(recurring)}, which count as different "
-                "classes. If they are the same in another domain, set `shared_labels: true`."
-            )
         return labels
+
+
+def _too_few_classes(source: Source, found: str) -> InputError:
+    return InputError(
+        f"A task needs at least 2 classes, but a task from {source.name} has {found}. "
+        "Give each class a folder or a label, and list two or more."
+    )
 
 
 def _by_session(entry: SourceEntry, source: Source) -> list[tuple[SourceEntry, Source]]:
@@ -205,7 +243,26 @@ def _by_session(entry: SourceEntry, source: Source) -> list[tuple[SourceEntry, S
             f"{len(groups):,} tasks are more than the limit of {MOST_TASKS:,}. "
             "Increase sessions_per_task, or list `sessions`."
         )
-    return [(replace(entry, sessions=group), source.of_sessions(group)) for group in groups]
+    parts = [source.of_sessions(group) for group in groups]
+    in_any = {index for part in parts for index in part.all_classes()}
+    return [(_narrowed(entry, part, in_any), part) for part in parts]
+
+
+def _narrowed(entry: SourceEntry, part: Source, in_any: set[int]) -> SourceEntry:
+    """The entry for one of its groups of sessions, which may lack a class that another has."""
+    entry = replace(entry, sessions=part.chosen_sessions)
+    if entry.classes_per_task or not (entry.classes or entry.labels):
+        return entry
+    classes = [part.find_class(name) for name in entry.classes] or sorted(in_any)
+    lacking = in_any - set(part.all_classes())
+    kept = [at for at, index in enumerate(classes) if index not in lacking]
+    if len(kept) in (0, len(classes)) or len(entry.labels) not in (0, len(classes)):
+        return entry
+    return replace(
+        entry,
+        classes=tuple(part.classes[classes[at]] for at in kept),
+        labels=entry.labels and tuple(entry.labels[at] for at in kept),
+    )
 
 
 def _changes(block: ClassBlock) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ They say which outputs the loss sees, which a prediction chooses among, and whic
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import accumulate
 from typing import cast
 
@@ -12,14 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.errors import InputError
+from clmodels.data.domains import Labels as Labels
+from clmodels.data.domains import domain_outputs
 from clmodels.protocol import Protocol
 
 #: The logit of a class that a head does not have. Finite, so that 0 × it is 0.
 ABSENT = -1e9
 
-#: For each task, its classes' numbers across the sequence.
-Labels = Sequence[Sequence[int]]
 #: Makes the head of this number, with this many outputs.
 MakeHead = Callable[[int, int], nn.Linear]
 
@@ -46,6 +45,9 @@ class Heads(nn.ModuleList, ABC):
     def seen_before(self) -> int:
         """The same, without the task that is being learned."""
         return sum(self.sizes()[:-1])
+
+    def refresh(self) -> None:
+        """Forget what was derived from the weights, which a user's code may have changed."""
 
     @abstractmethod
     def begin(self, task: int) -> None:
@@ -107,6 +109,9 @@ class TaskHeads(Heads):
         self.append(self._make(len(self), classes))
         return self.linear(-1)
 
+    def refresh(self) -> None:
+        self._old = None
+
     def begin(self, task: int) -> None:
         if task == len(self):
             self.add(len(self.columns[task]))
@@ -132,7 +137,7 @@ class TaskHeads(Heads):
             widest = max(head.out_features for head in heads)
             weights = [F.pad(head.weight, (0, 0, 0, widest - head.out_features)) for head in heads]
             biases = [padded(head.bias, widest) for head in heads]
-            self._old = torch.cat(weights).detach(), torch.cat(biases).detach()
+            self._old = torch.cat(weights), torch.cat(biases)
         return torch.unflatten(F.linear(features, *self._old), 1, (len(self) - 1, -1))
 
     def stored_logits(self, features: Tensor, tasks: Tensor, *, earlier_only: bool) -> Tensor:
@@ -230,21 +235,8 @@ def padded(logits: Tensor, width: int) -> Tensor:
 
 
 def make_heads(protocol: Protocol, labels: Labels, make: MakeHead) -> Heads:
-    sizes = [len(own) for own in labels]
-    if protocol.scenario == "class":
-        return SharedHead(labels, make, protocol.loss_over)
     if protocol.scenario == "task":
         return TaskHeads(labels, make)
-    if other := next((task for task, size in enumerate(sizes) if size != sizes[0]), None):
-        raise InputError(
-            "Under protocol.scenario=domain all tasks share the same outputs, so they need the "
-            f"same number of classes. Task 0 has {sizes[0]}, but task {other} has {sizes[other]}. "
-            "Change the sequence, or set protocol.scenario=class."
-        )
-    return SharedHead([_domain_outputs(own, labels[0]) for own in labels], make, "all")
-
-
-def _domain_outputs(own: Sequence[int], first: Sequence[int]) -> list[int]:
-    """A class of the first task keeps its output. The others take the rest, in their order."""
-    free = (output for output, label in enumerate(first) if label not in own)
-    return [first.index(label) if label in first else next(free) for label in own]
+    if protocol.scenario == "class":
+        return SharedHead(labels, make, protocol.loss_over)
+    return SharedHead(domain_outputs(labels), make, "all")
