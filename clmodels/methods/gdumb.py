@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clmodels.methods.shared.buffered import Buffered, examples_of, require_room
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.methods.shared.memory import evenly_over_classes
+from clmodels.methods.shared.memory import evenly_over_classes, in_turns
 from clmodels.networks.network import Network
 from clmodels.options import option
 from clmodels.protocol import Protocol
@@ -20,6 +20,7 @@ class GDumb(Buffered):
     """Stores images evenly over the classes. After each task it trains a new network on them."""
 
     name = "gdumb"
+    revision = 2
     scenarios = ("class", "domain")
 
     strength: int = option(32, "Epochs of training on the buffer", at_least=0, at_most=100_000)
@@ -46,9 +47,12 @@ class GDumb(Buffered):
 
     def _store(self, lesson: Lesson) -> None:
         self.memory.add(examples_of(lesson, evenly_over_classes(lesson.targets)[: self.buffer]))
-        # In the domain scenario each task's classes count as new ones, or old tasks would fade.
-        groups = self.memory["tasks"] * lesson.classes * (lesson.protocol.scenario == "domain")
-        self.memory.keep(evenly_over_classes(groups + self.memory["targets"])[: self.buffer])
+        # A class counts once for each task that has it, or the old tasks would fade.
+        targets = self.memory["targets"]
+        order = evenly_over_classes(self.memory["tasks"] * lesson.classes + targets)
+        if lesson.protocol.scenario == "class":
+            order = in_turns(order, targets)
+        self.memory.keep(order[: self.buffer])
 
     def _recipe(self, protocol: Protocol) -> Protocol:
         return replace(

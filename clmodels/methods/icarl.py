@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.exemplars import Herding
+from clmodels.methods.shared.exemplars import Herding, absent_classes
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.shared.method import kept
 from clmodels.methods.shared.teacher import Teacher
@@ -29,7 +29,10 @@ class ICaRL(Herding):
 
     def before_task(self, lesson: Lesson) -> None:
         self.means = None  # they would not follow the features
-        self._teacher = Teacher(lesson, torch.sigmoid) if lesson.task else None
+        self._old = old = absent_classes(lesson)
+        self._teacher = None
+        if len(old):
+            self._teacher = Teacher(lesson, lambda logits: logits.sigmoid()[..., old])
 
     def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
         """For each output the mean over the batch, summed over the outputs."""
@@ -38,8 +41,8 @@ class ICaRL(Herding):
         logits = batch.logits[:, : lesson.network.heads.seen]
         wanted, weights = F.one_hot(batch.targets, logits.shape[1]).float(), torch.ones_like(logits)
         if self._teacher:
-            earlier = self._teacher(batch)[:, 0]
-            wanted[:, : earlier.shape[1]], weights[:, : earlier.shape[1]] = earlier, self.strength
+            wanted.index_copy_(1, self._old, self._teacher(batch)[:, 0])
+            weights.index_fill_(1, self._old, self.strength)
         total = F.binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum")
         return total / len(logits)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.exemplars import Herding
+from clmodels.methods.shared.exemplars import Herding, absent_classes
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.teacher import Teacher
 from clmodels.options import option
@@ -23,26 +23,26 @@ class WA(Herding):
     align: bool = option(True, "If false, the new classes' weights are not scaled")
 
     def before_task(self, lesson: Lesson) -> None:
-        self._teacher = None
-        if lesson.task and self.strength:
-            self._teacher = Teacher(lesson, lambda logits: (logits / self.temperature).softmax(-1))
+        self._old, self._teacher = absent_classes(lesson), None
+        if len(self._old) and self.strength:
+            self._teacher = Teacher(lesson, lambda logits: self._softened(logits).softmax(-1))
+
+    def _softened(self, logits: Tensor) -> Tensor:
+        return logits.index_select(-1, self._old) / self.temperature
 
     def task_loss(self, lesson: Lesson, batch: Batch) -> Tensor | None:
         """Distillation has the old classes' share of the loss."""
         if self._teacher is None:
             return None
-        wanted = self._teacher(batch)[:, 0]
-        old = wanted.shape[1]
-        distilled = F.cross_entropy(batch.logits[:, :old] / self.temperature, wanted)
+        distilled = F.cross_entropy(self._softened(batch.logits), self._teacher(batch)[:, 0])
         own = F.cross_entropy(batch.logits, batch.targets)
-        return own.lerp(self.strength * distilled, old / lesson.network.heads.seen)
+        return own.lerp(self.strength * distilled, len(self._old) / lesson.network.heads.seen)
 
     def fit(self, lesson: Lesson) -> None:
         heads = lesson.network.heads
-        if self._teacher and self.align and heads.seen_before < heads.seen:
-            weight = heads.linear(0).weight.detach()
-            old, new = weight[: heads.seen_before], weight[heads.seen_before : heads.seen]
-            new *= old.norm(dim=1).mean() / new.norm(dim=1).mean()
+        if self._teacher and self.align:
+            weight, new = heads.linear(0).weight.detach(), heads.columns[lesson.task]
+            weight[new] *= weight[self._old].norm(dim=1).mean() / weight[new].norm(dim=1).mean()
 
     def after_task(self, lesson: Lesson) -> None:
         if self.strength:

@@ -22,10 +22,14 @@ def places_in_class(targets: Tensor) -> Tensor:
     return places[order.argsort()]
 
 
+def in_turns(order: Tensor, groups: Tensor) -> Tensor:
+    """The images' numbers in `order`, sorted so that their groups take turns."""
+    return order[places_in_class(groups.cpu()[order]).argsort(stable=True)]
+
+
 def evenly_over_classes(targets: Tensor) -> Tensor:
     """The images' numbers in a random order, in which the classes take turns."""
-    order = torch.randperm(len(targets))
-    return order[places_in_class(targets.cpu()[order]).argsort(stable=True)]
+    return in_turns(torch.randperm(len(targets)), targets)
 
 
 @dataclass
