@@ -1,0 +1,109 @@
+"""Refusing a measure that no setting can change. A search of it would choose at random."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+
+from clmodels.data.domains import Labels, domain_outputs, recurs
+from clmodels.errors import InputError
+from clmodels.protocol import PER_TASK, Protocol
+from sweep.plan.methods import Variant
+from sweep.results.measures import MEASURES
+from sweep.store.records import Budget, Header
+
+Studies = Sequence[tuple[Variant, Budget]]
+
+_BETWEEN_TASKS = ("forgetting", "peak_forgetting", "backward_transfer", "kl_drift")
+#: The options of the built-in methods that change how many bytes they store.
+_SIZES = {"buffer", "budget", "keep", "design", "projections", "pool", "length", "norm_stats"}
+
+
+def check_measures(
+    header: Header, rank_by: str, studies: Studies, labels: Mapping[str, Labels]
+) -> None:
+    """`labels` are those of each sequence that the sweep trains on, by its name."""
+    objectives, scenario = header.objectives, header.protocol.scenario
+    causes = _fixed_by_methods(studies, header.protocol)
+    if count := header.tune_tasks:
+        whole, name = labels[header.sequence], f"{header.sequence} with tune_tasks={count}"
+        if scenario == "domain":
+            _check_same_outputs(name, whole, count)
+        causes |= _fixed_by_tasks(name, whole[:count], scenario)
+    for name, whole in labels.items():
+        causes |= _fixed_by_tasks(name, whole, scenario)
+    for measure in (*objectives, rank_by):
+        if measure in causes:
+            usable = [each for each in ("forgetting", "seconds") if each not in causes]
+            keys = f"objectives=final_accuracy,{usable[0]}"
+            keys = keys if measure in objectives else "rank_by=final_accuracy"
+            fix = f"Choose other measures, such as {keys}."
+            fix = "Use more tasks or classes." if "final_accuracy" in causes else fix
+            raise InputError(f"{causes[measure]}. {fix}")
+    if rank_by == "stored_bytes" and _searches_no_size(studies):
+        raise InputError(
+            "No searched option changes stored_bytes, so it cannot choose a method's setting. "
+            "Search a size, such as a buffer, or use objectives=final_accuracy,stored_bytes with "
+            "rank_by=final_accuracy."
+        )
+
+
+def _check_same_outputs(name: str, labels: Labels, count: int) -> None:
+    """Or the search would score other answers than the confirmation."""
+    first, outputs = labels[:count], domain_outputs(labels)[:count]
+    unmatched = not recurs(first) and len(set(map(len, first))) > 1
+    if unmatched or domain_outputs(first) != outputs:
+        raise InputError(
+            f"The tasks of {name} do not show which classes share an output, as the whole "
+            "sequence does. Raise tune_tasks, or remove it."
+        )
+
+
+def _fixed_by_tasks(name: str, labels: Labels, scenario: str) -> dict[str, str]:
+    """By measure, why it is constant or undefined."""
+    classes = {label for own in labels for label in own}
+    causes = {}
+    if scenario == "domain":
+        causes["confusion"] = (
+            "Under protocol.scenario=domain all tasks have the same outputs, so knowing the task "
+            "changes no answer and confusion is always 0"
+        )
+    if scenario == "class" and all(len(own) == len(classes) for own in labels):
+        causes["confusion"] = (
+            f"Every task of {name} has all the classes, so knowing the task changes no answer and "
+            "confusion is always 0"
+        )
+    if scenario == "class" and all(len(own) == 1 for own in labels):
+        causes["task_aware_accuracy"] = (
+            f"Every task of {name} has one class, so task_aware_accuracy is always 100"
+        )
+    if len(labels) == 1:
+        causes["confusion"] = f"{name} has one task, so confusion is always 0"
+        causes |= {m: f"{name} has one task, so {m} cannot be measured" for m in _BETWEEN_TASKS}
+    if len(classes) == 1:
+        scores = [m for m in MEASURES if MEASURES[m].unit in ("%", "percentage points")]
+        causes |= {m: f"{name} has one class, so {m} is the same for every run" for m in scores}
+    return causes
+
+
+def _fixed_by_methods(studies: Studies, protocol: Protocol) -> dict[str, str]:
+    parts = [part for variant, _ in studies for part in variant.parts]
+    causes = {}
+    # Only a method that takes the images, as prompts do, can change a frozen backbone's features.
+    if protocol.tune == "head" and not any(part.needs_images for part in parts):
+        causes["kl_drift"] = (
+            "With protocol.tune=head the backbone is frozen, so kl_drift is always 0"
+        )
+    keeps = any("kept" in field.metadata for part in parts for field in fields(part))
+    if not keeps and not any(_keeps_statistics(budget) for _, budget in studies):
+        causes["stored_bytes"] = "None of the methods stores anything, so stored_bytes is always 0"
+    return causes
+
+
+def _keeps_statistics(budget: Budget) -> bool:
+    return "norm_stats" in budget.space or budget.defaults.get("norm_stats") in PER_TASK
+
+
+def _searches_no_size(studies: Studies) -> bool:
+    """Any option of a user's own method may be a size."""
+    searched = {key.rpartition(".")[2] for _, budget in studies for key in budget.space}
+    built_in = all(part.is_built_in() for variant, _ in studies for part in variant.parts)
+    return bool(searched) and built_in and not searched & _SIZES
