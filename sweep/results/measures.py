@@ -32,6 +32,7 @@ MEASURES = {
         "Average incremental accuracy", "%", higher_is_better=True
     ),
     "task_aware_accuracy": Measure("Accuracy given the task", "%", higher_is_better=True),
+    "learning_accuracy": Measure("Learning accuracy", "%", higher_is_better=True),
     "kl_drift": Measure("KL drift, first to last task", "nats"),
     "stored_bytes": Measure("Stored", "bytes"),
     "seconds": Measure("Training time", "seconds"),
@@ -51,7 +52,8 @@ def usual_rank_by(objectives: Sequence[str]) -> str:
 
     Of two costs, neither will do alone: a network that learns nothing also forgets nothing.
     """
-    accuracies = [name for name in objectives if name.endswith("_accuracy")]
+    # The learning accuracy is one side of the trade-off, as the intransigence is.
+    accuracies = [n for n in objectives if n.endswith("_accuracy") and n != "learning_accuracy"]
     if accuracies or len(objectives) == 1:
         return (accuracies or objectives)[0]
     return "single_head_accuracy" if "confusion" in objectives else "final_accuracy"
