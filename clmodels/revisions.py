@@ -27,8 +27,10 @@ PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 WITH_PLAIN_DECODER = ("quick", "der-mnist", "der-mnist-domain", "der-cifar")
 
 
-def of_method(name: str, revision: int, protocol: Protocol) -> int:
+def of_method(name: str, revision: int, protocol: Protocol, classes_recur: bool = True) -> int:
     """A built-in method's revision, or an earlier one that gives the same under `protocol`."""
+    if (name, revision) == ("gdumb", 2) and not (classes_recur and protocol.scenario == "class"):
+        return 1  # only the places of a class that recurs are shared anew
     only_the_decoder_changed = name in ("aux-us", "pre-us") and revision == 2
     return 1 if only_the_decoder_changed and protocol.name in WITH_PLAIN_DECODER else revision
 
