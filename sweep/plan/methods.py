@@ -58,12 +58,12 @@ class Variant:
     def own_code(self) -> dict[str, OwnCode]:
         return {reference: collect(reference) for reference in self.references if is_own(reference)}
 
-    def identity(self, protocol: Protocol) -> dict[str, str]:
+    def identity(self, protocol: Protocol, *, classes_recur: bool = True) -> dict[str, str]:
         own = self.own_code()
         each = {
             part.name: own[reference].identity
             if reference in own
-            else str(revisions.of_method(part.name, part.revision, protocol))
+            else str(revisions.of_method(part.name, part.revision, protocol, classes_recur))
             for reference, part in zip(self.references, self.parts, strict=True)
         }
         return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}

@@ -80,7 +80,11 @@ def check_on_tasks(variant: Variant, budget: Budget, protocol: Protocol, labels:
 
 
 def plan_study(
-    variant: Variant, protocol: Protocol, fingerprints: Mapping[str, str]
+    variant: Variant,
+    protocol: Protocol,
+    fingerprints: Mapping[str, str],
+    *,
+    classes_recur: bool = True,
 ) -> StudyRecord:
     first = variant.parts[0]
     strength = f"{first.name}.strength"
@@ -88,7 +92,7 @@ def plan_study(
         label=variant.label,
         method=variant.method,
         pins=variant.pins,
-        code=variant.identity(protocol) | dict(fingerprints),
+        code=variant.identity(protocol, classes_recur=classes_recur) | dict(fingerprints),
         strength_key=strength if strength in variant.options else None,
         thesis_strength=thesis_strength(first, protocol),
         grid=variant.grid,
