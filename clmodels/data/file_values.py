@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from clmodels.data.catalogue import SET_NAMES, find_set
-from clmodels.data.names import exists, path_from
+from clmodels.data.names import exists, path_from, plain
 from clmodels.data.sequence_spec import HubAddress, Location, SplitPaths
 from clmodels.errors import InputError, match_name
 
@@ -40,7 +40,7 @@ def names_of(value: Any, key: str) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list) or not items:
         raise InputError(f"`{key}` must be a list, such as [cat, dog].")
-    return tuple(text_of(item, f"each of {key}") for item in items)
+    return tuple(plain(text_of(item, f"each of {key}")) for item in items)
 
 
 def location_of(written: Any, base: Path, notes: list[str]) -> Location:

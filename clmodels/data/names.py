@@ -26,6 +26,12 @@ _LITTER = {
     "icon\r",
 }
 _NUMBER = re.compile(r"[0-9]+")
+# The soft hyphen, spaces of no width, the marks of writing direction, and the byte order mark.
+_INVISIBLE = re.compile(r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff]")
+# Joiners have no width either, but in Arabic and Indian scripts and in emoji they change the sign.
+_JOINED = r"\u0600-\u1cff\u200c\u200d\u2600-\u27bf\ufb50-\ufefc\U0001f000-\U0001faff"
+_IDLE_JOINERS = re.compile(rf"(?<![{_JOINED}])[\u200c\u200d]+(?![{_JOINED}])")
+_HYPHENS = re.compile(r"[\u2010\u2011]")
 
 
 def composed(name: str) -> str:
@@ -33,19 +39,28 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def plain(name: str) -> str:
+    """The one spelling of all names that look the same. Empty if `name` shows nothing."""
+    if not name.isascii():
+        name = composed(_HYPHENS.sub("-", _IDLE_JOINERS.sub("", _INVISIBLE.sub("", name))))
+    return " ".join(name.split())
+
+
 def folded(name: str) -> str:
     """`name` without the differences that a reader overlooks."""
-    return composed(name).strip().casefold()
+    return plain(name).casefold()
 
 
 def natural_key(name: str) -> tuple[str, str]:
     """Sorts 2 before 10, whatever the letter case."""
-    return _NUMBER.sub(lambda number: number[0].zfill(20), folded(name)), name
+    # Not `folded`: the order of files decides the splits, and odd spaces in their names do no harm.
+    text = composed(name).strip().casefold()
+    return _NUMBER.sub(lambda number: number[0].zfill(20), text), name
 
 
 def words(name: str) -> list[str]:
     """The lower-case words in `x_train`, `Image Path` or `fileName`."""
-    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", plain(name)).lower())
 
 
 @lru_cache

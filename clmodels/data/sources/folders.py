@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from clmodels.data.names import composed, is_litter, some, split_of
+from clmodels.data.names import is_litter, plain, some, split_of
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.source import Found
 from clmodels.data.split_images import FileImages
@@ -43,7 +43,8 @@ class FolderImages:
     def _inner(self, folder: Path, level: str) -> list[tuple[str, Path]]:
         if level == "split":
             return list(split_folders(folder, self.notes).items())
-        return [(composed(path.name).strip(), path) for path in folders_in(folder)]
+        # In a set of characters, a folder may be called " ".
+        return [(plain(path.name) or ascii(path.name), path) for path in folders_in(folder)]
 
     def found(self) -> Found:
         if not self._class_of_file.get("train"):

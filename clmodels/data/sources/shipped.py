@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from clmodels.data.names import some
+from clmodels.data.names import plain, some
 from clmodels.data.source import Found
 from clmodels.data.sources.folders import folders_in, images_in
 from clmodels.data.sources.tables.rows import SPACE, Table
@@ -86,6 +86,6 @@ def _filled(path: Path) -> Table:
 
 
 def _images(class_of_file: dict[str, str], classes: Iterable[str]) -> SplitImages:
-    images = FileImages(dict(class_of_file))
-    images.labels = images.labels.in_order(classes)
+    images = FileImages({file: plain(name) for file, name in class_of_file.items()})
+    images.labels = images.labels.in_order(map(plain, classes))
     return images

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clmodels.data.limits import MOST_CSV_BYTES
-from clmodels.data.names import composed, folded, split_of
+from clmodels.data.names import folded, plain, split_of
 from clmodels.data.pixels import SUFFIXES
 from clmodels.errors import InputError
 from clmodels.files.textfile import read_text
@@ -92,13 +92,14 @@ def _split_at_spaces(line: str) -> list[str]:
     cells = []
     if (path := _LEADING_PATH.fullmatch(line)) and not re.match(r"\d+\s+\S+$", line):
         cells, line = [path[1]], path[3] or ""
-    return cells + [quoted or plain for quoted, plain in _WORD.findall(line)]
+    return cells + [quoted or bare for quoted, bare in _WORD.findall(line)]
 
 
 def label_in(cell: str) -> str | None:
+    cell = plain(cell)
     if _WHOLE_AS_FLOAT.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
         return str(int(number))
-    return composed(cell) or None
+    return cell or None
 
 
 def values_in(cells: list[str], columns: Columns) -> dict[str, str]:
@@ -111,7 +112,7 @@ def values_in(cells: list[str], columns: Columns) -> dict[str, str]:
     values = {role: tidy(cells[at]) if at < len(cells) else "" for role, at in columns.at.items()}
     split = split_of(values.get("split", "train"))
     for role, value in values.items():
-        if not value and (role != "label" or split in (None, "train")):
+        if not plain(value) and (role != "label" or split in (None, "train")):
             raise InputError(f"it has no {role}. Fill it in, or remove the row.")
     if split is None:
         raise InputError(f"the split {values['split']!r} is not train, validation or test.")
