@@ -5,6 +5,7 @@ import sys
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from clmodels.data.sources import official
@@ -22,7 +23,7 @@ def obtain(name: str, splits: tuple[str, ...], data: Path) -> None:
     downloads = [
         item
         for item in official.published(name).downloads
-        if _is_archive(item) or data / item.path.removesuffix(".gz") in missing
+        if item.is_archive or data / item.path.removesuffix(".gz") in missing
     ]
     try:
         with _alone_in((data / downloads[0].path).parent, name):
@@ -42,17 +43,19 @@ def _missing(name: str, splits: tuple[str, ...], data: Path) -> list[Path]:
 
 def _get(name: str, item: official.Download, missing: list[Path], data: Path) -> None:
     target = data / item.path
-    if target.is_file():
-        official.check_official(target, item.md5)
-    else:
+    if item.is_archive and not target.is_file() and target.with_suffix("").is_file():
+        target = target.with_suffix("")  # as some browsers leave it
+    is_official = partial(official.has_official_content, name, item)
+    if not target.is_file():
         drop_abandoned(target)
-        fetch(addresses(name, item), item.md5, target)
-    if _is_archive(item):
+        fetch(addresses(name, item), is_official, target)
+    elif not is_official(target):
+        raise InputError(
+            f"{target} is not the official file: it is incomplete, or has other content. "
+            "Replace it, or delete it to download it again."
+        )
+    if item.is_archive:
         _unpack(target, missing, data)
-
-
-def _is_archive(item: official.Download) -> bool:
-    return item.path.endswith(".tar.gz")
 
 
 def _missing_message(name: str, data: Path, items: list[official.Download], cause: str) -> str:
@@ -66,7 +69,7 @@ def _missing_message(name: str, data: Path, items: list[official.Download], caus
         *(
             f"  {item.urls[0]} (MD5 {item.md5}) to {data / item.path}"
             for item in items
-            if _is_archive(item) or not (data / item.path).is_file()
+            if item.is_archive or not (data / item.path).is_file()
         ),
         "seq=digits-2 needs no download.",
     ]
@@ -99,7 +102,7 @@ def _alone_in(folder: Path, name: str) -> Iterator[None]:
 def _unpack(archive: Path, wanted: list[Path], data: Path) -> None:
     """Not pooch's `Untar`, which leaves a cut file under its final name when it is interrupted."""
     print(f"Unpacking {archive}", file=sys.stderr)
-    with tarfile.open(archive, "r|gz") as members:
+    with tarfile.open(archive, "r|*") as members:
         for member in members:
             path = data / member.name
             # Only wanted members are written, so no name in an archive can lead elsewhere.

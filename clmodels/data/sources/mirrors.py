@@ -1,8 +1,8 @@
 """The addresses from which an official file can be downloaded.
 
-Every mirror holds the makers' own files, byte for byte, so the official checksum proves that the
-images and their order are the same. Hugging Face's Parquet versions are not used: some have
-another order, and the order decides which images a seed draws.
+Every mirror holds the makers' own files, and the checksums prove that the images and their order
+are the same. Hugging Face's Parquet versions are not used: some have another order, and the order
+decides which images a seed draws.
 """
 
 import os

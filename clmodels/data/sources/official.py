@@ -1,18 +1,20 @@
 """The sets' official files, as torchvision lays them out under `data`.
 
-torchvision gives the addresses and the checksums. The readers are ours, because its own load
+torchvision gives the addresses and most checksums. The readers are ours, because its own load
 and check every file on each use, and need the packed ones unpacked into a folder they can write.
 """
 
 import gzip
 import hashlib
-import math
 import pickle
+import tarfile
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 
@@ -23,6 +25,9 @@ from clmodels.data.sampling import Indices
 from clmodels.data.split_images import NO_LABEL, Labels, SplitImages
 from clmodels.errors import InputError
 
+_GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError)
+
 
 class Download(NamedTuple):
     """A file that a set's makers publish. `path` is its place under `data`."""
@@ -31,9 +36,13 @@ class Download(NamedTuple):
     md5: str
     urls: tuple[str, ...]
 
+    @property
+    def is_archive(self) -> bool:
+        return self.path.endswith(".tar.gz")
+
 
 class Published(NamedTuple):
-    """A set's downloads, and the checksum of each file that has one, by its name."""
+    """A set's downloads, and the checksum of each file once it is unpacked, by its name."""
 
     downloads: list[Download]
     md5: dict[str, str]
@@ -48,21 +57,24 @@ class Layout(NamedTuple):
     read: Callable[[tuple[Path, ...]], tuple[Pixels, Indices]]
 
 
+def _unpacked(path: Path) -> IO[bytes]:
+    """The name is no guide: a browser may unpack a file and keep its ending."""
+    with path.open("rb") as file:
+        packed = file.read(2) == _GZIP_MAGIC and "-ubyte" in path.name
+    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+
+
 def _read_idx(path: Path) -> Pixels:
-    """An array of bytes in MNIST's format, packed or not."""
-    raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    if raw[:4] in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
-        start = 4 + 4 * raw[3]
-        shape = [int.from_bytes(raw[at : at + 4]) for at in range(4, start, 4)]
-        if len(raw) == start + math.prod(shape):
-            return np.frombuffer(raw, np.uint8, offset=start).reshape(shape)
-    raise InputError(f"{path} is incomplete or not an IDX file. Delete it to download it again.")
+    """An array of bytes in MNIST's format."""
+    with _unpacked(path) as file:
+        raw = file.read()
+    start = 4 + 4 * raw[3]
+    shape = [int.from_bytes(raw[at : at + 4]) for at in range(4, start, 4)]
+    return np.frombuffer(raw, np.uint8, offset=start).reshape(shape)
 
 
 def _read_mnist(files: tuple[Path, ...]) -> tuple[Pixels, Indices]:
     images, labels = map(_read_idx, files)
-    if (images.ndim, labels.ndim) != (3, 1) or len(images) != len(labels):
-        raise InputError(f"{files[0]} and {files[1]} don't belong together. Replace both.")
     return images[..., None], labels.astype(np.int64)
 
 
@@ -95,6 +107,27 @@ _IDX_FILES: dict[str, tuple[str, ...]] = {
     split: (f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte")
     for split, prefix in (("train", "train"), ("test", "t10k"))
 }
+# torchvision has checksums only of the packed files, and these change with the packing program.
+IDX_MD5 = {
+    "fashion_mnist": {
+        "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+        "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",
+        "t10k-images-idx3-ubyte": "8181f5470baa50b63fa0f6fddb340f0a",
+        "t10k-labels-idx1-ubyte": "15d484375f8d13e6eb1aabb0c3f46965",
+    },
+    "kmnist": {
+        "train-images-idx3-ubyte": "92be26ec9822e900ac425d0a0aa84ced",
+        "train-labels-idx1-ubyte": "949e75301f8813e0dc5800dcc320fc52",
+        "t10k-images-idx3-ubyte": "bf305b8cd328700fbc17f5acbc2856d2",
+        "t10k-labels-idx1-ubyte": "9f55f451c0988b028eccdf7d5cc265ab",
+    },
+    "mnist": {
+        "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+        "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+        "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+        "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
+    },
+}
 _CIFAR10_FILES = {"train": tuple(f"data_batch_{n}" for n in range(1, 6)), "test": ("test_batch",)}
 _CIFAR100_FILES: dict[str, tuple[str, ...]] = {"train": ("train",), "test": ("test",)}
 _STL10_FILES = {
@@ -123,19 +156,20 @@ def published(name: str) -> Published:
 
     layout = LAYOUTS[name]
     known = getattr(datasets, layout.torchvision_class)
-    unpacked = {}
     if layout.read is _read_mnist:
         downloads = [
             Download(f"{layout.folder}/{file}", md5, tuple(url + file for url in known.mirrors))
             for file, md5 in known.resources
         ]
+        unpacked = IDX_MD5[name]
     elif layout.read is _read_svhn:
         listed = (known.split_list[split] for split in layout.files)
         downloads = [Download(file, md5, (url,)) for url, file, md5 in listed]
+        unpacked = {item.path: item.md5 for item in downloads}
     else:
         downloads = [Download(known.filename, known.tgz_md5, (known.url,))]
         unpacked = dict(known.train_list + known.test_list)
-    return Published(downloads, unpacked | {Path(item.path).name: item.md5 for item in downloads})
+    return Published(downloads, unpacked)
 
 
 def on_disk(path: Path) -> Path | None:
@@ -151,18 +185,46 @@ def find(name: str, split: str, data: Path) -> tuple[Path, ...]:
     return () if None in found else tuple(file for file in found if file)
 
 
-def md5_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+def _md5(file: IO[bytes]) -> str:
+    state = hashlib.md5(usedforsecurity=False)
+    while piece := file.read(2**20):
+        state.update(piece)
+    return state.hexdigest()
+
+
+def _content_md5(path: Path) -> str | None:
+    """None if the packing is damaged."""
+    with suppress(*_DAMAGE), _unpacked(path) as file:
+        return _md5(file)
+    return None
 
 
 def check_official(path: Path, md5: str) -> None:
-    """Refuse a file that is not the one its makers published."""
-    if (found := md5_of(path)) != md5:
+    """Refuse a file whose content is not what its makers published."""
+    if (found := _content_md5(path)) != md5:
+        cause = f"the MD5 of its content is {found}, not {md5}" if found else "it can't be unpacked"
         raise InputError(
-            f"{path} is not the official file: its MD5 is {found}, not {md5}. "
+            f"{path} is incomplete, or not the official file: {cause}. "
             "Replace it, or delete it to download it again."
         )
+
+
+def has_official_content(name: str, item: Download, path: Path) -> bool:
+    """Whether `path` holds what this download holds, however it was packed."""
+    with path.open("rb") as file:
+        if _md5(file) == item.md5:
+            return True
+    md5, folder = published(name).md5, Path(LAYOUTS[name].folder)
+    if not item.is_archive:
+        return _content_md5(path) == md5[Path(item.path).name.removesuffix(".gz")]
+    wanted = {folder / file: md5[file] for files in LAYOUTS[name].files.values() for file in files}
+    with suppress(*_DAMAGE), tarfile.open(path, "r|*") as members:
+        return wanted == {
+            Path(member.name): _md5(content)
+            for member in members
+            if Path(member.name) in wanted and (content := members.extractfile(member))
+        }
+    return False
 
 
 class OfficialImages(SplitImages):
@@ -170,25 +232,23 @@ class OfficialImages(SplitImages):
 
     def __init__(self, name: str, split: str, data: Path) -> None:
         self._name, self._files = name, find(name, split, data)
-        numbers = cached(("labels", name, stamp(self._files)), lambda: self._content[1])
+        numbers = cached(("official labels", name, stamp(self._files)), lambda: self._content[1])
         classes = () if split == "unlabelled" else SETS[name]
         super().__init__(Labels.from_numbers(numbers, classes, str(self._files[-1])))
 
     @cached_property
     def _content(self) -> tuple[Pixels, Indices]:
         try:
-            # Unpacked IDX files have no official checksum.
-            if checked := [file for file in self._files if not file.name.endswith("-ubyte")]:
-                cached(("official", self._name, stamp(checked)), lambda: self._check(checked))
+            cached(("official", self._name, stamp(self._files)), self._check)
             return LAYOUTS[self._name].read(self._files)
         except OSError as error:
             raise InputError(f"Can't read {self._name}: {error}. Check the file.") from None
 
-    def _check(self, files: list[Path]) -> Pixels:
+    def _check(self) -> Pixels:
         """Returns a token, which the cache keeps as the sign that these files have passed."""
         md5 = published(self._name).md5
-        for file in files:
-            check_official(file, md5[file.name])
+        for file in self._files:
+            check_official(file, md5[file.name.removesuffix(".gz")])
         return np.ones(1, dtype=np.uint8)
 
     def read(self, rows: Indices) -> Iterator[Stored]:

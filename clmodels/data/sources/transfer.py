@@ -3,10 +3,9 @@
 import math
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
-
-from clmodels.data.sources.official import md5_of
 
 ATTEMPTS = 3
 PAUSE_SECONDS = 1.0
@@ -26,8 +25,8 @@ class DownloadFailed(Exception):
         self.temporary = temporary
 
 
-def fetch(urls: list[str], md5: str, target: Path) -> None:
-    """`target` appears only when it is complete and has this MD5. One process at a time."""
+def fetch(urls: list[str], is_right: Callable[[Path], bool], target: Path) -> None:
+    """`target` appears only when it is complete and right. One process at a time."""
     partial = target.with_name(f"{target.name}.partial")
     causes: dict[str, str] = {}
     remaining = list(dict.fromkeys(urls))
@@ -36,7 +35,7 @@ def fetch(urls: list[str], md5: str, target: Path) -> None:
             time.sleep(PAUSE_SECONDS * attempt if remaining else 0)
             for url in list(remaining):
                 try:
-                    _fetch_while_it_advances(url, md5, partial)
+                    _fetch_while_it_advances(url, is_right, partial)
                 except DownloadFailed as failure:
                     causes[url] = str(failure)
                     if not failure.temporary:
@@ -64,7 +63,7 @@ def _amount(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
-def _fetch_while_it_advances(url: str, md5: str, partial: Path) -> None:
+def _fetch_while_it_advances(url: str, is_right: Callable[[Path], bool], partial: Path) -> None:
     while True:
         before = _size(partial)
         try:
@@ -75,9 +74,9 @@ def _fetch_while_it_advances(url: str, md5: str, partial: Path) -> None:
             if _size(partial) <= before:
                 raise
             print(f"{url} {failure}. Continuing the download.", file=sys.stderr)
-    if (found := md5_of(partial)) != md5:
+    if not is_right(partial):
         partial.unlink()
-        raise DownloadFailed(f"sent a different file (MD5 {found})", temporary=True)
+        raise DownloadFailed("sent a different file", temporary=True)
 
 
 def _append_rest(url: str, file: BinaryIO) -> None:

@@ -11,6 +11,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from clmodels.data.catalogue import SETS
+from clmodels.data.sources import official
 from tests.clmodels.data.samples import noise, write
 
 
@@ -37,6 +38,9 @@ def _mnist(known, root, patch):
             write(path, _idx(array))
             files.append(write(path.with_suffix(".gz"), gzip.compress(_idx(array))))
     patch(known, "resources", [(file.name, md5(file)) for file in files])
+    (name,) = (name for name, (theirs, _) in WRITERS.items() if theirs is known)
+    contents = {file.stem: md5(file.with_suffix("")) for file in files}
+    patch(official, "IDX_MD5", official.IDX_MD5 | {name: contents})
     return files
 
 

@@ -286,10 +286,31 @@ def test_with_no_network_one_message_says_where_it_looked_and_what_to_do(data, m
 
 def test_an_archive_put_there_by_hand_is_checked_and_unpacked(server, data, monkeypatch):
     (archive,) = write_official("cifar10", server.root, monkeypatch)
-    write(data / archive.name, archive.read_bytes()[:-1])
+    write(data / archive.name, archive.read_bytes()[:-9000])
     with pytest.raises(InputError, match=f"{archive.name} is not the official file"):
         load_sequence("c10-2", data)
     shutil.copy(archive, data)
+    assert len(load_sequence("c10-2", data)) == 5
+    assert server.served == []
+
+
+@pytest.mark.parametrize("name", ["cifar10", "kmnist"])
+def test_a_mirror_may_have_packed_the_files_again(server, data, tmp_path, monkeypatch, name):
+    for file in write_official(name, server.root, monkeypatch):
+        write(file, gzip.compress(gzip.decompress(file.read_bytes()), 0))
+    text = f"source: {name}\nclasses_per_task: 5"
+    expected = sequence_of(tmp_path, text, server.root).fingerprint()
+    assert sequence_of(tmp_path, text, data).fingerprint() == expected
+
+
+def test_an_archive_without_its_packing_is_checked_by_its_content(server, data, monkeypatch):
+    (archive,) = write_official("cifar10", server.root, monkeypatch)
+    raw = gzip.decompress(archive.read_bytes())
+    batch = (server.root / "cifar-10-batches-py/test_batch").read_bytes()
+    write(data / archive.stem, raw.replace(batch, batch[::-1]))
+    with pytest.raises(InputError, match=f"{archive.stem} is not the official file"):
+        load_sequence("c10-2", data)
+    write(data / archive.stem, raw)
     assert len(load_sequence("c10-2", data)) == 5
     assert server.served == []
 

@@ -1,5 +1,6 @@
 """The readers of the sets' official files."""
 
+import gzip
 import io
 import pickle
 
@@ -60,6 +61,21 @@ def test_idx_files_serve_packed_or_not(tmp_path, monkeypatch, gone):
     assert content(load_sequence("k-2", tmp_path).prepare(TINY, [0], BOTH)) == expected
 
 
+@pytest.mark.parametrize("ending", ["", ".gz"])
+@pytest.mark.parametrize("pack", [bytes, lambda raw: gzip.compress(raw, 1, mtime=1)])
+def test_the_content_counts_and_not_its_packing(tmp_path, monkeypatch, ending, pack):
+    files = write_official("kmnist", tmp_path, monkeypatch)
+    expected = load_sequence("k-2", tmp_path).fingerprint()
+    for file in files:
+        raw = file.with_suffix("").read_bytes()
+        file.with_suffix("").unlink()
+        write(file.with_suffix(ending), pack(raw))
+    assert load_sequence("k-2", tmp_path).fingerprint() == expected
+    write(file.with_suffix(ending), pack(raw[:-1] + bytes([raw[-1] ^ 1])))
+    with pytest.raises(InputError, match=f"{file.stem}{ending} is .* not the official file"):
+        load_sequence("k-2", tmp_path)
+
+
 def test_parquet_goes_before_torchvision_s_layout(tmp_path, monkeypatch):
     write_official("mnist", tmp_path, monkeypatch)
     digits = SETS["mnist"]
@@ -69,10 +85,11 @@ def test_parquet_goes_before_torchvision_s_layout(tmp_path, monkeypatch):
     assert as_set(train.pixels) < as_set(pixels for pixels, _ in samples("train", digits, 2))
 
 
-def test_a_cut_idx_file_is_named(tmp_path, monkeypatch):
+@pytest.mark.parametrize("ending", ["", ".gz"])
+def test_a_cut_idx_file_is_named(tmp_path, monkeypatch, ending):
     write_official("kmnist", tmp_path, monkeypatch)
     file = tmp_path / "KMNIST/raw/train-images-idx3-ubyte"
-    write(file, file.read_bytes()[:-1])
+    write(file, file.with_suffix(ending).read_bytes()[:-1])
     with pytest.raises(InputError, match="train-images-idx3-ubyte is incomplete"):
         load_sequence("k-2", tmp_path)
 
@@ -81,7 +98,7 @@ def test_only_a_batch_with_the_official_checksum_is_unpickled(tmp_path, monkeypa
     write_official("cifar10", tmp_path, monkeypatch)
     load_sequence("c10-2", tmp_path).prepare(TINY, [0])
     write(tmp_path / "cifar-10-batches-py/data_batch_2", pickle.dumps(Trap(tmp_path / "sign")))
-    with pytest.raises(InputError, match="data_batch_2 is not the official file"):
+    with pytest.raises(InputError, match=r"data_batch_2 is .* not the official file"):
         load_sequence("c10-2", tmp_path)
     assert not (tmp_path / "sign").exists()
 
