@@ -51,6 +51,20 @@ def folded(name: str) -> str:
     return plain(name).casefold()
 
 
+def listed_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """The class of each place in a list of names. Two spellings of a name give the same class.
+
+    The very same name twice is two classes: ImageNet, for one, has two that are called crane.
+    """
+    seen, classes = set(), []
+    for index, name in enumerate(names):
+        # In a set of characters, a class may be called " ".
+        shown = plain(name) or ascii(name)
+        classes.append(f"{shown} ({index})" if name in seen else shown)
+        seen.add(name)
+    return tuple(classes)
+
+
 def natural_key(name: str) -> tuple[str, str]:
     """Sorts 2 before 10, whatever the letter case."""
     # Not `folded`: the order of files decides the splits, and odd spaces in their names do no harm.

@@ -45,7 +45,9 @@ def read_folder(folder: Path, reading: Reading) -> Found:
 
 def usual_levels(folder: Path) -> str:
     """The `levels` of class folders that lie in this folder, or in the one that it wraps."""
-    return "any/" * len(_unwrapped(folder, Reading()).relative_to(folder).parts) + "class"
+    inner = _unwrapped(folder, Reading())
+    above = "any/" * len(inner.relative_to(folder).parts)
+    return above + "split/" * has_split_folders(inner) + "class"
 
 
 def has_split_folders(folder: Path) -> bool:

@@ -1,8 +1,9 @@
 """Image folders, read by what the folders at each depth are: classes, splits or sessions."""
 
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from clmodels.data.names import is_litter, plain, some, split_of
@@ -82,6 +83,16 @@ def split_folders(folder: Path, notes: list[str]) -> dict[str, Path]:
 
 def has_images(folder: Path, *, deep: bool = True) -> bool:
     return any(images_in(folder, deep=deep))
+
+
+def other_files_in(folder: Path) -> list[Path]:
+    """The files that are not images, at any depth."""
+    others: list[str] = []
+    deque(images_in(folder, others, deep=False), maxlen=0)
+    for inner in folders_in(folder):
+        with suppress(PermissionError):  # it is named later, if its images are needed
+            deque(images_in(inner, others), maxlen=0)
+    return [Path(file) for file in sorted(others)]
 
 
 def images_in(folder: Path, skipped: list[str] | None = None, deep: bool = True) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A table with a row for each image file."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from clmodels.data.broken import MOST_LISTED, listing
 from clmodels.data.names import some
@@ -11,7 +12,6 @@ from clmodels.data.sources.tables.rows import (
     Columns,
     Table,
     check_labels,
-    is_comment,
     label_in,
     values_in,
 )
@@ -22,14 +22,30 @@ from clmodels.errors import InputError
 _MOST_MISSING_AT_THE_START = 100
 
 
+class Listed(NamedTuple):
+    labels: dict[str, dict[str, str | None]]  # by split and file
+    sessions: dict[str, str]
+    notes: list[str]
+
+    def found(self, where: Path) -> Found:
+        labels = (label for known in self.labels.values() for label in known.values())
+        notes = self.notes + check_labels(labels, where)
+        splits = self.labels.items()
+        return Found(
+            {split: FileImages(known, (), self.sessions) for split, known in splits}, notes
+        )
+
+
 def read_image_list(table: Table, columns: Columns, files: ListedFiles) -> Found:
+    return read_rows(table, columns, files).found(table.path)
+
+
+def read_rows(table: Table, columns: Columns, files: ListedFiles) -> Listed:
     by_split: dict[str, dict[str, str | None]] = {}
     sessions: dict[str, str] = {}
     repeated, missing = [], {}
     by_folder = "label" not in columns.at and not any(columns.header)
-    for line, cells in table.rows(columns.delimiter):
-        if line < columns.first_line or cells == columns.header or is_comment(cells):
-            continue
+    for line, cells in table.body(columns):
         try:
             values = values_in(cells, columns)
             file = files.find(values["path"], files.root(values["split"]))
@@ -55,10 +71,7 @@ def read_image_list(table: Table, columns: Columns, files: ListedFiles) -> Found
         notes.append(f"{table.path}: repeated rows are used only once (line {some(repeated)}).")
     notes += _label_notes(table.path, columns)
     notes += files.reading.without_effect(table.path, "image_shape")
-    labels = (label for known in by_split.values() for label in known.values())
-    notes += check_labels(labels, table.path)
-    image_sets = {split: FileImages(known, (), sessions) for split, known in by_split.items()}
-    return Found(dict(image_sets), notes)
+    return Listed(by_split, sessions, notes)
 
 
 def _check_missing(

@@ -15,6 +15,8 @@ from clmodels.errors import InputError
 from clmodels.files.textfile import read_text
 
 SPACE = " "
+#: The cell for a list or a mapping.
+SEVERAL = "[…]"
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_THE_HEADER = 50
@@ -25,8 +27,8 @@ _LEADING_PATH = re.compile(rf"([^\"]+?({'|'.join(map(re.escape, SUFFIXES))}))(\s
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # Programs write the label 3.0 or 3.000e+00. But 3.000 may be three thousand, and stays a name.
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}[.,]00?|\d([.,]\d+)?[eE]\+0\d")
-# Missing values, a spreadsheet's errors, and numbers in groups of three.
-_DOUBTFUL = re.compile(r"NA|NULL|(?i:nan|#?n/a)|#\S+[!?]|\d{1,3}([.,\s]\d{3})+")
+# Missing values, a spreadsheet's errors, numbers in groups of three, and lists.
+_DOUBTFUL = re.compile(r"NA|NULL|(?i:nan|#?n/a)|#\S+[!?]|\d{1,3}([.,\s]\d{3})+|\[.*,.*\]")
 
 Row = tuple[int, list[str]]  # the line and the cells
 
@@ -38,6 +40,7 @@ class Columns(NamedTuple):
     first_line: int
     header: list[str]  # empty names if it has none
     at: dict[str, int]
+    needs_labels: bool = True  # in the rows of training images
 
 
 class Table:
@@ -57,6 +60,12 @@ class Table:
         for line, cells in self.raw_rows(delimiter):
             if any(stripped := [tidy(cell) for cell in cells]):
                 yield line, stripped
+
+    def body(self, columns: Columns) -> Iterator[Row]:
+        """The rows that are no title, header or comment."""
+        for line, cells in self.rows(columns.delimiter):
+            if line >= columns.first_line and cells != columns.header and not is_comment(cells):
+                yield line, cells
 
     def raw_rows(self, delimiter: str) -> Iterator[Row]:
         lines = (line[0] for line in _LINE.finditer(self.text))  # StringIO would copy it all
@@ -111,8 +120,11 @@ def values_in(cells: list[str], columns: Columns) -> dict[str, str]:
         )
     values = {role: tidy(cells[at]) if at < len(cells) else "" for role, at in columns.at.items()}
     split = split_of(values.get("split", "train"))
+    needs_label = columns.needs_labels and split in (None, "train")
     for role, value in values.items():
-        if not plain(value) and (role != "label" or split in (None, "train")):
+        if value == SEVERAL:
+            raise InputError(f"its {role} has several values. Give each image one {role}.")
+        if not plain(value) and (role != "label" or needs_label):
             raise InputError(f"it has no {role}. Fill it in, or remove the row.")
     if split is None:
         raise InputError(f"the split {values['split']!r} is not train, validation or test.")
