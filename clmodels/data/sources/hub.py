@@ -1,29 +1,39 @@
 """Data sets on Hugging Face. They are downloaded into its cache, and read as any folder."""
 
-from pathlib import Path
+import glob
+import re
+from pathlib import Path, PurePosixPath
 
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import HubAddress
+from clmodels.data.sources.metadata import is_metadata
 from clmodels.errors import InputError
 
 # Never a script or a pickle.
-_ENDINGS = (".parquet", ".npz", ".csv", ".tsv", ".txt", *SUFFIXES, *map(str.upper, SUFFIXES))
+_ENDINGS = (".parquet", ".npz", ".csv", ".tsv", ".txt", ".jsonl", ".ndjson", *SUFFIXES)
+# Other JSON files may be one for each image.
+_LABEL_FILES = ("labels.json", "metadata.json")
 
 
 def download(address: HubAddress) -> Path:
-    """Where the folder or the file lies on this machine. Offline, an earlier download serves."""
-    from huggingface_hub import snapshot_download
+    """Where the folder or the file lies on this machine. Offline, a whole download serves."""
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     repository, revision, inside = address
-    # A table needs the images beside it.
-    folder = inside.rpartition("/")[0] if inside.lower().endswith(_ENDINGS) else inside
-    patterns = [f"{folder}/*{ending}".lstrip("/") for ending in _ENDINGS]
-    if inside.lower().endswith((".parquet", ".npz")):
-        patterns = [inside]
     try:
         snapshot = snapshot_download(
-            repository, repo_type="dataset", revision=revision, allow_patterns=patterns
+            repository, repo_type="dataset", revision=revision, allow_patterns=_patterns(inside)
         )
+        # Offline, a download is checked against this list. With no list, any part of one passes.
+        get_cached_repo_tree(repository, repo_type="dataset", revision=Path(snapshot).name)
+    except (errors.IncompleteSnapshotError, errors.CachedRepoTreeNotFoundError) as error:
+        known = isinstance(error, errors.IncompleteSnapshotError)
+        state = "is incomplete" if known else "has no list of its files, and may be incomplete"
+        raise InputError(
+            f"Hugging Face can't be reached, and the earlier download of {repository} {state}. "
+            "Run the command once with a network, and without HF_HUB_OFFLINE. Only the missing "
+            "files are then downloaded."
+        ) from None
     except Exception as error:  # its errors have no common base, and differ by version
         cause = " ".join(str(error).split())
         raise InputError(
@@ -39,3 +49,22 @@ def download(address: HubAddress) -> Path:
             f"it, write `source: hf://datasets/{repository}@refs/convert/parquet/CONFIGURATION`."
         )
     return path
+
+
+def _patterns(inside: str) -> list[str]:
+    """The files that reading this folder or file may need."""
+    path = PurePosixPath(glob.escape(inside))
+    if inside.lower().endswith((".parquet", ".npz")) and not is_metadata(Path(inside)):
+        return [str(path)]
+    # A table needs the images beside it, and a folder's labels may be in the folder above.
+    if inside.lower().endswith((*_ENDINGS, ".json")):
+        folder, named = path.parent, [path]
+    else:
+        folder = path
+        named = [path.parent / f"metadata.{ending}" for ending in ("csv", "jsonl", "parquet")]
+    endings = (folder / f"*{_in_any_case(ending)}" for ending in (*_ENDINGS, *_LABEL_FILES))
+    return [str(pattern) for pattern in (*named, *endings)]
+
+
+def _in_any_case(text: str) -> str:
+    return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", text)
