@@ -90,9 +90,10 @@ class SecondOrder(Linear):
 
     def solved(self, matrix: Tensor, ridge: float, right: Tensor) -> Tensor:
         """X in (matrix + ridge I) X = right."""
-        matrix = matrix.clone()
+        matrix = matrix.mT.clone(memory_format=torch.contiguous_format).mT  # to factor in place
         matrix.diagonal().add_(ridge)
-        lower, failed = torch.linalg.cholesky_ex(matrix)
+        failed = matrix.new_empty((), dtype=torch.int32)
+        lower, _ = torch.linalg.cholesky_ex(matrix, out=(matrix, failed))
         if failed.item() and not matrix.is_meta:
             raise Diverged(
                 f"The equations of {self.name} have no stable solution. Raise {self.name}.strength."
