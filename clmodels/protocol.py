@@ -1,7 +1,7 @@
 """Protocols: the network, the training budget and the number of images."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from clmodels.errors import InputError, match_name
@@ -12,6 +12,9 @@ Scenario = Literal["task", "class", "domain"]
 Tune = Literal["all", "head", "lora"]
 #: `tune` for a pretrained backbone, and "scratch" for any other.
 Tuning = Literal["scratch", "all", "head", "lora"]
+#: Where a pretrained model's features are read. "usual" is its pooled output, or else its class
+#: token or the mean of its map. "unmasked" is the same, in a model that would hide patches.
+Readout = Literal["usual", "unmasked", "classifier", "mean"]
 #: Those that score each task with its own batch norms, and so need its identity.
 PER_TASK = ("per-task", "per-task-affine")
 
@@ -52,6 +55,11 @@ class Pretrained:
     #: The number of features.
     width: int
     framing: Framing
+    readout: Readout = "usual"
+    #: Whether a pass leaves out a layer that LoRA would adapt, or only reads its weight.
+    skips_layers: bool = False
+    #: On Hugging Face, where the files were found. Only the hash tells two models apart.
+    commit: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -144,10 +152,22 @@ class Protocol:
     lora_rank: int = option(4, "With tune=lora, the rank of each adapter", at_least=1, at_most=1024)
     #: Not an option: it is filled in from the files that `network` names.
     pretrained: Pretrained | None = None
+    min_steps: int = option(
+        0,
+        "On cached features, a task gets more epochs until it has this many steps; setting epochs "
+        "sets it to 0",
+        at_least=0,
+        at_most=MOST_STEPS // 2,
+    )
+    standardise: bool = option(
+        False,
+        "With a pretrained backbone, the head starts at zero, and its features are shifted and "
+        "scaled to suit the first task",
+    )
 
     def __post_init__(self) -> None:
         if isinstance(plain := self.pretrained, dict):  # from `asdict`
-            read = Pretrained(plain["hash"], plain["width"], Framing(**plain["framing"]))
+            read = Pretrained(**plain | {"framing": Framing(**plain["framing"])})
             object.__setattr__(self, "pretrained", read)
         for name, spec in options_of(Protocol).items():
             object.__setattr__(self, name, spec.parse(getattr(self, name), f"protocol.{name}"))
@@ -198,6 +218,11 @@ class Protocol:
         return self.tune == "head" and self.augment == "none"
 
     @property
+    def fits_head(self) -> bool:
+        """Whether each task trains the head to convergence, however few images it has."""
+        return bool(self.caches_features and self.epochs and self.min_steps)
+
+    @property
     def largest_size(self) -> int:
         """Of an image as it is held."""
         return min(self.framing.side, self.image_size) if self.framing else self.image_size
@@ -214,15 +239,24 @@ class Protocol:
                 f"protocol.steps={parsed['steps']} and protocol.epochs={epochs} both set the "
                 "length of a task. Remove protocol.steps, or set protocol.epochs=none."
             )
+        if "epochs" in parsed:
+            parsed.setdefault("min_steps", 0)
         if parsed.get("network", self.network) != self.network:
             parsed["pretrained"] = None
         return dataclasses.replace(self, **parsed)
+
+    def count_epochs(self, images: int, batch_size: int | None = None) -> int:
+        """The passes over this many training images, where the protocol counts epochs."""
+        assert self.epochs
+        batches = batches_per_epoch(images, batch_size or self.batch_size)
+        return max(self.epochs, -(-self.min_steps // batches)) if self.fits_head else self.epochs
 
     def count_steps(self, images: int, batch_size: int | None = None) -> int:
         """The steps of a task with this many training images."""
         if not self.epochs:
             return self.steps
-        steps = self.epochs * batches_per_epoch(images, batch_size or self.batch_size)
+        size = batch_size or self.batch_size
+        steps = self.count_epochs(images, size) * batches_per_epoch(images, size)
         if steps > MOST_STEPS:
             raise InputError(
                 f"protocol.epochs={self.epochs} makes {steps:,} steps of a task with {images:,} "
@@ -303,6 +337,8 @@ PROTOCOLS = {
             backbone_rate=0.01,
             scenario="class",
             epochs=10,
+            min_steps=300,
+            standardise=True,
             batch_size=128,
             learning_rate=3e-3,
             schedule="cosine",

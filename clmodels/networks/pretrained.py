@@ -64,6 +64,30 @@ class Adapted(nn.Module):
         return self
 
 
+class Standardiser(nn.Module):
+    """Gives every model's features the same spread, so that one learning rate suits them all."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(()))
+
+    def fit(self, features: Tensor) -> None:
+        """One scale serves all features, because some vary only in later tasks."""
+        mean = features.mean(0)
+        size, spread = mean.square().mean().sqrt(), (features - mean).square().mean().sqrt()
+        spread = torch.where(spread > 1e-6 * size, spread, size)  # equal images have none
+        # A class at the origin could win only by the bias, which Adam moves too slowly.
+        self.centre.copy_(mean * (1 - spread / (2 * size)).nan_to_num(0).clamp(min=0))
+        self.scale.copy_(torch.where(spread > 0, 1 / spread, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.centre) * self.scale
+
+
 def pretrained_core(protocol: Protocol) -> nn.Module:
     if protocol.tune == "all":
         return deepcopy(frozen_encoder(protocol)).requires_grad_(True)

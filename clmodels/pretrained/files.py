@@ -17,19 +17,21 @@ EXAMPLE = "facebook/dinov2-small"
 Files = Mapping[str, Path]
 
 
-def find_files(network: str) -> Files:
+def find_files(network: str, commit: str | None = None) -> Files:
     """What is missing is downloaded. The weights come last, so a wrong model costs little."""
-    files = {CONFIG: _required(network, CONFIG, "It is not a model of timm or transformers.")}
-    config = read_json(files[CONFIG])
+    first = _required(network, commit, CONFIG, "It is not a model of timm or transformers.")
+    files, config = {CONFIG: first}, read_json(first)
+    commit = commit_of(network, files)
     if not is_timm(config):
         not_for_images = f"It is not a model for images. Choose one that is, such as {EXAMPLE}."
-        if "vocab_size" in config:
+        if "vocab_size" in config and "image_size" not in config:  # BEiT has visual words
             raise InputError(f"protocol.network={network} reads or writes text. {not_for_images}")
-        files[PROCESSOR] = _required(network, PROCESSOR, not_for_images)
+        files[PROCESSOR] = _required(network, commit, PROCESSOR, not_for_images)
         if not read_json(files[PROCESSOR]).keys() & {"size", "image_mean", "image_processor_type"}:
             raise InputError(f"protocol.network={network} has no image processor. {not_for_images}")
     files[WEIGHTS] = _required(
         network,
+        commit,
         WEIGHTS,
         "Weights in other formats can run code, so they are not loaded. If you trust the model, "
         "load it yourself, save it to a folder in that format, and give the folder.",
@@ -37,8 +39,14 @@ def find_files(network: str) -> Files:
     return files
 
 
+def commit_of(network: str, files: Files) -> str | None:
+    """The hub's client keeps a commit's files in a folder of that name. A user's has none."""
+    return None if Path(network).expanduser().is_dir() else files[CONFIG].parent.name
+
+
 def is_timm(config: Mapping[str, Any]) -> bool:
-    return "architecture" in config and "model_type" not in config
+    """Also if transformers has saved it."""
+    return "architecture" in config and config.get("model_type") in (None, "timm_wrapper")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -66,7 +74,7 @@ def _hash(path: Path, *_state: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _required(network: str, name: str, advice: str) -> Path:
+def _required(network: str, commit: str | None, name: str, advice: str) -> Path:
     folder = Path(network).expanduser()
     if folder.is_dir():
         found = folder.absolute() / name if (folder / name).is_file() else None
@@ -76,23 +84,23 @@ def _required(network: str, name: str, advice: str) -> Path:
             f"and {WEIGHTS}, or the name of a model on Hugging Face, such as {EXAMPLE}."
         )
     else:
-        found = _from_hub(network, name)
+        found = _from_hub(network, commit, name)
     if found is None:
         raise InputError(f"protocol.network={network} has no {name}. {advice}")
     return found
 
 
-def _from_hub(repository: str, name: str) -> Path | None:
+def _from_hub(repository: str, commit: str | None, name: str) -> Path | None:
     """A file that was downloaded once is never asked for again."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     model = f"protocol.network={repository}"
     try:
-        if isinstance(cached := try_to_load_from_cache(repository, name), str):
+        if isinstance(cached := try_to_load_from_cache(repository, name, revision=commit), str):
             return Path(cached)
         if name == WEIGHTS:
             print(f"Downloading {repository} from Hugging Face.", file=sys.stderr)
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=commit))
     except errors.GatedRepoError:
         raise InputError(
             f"{model} is gated. Ask for access at https://huggingface.co/{repository}, and then "
@@ -107,10 +115,13 @@ def _from_hub(repository: str, name: str) -> Path | None:
         is_local = isinstance(error, errors.LocalEntryNotFoundError)
         if isinstance(error, errors.EntryNotFoundError) and not is_local:
             return None
+        if commit and isinstance(error, errors.RevisionNotFoundError):
+            return _from_hub(repository, None, name)  # a squashed history may have the same files
+        revision = f" --revision {commit}" if commit else ""
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(
             f"Can't download {name} of {model} from Hugging Face. Check the model's name and the "
-            f"network. Without a network, run `hf download {repository} --local-dir FOLDER` on "
-            f"another machine, copy the folder, and give protocol.network=./FOLDER. The cause: "
-            f"{cause}"
+            f"network. Without a network, run `hf download {repository}{revision} --local-dir "
+            "FOLDER` on another machine, copy the folder, and give protocol.network=./FOLDER. "
+            f"The cause: {cause}"
         ) from None

@@ -15,6 +15,7 @@ from clmodels.pretrained.files import (
     CONFIG,
     EXAMPLE,
     Files,
+    commit_of,
     find_files,
     hash_of,
     is_timm,
@@ -30,14 +31,16 @@ _files: dict[str, Files] = {}
 _encoders: dict[tuple[str, torch.device], Encoder] = {}
 
 
-def pinned(protocol: Protocol) -> Protocol:
+def pinned(protocol: Protocol, commit: str | None = None) -> Protocol:
     """With `pretrained` filled in, if its network is such a model. This may download it."""
     if protocol.pretrained or protocol.tuning == "scratch":
         return protocol
-    files = find_files(protocol.network)
+    files = find_files(protocol.network, commit)
     _files[found := hash_of(files)] = files
     encoder = _loaded(protocol.network, found)
-    return replace(protocol, pretrained=Pretrained(found, encoder.width, encoder.framing))
+    commit = commit_of(protocol.network, files)
+    model = Pretrained(found, encoder.width, encoder.framing, commit=commit)
+    return replace(protocol, pretrained=model)
 
 
 def files_of(protocol: Protocol) -> Files:
@@ -45,7 +48,7 @@ def files_of(protocol: Protocol) -> Files:
     assert protocol.pretrained
     wanted = protocol.pretrained.hash
     if wanted not in _files:
-        files = find_files(protocol.network)
+        files = find_files(protocol.network, protocol.pretrained.commit)
         if (found := hash_of(files)) != wanted:
             raise InputError(
                 f"The weights of {protocol.network} have changed: their hash was {wanted} and is "

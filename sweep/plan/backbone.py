@@ -1,6 +1,6 @@
 """A sweep's pretrained model: where its driver finds the files, and what the workers need."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from clmodels.errors import InputError
 from clmodels.pretrained.files import hash_of
 from clmodels.protocol import Protocol
+from sweep.results.trials import Results
 from sweep.store.records import Model
 from sweep.worker.backbone import BackboneFiles
 
@@ -27,6 +28,25 @@ class Backbone(Model):
                 "command again when they are no longer being changed."
             )
         return contents
+
+
+def pinned_as_stored(
+    protocol: Protocol, sequence: str, stored: Results | None, given: Container[str]
+) -> Protocol:
+    """A stored sweep keeps its model's commit, and the way that it trains the head.
+
+    `given` are the protocol's fields that the command sets.
+    """
+    from clmodels.pretrained.loading import pinned  # loads PyTorch, which the driver must not
+
+    if not stored:
+        return pinned(protocol)
+    earlier = stored.sequences.get(sequence, stored.header).protocol
+    if not earlier.standardise:
+        kept = [name for name in ("min_steps", "standardise") if name not in given]
+        protocol = protocol.replace(**{name: getattr(earlier, name) for name in kept})
+    same = earlier.pretrained if earlier.network == protocol.network else None
+    return pinned(protocol, same.commit if same else None)
 
 
 def plan_backbone(protocol: Protocol, needs_images: Iterable[bool]) -> Backbone | None:
