@@ -64,7 +64,10 @@ class Scorer:
                 if task in own_statistics:
                     with network.statistics_of(task):
                         scores = network.scores(network.map_images(network.fast_features(), pixels))
-                multi.append(scores[:, columns].argmax(1) == targets)
+                if network.protocol.scenario == "domain":  # which classes it lacks is not given
+                    multi.append(single[-1])
+                else:
+                    multi.append(scores[:, columns].argmax(1) == targets)
         return _fetched(multi), _fetched(single)
 
 
