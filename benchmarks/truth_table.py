@@ -12,6 +12,8 @@ from sweep.store.records import digest
 SPLITS = ("validation", "test")
 MEASURES = ("forgetting", "intransigence", "final_accuracy", "single_head_accuracy")
 COLUMNS = ("seed", "method", "strength", "split", *MEASURES)
+#: The table's truth is on its own test images, so a replay must have no error from them.
+IMAGES = 10**12
 
 
 class TruthTable:
@@ -64,7 +66,7 @@ class TruthTable:
             rows = [[learned - forgetting] * task + [learned] for task in range(tasks)]
             if spec.method is None:
                 rows = [[learned + run["intransigence"]] * tasks]
-            scores[split] = Scores(rows, [[run["single_head_accuracy"]] * tasks], [1] * tasks)
+            scores[split] = Scores(rows, [[run["single_head_accuracy"]] * tasks], [IMAGES] * tasks)
         return Outcome(scores, seconds=1.0)
 
     def _run(self, method, strength, split, seed):

@@ -69,9 +69,10 @@ class RunPulls:
         self, scores: Scores, last: Array, given: Array, without: Array
     ) -> dict[str, list[float]]:
         """From the pulls after the last task: as the scenario scores, with the task and without."""
-        final = _average(last, scores)
+        final, learned = _average(last, scores), np.mean([*self.learned, last[-1]], axis=0)
         found = {
-            "intransigence": -np.mean([*self.learned, last[-1]], axis=0),
+            "intransigence": -learned,
+            "learning_accuracy": learned,
             "final_accuracy": final,
             "single_head_accuracy": _average(without, scores),
             "confusion": _average(given - without, scores),

@@ -8,7 +8,7 @@ from rich.console import Console
 from sweep.report.choice import TableChoice
 from sweep.results.trials import Results
 
-#: A longer table of differences is only in its files.
+#: A longer table of differences or verdicts is only in its files.
 _MOST_DIFFERENCES = 20
 
 
@@ -16,7 +16,7 @@ def compare(
     sweeps: Sequence[Results], console: Console, max_forgetting: float | None = None
 ) -> None:
     from sweep.report.comparison import Comparison
-    from sweep.report.summary import print_paths, print_table
+    from sweep.report.summary import print_lines, print_paths, print_table
     from sweep.report.write import write_comparison
 
     comparison = Comparison(sweeps, max_forgetting)
@@ -28,6 +28,9 @@ def compare(
         print_table(console, replace(differences, rows=rows).hiding("p_holm"))
     if comparison.wide:
         print_table(console, comparison.wide)
+    if 0 < len((verdicts := comparison.verdicts()).rows) <= _MOST_DIFFERENCES:
+        print_table(console, verdicts)
+    print_lines(console, comparison.headlines())
     print_paths(paths, console)
 
 

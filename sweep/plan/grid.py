@@ -8,13 +8,12 @@ from typing import Any
 
 from clmodels.errors import InputError
 from clmodels.methods import spelt_plainly
-from clmodels.options import list_items, options_of
-from sweep.keys.settings import BufferOptions, TrialOptions
+from clmodels.options import list_items
+from sweep.results.grid import SHARED
 
 Grid = dict[str, list[Any]]
 
 PREFIX = "grid."
-SHARED = (*options_of(BufferOptions), *options_of(TrialOptions))
 
 
 def take_grid(arguments: dict[str, Any]) -> Grid:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from sweep.report import tables
-from sweep.report.entries import Entry, entries_of
+from sweep.report.differences import Pair, judged
+from sweep.report.entries import Entry, entries_of, grid_keys
 from sweep.report.findings import Findings
-from sweep.report.ranking import Difference, corrected, paired
 from sweep.report.table import Table
 
 
@@ -17,24 +17,29 @@ def differences(sweeps: Sequence[Findings]) -> Table:
         sequence: [
             item
             for measure in measures
-            for item in corrected(list(_paired(entries, sequence, measure)))
+            for item in judged(list(_paired(entries, sequence, measure)), measure)
         ]
         for sequence in dict.fromkeys(entry.sequence for entry in entries)
     }
     start = (
-        "Each row compares the recommended settings of two sweeps on the test split, seed by seed, "
-        "on the seeds that both have."
+        "Each row compares the recommended settings of two sweeps on the test split, on the seeds "
+        "that both have."
     )
     return tables.difference_table(found, start)
 
 
-def _paired(entries: Sequence[Entry], sequence: str, measure: str) -> Iterator[Difference]:
-    scored = [(entry, entry.by_seed(measure)) for entry in entries if entry.sequence == sequence]
-    for (first, ours), (second, theirs) in combinations(scored, 2):
-        gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-        if gaps and _is_wanted(first, second):
+def _paired(entries: Sequence[Entry], sequence: str, measure: str) -> Iterator[Pair]:
+    scored = [
+        (entry, sample, entry.findings.results.looks(trial.record))
+        for entry in entries
+        if entry.sequence == sequence
+        and (sample := entry.sample(measure))
+        and (trial := entry.standing.trial)
+    ]
+    for (first, ours, our_looks), (second, theirs, their_looks) in combinations(scored, 2):
+        if _is_wanted(first, second) and (gaps := ours - theirs).values:
             names = (f"{each.study.label} ({each.findings.name})" for each in (first, second))
-            yield paired(next(names), next(names), measure, gaps)
+            yield Pair(next(names), next(names), gaps, our_looks + their_looks)
 
 
 def _is_wanted(first: Entry, second: Entry) -> bool:
@@ -43,4 +48,7 @@ def _is_wanted(first: Entry, second: Entry) -> bool:
     if len(labels) == 1:
         return True
     compared = (labels <= {m.label for m in each.findings.methods} for each in (first, second))
-    return first.conditions == second.conditions and not any(compared)
+    if first.conditions != second.conditions or any(compared):
+        return False
+    values = ({first.at(key), second.at(key)} - {None} for key in grid_keys([first, second]))
+    return first.method == second.method or all(len(each) < 2 for each in values)

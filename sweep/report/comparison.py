@@ -14,6 +14,7 @@ from sweep.report.findings import Findings
 from sweep.report.layout import Layout
 from sweep.report.panels import panels_of
 from sweep.report.paper import wide_table
+from sweep.report.ranking import Ranking, rankings
 from sweep.report.table import Column, Table
 from sweep.report.text import file_name, listed
 from sweep.results.trials import Results
@@ -30,11 +31,10 @@ class Comparison:
 
     def table(self) -> Table:
         """The sweeps' rankings, one below the other."""
-        rankings = [tables.ranking(sweep) for sweep in self.sweeps]
         rows = [
             {"sweep": sweep.name, "protocol": notes.protocol(sweep), **row}
-            for sweep, ranking in zip(self.sweeps, rankings, strict=True)
-            for row in ranking.rows
+            for sweep in self.sweeps
+            for row in tables.ranking(sweep).rows
         ]
         measures = list(dict.fromkeys(name for sweep in self.sweeps for name in sweep.measures))
         # Sequence and protocol tell most sweeps apart, and a paper has no use for our names.
@@ -43,11 +43,38 @@ class Comparison:
             Column("sweep", "Sweep", hidden=len({key[1:] for key in apart}) == len(apart)),
             Column("sequence", "Sequence"),
             Column("protocol", "Protocol"),
-            *tables.ranking_columns(measures),
+            *tables.ranking_columns(measures, rows),
         ]
         caption = f"{self._choices()} Each sweep is ranked separately. {self._scoring()}"
-        table = Table("ranking", "Rankings", caption, columns, rows, groups=("sweep", "sequence"))
+        table = Table("ranking", "Rankings", caption, columns, rows, ("sweep", "sequence", "at"))
         return tables.without_constant_status(table)
+
+    def verdicts(self) -> Table:
+        """Each sweep's, on an equal share of the 5%."""
+        rows = [
+            {"sweep": name, **row}
+            for name, found in self._rankings.items()
+            for row in tables.verdict_rows(found)
+        ]
+        every = [ranking for found in self._rankings.values() for ranking in found]
+        several = any(len(sweep.confirmed_on) > 1 for sweep in self.sweeps)
+        first = [Column("sweep", "Sweep"), Column("sequence", "Sequence", hidden=not several)]
+        table = tables.verdict_table(every, rows, first, 1 / len(self.sweeps))
+        shared = "The sweeps share the 5%, so a sweep's own report may decide more pairs."
+        return replace(table, caption=f"{table.caption} {shared}")
+
+    def headlines(self) -> list[str]:
+        """Who wins in each sweep."""
+        return [
+            f"{name}: {notes.headline(ranking)}"
+            for name, found in self._rankings.items()
+            for ranking in found
+            if ranking.ranked
+        ]
+
+    @cached_property
+    def _rankings(self) -> dict[str, list[Ranking]]:
+        return {sweep.name: rankings(sweep, 1 / len(self.sweeps)) for sweep in self.sweeps}
 
     @cached_property
     def wide(self) -> Table | None:

@@ -9,9 +9,11 @@ from clmodels.options import options_of
 from clmodels.protocol import Protocol
 from sweep.keys.spelling import spell
 from sweep.report.choice import Spread
-from sweep.report.findings import Findings, values_of
-from sweep.report.ranking import Standing, rankings
-from sweep.results.stats import Estimate, estimate
+from sweep.report.findings import Findings, sample_of
+from sweep.report.ranking import Standing, answers
+from sweep.results.grid import method_of, shared_name, value_of
+from sweep.results.samples import Sample
+from sweep.results.stats import Estimate
 from sweep.store.records import StudyRecord
 
 #: Results that differ in one of these are never ranked against each other.
@@ -32,8 +34,7 @@ class Entry:
 
     @property
     def method(self) -> str:
-        """Its label without the values of a grid."""
-        return self.study.grid_label or self.study.label
+        return method_of(self.study)
 
     @property
     def has_result(self) -> bool:
@@ -54,28 +55,26 @@ class Entry:
         """Its value of a key, as users type it. None for an option that it lacks or searches."""
         if key in self.conditions or key == "sweep":
             return self.conditions.get(key, self.findings.name)
-        if key in self.study.grid:
-            return _spelt(self.study.grid[key])
-        budget = self.standing.method.budget
-        names = [name for name in budget.defaults if key in (name, name.rpartition(".")[2])]
-        values = {_spelt(budget.defaults[name]) for name in names if name not in budget.space}
-        return values.pop() if len(values) == 1 else None
+        return value_of(self.study, self.standing.method.budget, key)
 
-    def by_seed(self, measure: str) -> dict[int, float]:
+    def sample(self, measure: str) -> Sample | None:
         """On the test split, for the seeds that gave its rank."""
         trial = self.standing.trial
-        if not (trial and self.standing.rank):
-            return {}
-        return dict(list(values_of(trial, measure).items())[: self.standing.seeds])
+        found = sample_of(trial, measure) if trial and self.standing.rank else None
+        return found.first(self.standing.seeds or 0) if found else None
+
+    def by_seed(self, measure: str) -> dict[int, float]:
+        return found.values if (found := self.sample(measure)) else {}
 
     def figure(self, measure: str, spread: Spread) -> Estimate | None:
         """Its `margin` is that spread. A search trial has none, since it was picked."""
         if self.split != "test" and self.has_result and self.standing.trial:
             return self.findings.figure(self.standing.trial, measure)
-        if not (values := list(self.by_seed(measure).values())):
+        if not (sample := self.sample(measure)):
             return None
         if spread == "interval":
-            return estimate(values)
+            return sample.estimate()
+        values = list(sample.values.values())
         if spread == "none" or len(values) < 2:
             return Estimate(fmean(values))
         return Estimate(
@@ -85,20 +84,16 @@ class Entry:
 
 def entries_of(sweeps: Sequence[Findings]) -> list[Entry]:
     """In the order in which the methods were launched."""
-    ranked = [(sweep, ranking) for sweep in sweeps for ranking in rankings(sweep)]
+    found = [(s, answer.sequence, answer.standings) for s in sweeps for answer in answers(s)]
     split = "test" if any(sweep.confirmed_on for sweep in sweeps) else "validation"
     return [
-        Entry(sweep, ranking.sequence, standing, split)
-        for sweep, ranking in ranked
+        Entry(sweep, sequence, standing, split)
+        for sweep, sequence, standings in found
         for method in sweep.methods
-        for standing in ranking.standings
+        for standing in standings
         if standing.method is method
     ]
 
 
 def grid_keys(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(key for entry in entries for key in entry.study.grid))
-
-
-def _spelt(value: object) -> str:
-    return "auto" if value is None else spell(value)
+    return list(dict.fromkeys(shared_name(key) for entry in entries for key in entry.study.grid))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 from clmodels.errors import InputError
 from clmodels.outcome import Outcome, Scores
@@ -10,7 +11,8 @@ from sweep.results import fronts
 from sweep.results.choice import judge_of
 from sweep.results.estimates import Curve, Estimates, estimates_of
 from sweep.results.measures import plane
-from sweep.results.stats import Estimate, estimate
+from sweep.results.samples import Sample, with_errors
+from sweep.results.stats import Estimate
 from sweep.results.trials import Results, Trial, is_settled
 from sweep.store.records import Budget, StudyRecord
 
@@ -126,9 +128,7 @@ class Findings:
 
     def references(self, trial: Trial, split: str) -> dict[int, Scores]:
         """The reference's scores on each seed that the trial has figures for."""
-        keys = {seed: trial.runs[seed].spec.reference.key for seed in trial.samples[split]}
-        outcomes = {seed: self.results.runs[key].outcome for seed, key in keys.items()}
-        return {seed: outcome.scores[split] for seed, outcome in outcomes.items() if outcome}
+        return {seed: outcome.scores[split] for seed, outcome in trial.references.items()}
 
     def _method(self, study: StudyRecord) -> MethodFindings:
         search = _finished(self.results.trials(study, "search"))
@@ -178,13 +178,18 @@ def values_of(trial: Trial, measure: str, split: str = "test") -> dict[int, floa
     return {seed: figures[measure] or 0.0 for seed, figures in trial.samples[split].items()}
 
 
+def sample_of(trial: Trial, measure: str) -> Sample | None:
+    """None unless every seed has the measure on the test split."""
+    values = values_of(trial, measure)
+    return with_errors(values, trial, measure) if values else None
+
+
 def estimate_of(trial: Trial, measure: str) -> Estimate | None:
     """A search trial gets no interval: it was picked for those very seeds."""
-    values = list(values_of(trial, measure, split_of(trial)).values())
-    if not values:
-        return None
-    found = estimate(values)
-    return found if trial.record.phase == "confirm" else Estimate(found.mean)
+    if sample := sample_of(trial, measure):
+        return sample.estimate()
+    values = values_of(trial, measure, split_of(trial))
+    return Estimate(fmean(values.values())) if values else None
 
 
 def mishap(trial: Trial) -> str:

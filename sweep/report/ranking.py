@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations
-from statistics import stdev
+from weakref import WeakKeyDictionary
 
-from sweep.report.findings import Findings, MethodFindings, mishap, values_of
+from sweep.report.differences import Difference, Pair, judged
+from sweep.report.findings import Findings, MethodFindings, mishap, sample_of
 from sweep.results.choice import baseline_of, leader_of
-from sweep.results.measures import MEASURES, losses
-from sweep.results.stats import ALPHA, FEWEST_SEEDS, Estimate, estimate, holm, paired_p
+from sweep.results.grid import are_one_step_apart, rivals_of
+from sweep.results.measures import losses
+from sweep.results.stats import Estimate
 from sweep.results.trials import Trial
+from sweep.store.records import StudyRecord
 
 
 @dataclass(frozen=True)
@@ -25,54 +28,67 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Difference:
-    """`first` minus `second` on the test split, paired by seed."""
-
-    first: str
-    second: str
-    measure: str
-    seeds: int
-    estimate: Estimate
-    #: The standard deviation of one seed's difference.
-    spread: float
-    p: float | None
-    p_holm: float | None = None
-    #: What `p` has to be below, given the tests that are decided already.
-    level: float = ALPHA
-
-    @property
-    def winner(self) -> str | None:
-        if self.p_holm is None or self.p_holm >= ALPHA:
-            return None
-        ahead = (self.estimate.mean > 0) == MEASURES[self.measure].higher_is_better
-        return self.first if ahead else self.second
-
-    @property
-    def verdict(self) -> str:
-        if self.p_holm is None:
-            return f"no verdict below {FEWEST_SEEDS} seeds"
-        return f"{self.winner} is better" if self.winner else "not distinguishable"
-
-
-@dataclass(frozen=True)
 class Ranking:
     sequence: str
     measure: str
     standings: list[Standing]
     differences: list[Difference]
+    #: The values of a grid at which these methods compete, such as `buffer=20`.
+    at: str = ""
+    #: How often the verdicts could be seen, each time on more seeds. This time counts too.
+    look: int = 1
 
     @property
     def ranked(self) -> list[Standing]:
         return [standing for standing in self.standings if standing.rank]
 
 
-def rankings(findings: Findings) -> list[Ranking]:
-    """One for each sequence that was confirmed on. Before that, one that ranks nothing."""
-    sequences = findings.confirmed_on or [findings.header.sequence]
-    return [_ranking(findings, sequence) for sequence in sequences]
+@dataclass(frozen=True)
+class Answer:
+    """All that the confirmation on one sequence says."""
+
+    sequence: str
+    #: One for each value of a grid. A method that lacks the grid's option is in each.
+    rankings: list[Ranking]
+    #: Each pair once: those of the rankings, and one method at two values of a grid.
+    differences: list[Difference]
+
+    @property
+    def standings(self) -> list[Standing]:
+        """Each method once, at its best rank, and the best first."""
+        found = [standing for ranking in self.rankings for standing in ranking.standings]
+        best: dict[str, Standing] = {}
+        for each in sorted(found, key=lambda s: (not s.rank, s.rank, _loss(s, self.measure))):
+            best.setdefault(each.method.label, each)
+        return list(best.values())
+
+    @property
+    def measure(self) -> str:
+        return self.rankings[0].measure
 
 
-def _ranking(findings: Findings, sequence: str) -> Ranking:
+#: Every part of a report asks for them.
+_known: WeakKeyDictionary[Findings, dict[float, list[Answer]]] = WeakKeyDictionary()
+
+
+def answers(findings: Findings, share: float = 1) -> list[Answer]:
+    """One for each sequence that was confirmed on. Before that, one that ranks nothing.
+
+    Each one's verdicts spend that `share` of the 5%.
+    """
+    known = _known.setdefault(findings, {})
+    if share not in known:
+        sequences = findings.confirmed_on or [findings.header.sequence]
+        known[share] = [_answer(findings, sequence, share) for sequence in sequences]
+    return known[share]
+
+
+def rankings(findings: Findings, share: float = 1) -> list[Ranking]:
+    """One for each sequence and each value of a grid."""
+    return [ranking for answer in answers(findings, share) for ranking in answer.rankings]
+
+
+def _answer(findings: Findings, sequence: str, share: float) -> Answer:
     confirmed: list[tuple[MethodFindings, Trial]] = []
     others: list[Standing] = []
     for method in findings.methods:
@@ -81,36 +97,46 @@ def _ranking(findings: Findings, sequence: str) -> Ranking:
             confirmed.append((method, trial))
         else:
             others.append(_unranked(findings, method, trial, sequence))
-    shared = min((trial.seeds for _, trial in confirmed), key=len, default=())
+    seeds = min((len(trial.seeds) for _, trial in confirmed), default=0)
     standings = [
-        Standing(method, trial, "confirmed", _on_seeds(findings, trial, shared), len(shared))
+        Standing(method, trial, "confirmed", _on_seeds(findings, trial, seeds), seeds)
         for method, trial in confirmed
     ]
-
-    def loss(standing: Standing) -> float:
-        found = standing.figures.get(measure := findings.rank_by)
-        return losses({measure: found.mean}, [measure])[0] if found else float("inf")
-
-    standings.sort(key=loss)
-    in_order = [loss(standing) for standing in standings]
-    ranked = [replace(each, rank=in_order.index(loss(each)) + 1) for each in standings]
-    main_pair = _main_pair(findings, [method for method, _ in confirmed])
-    trials = [standing.trial for standing in ranked if standing.trial]
-    differences = [
-        found
-        for name in findings.measures
-        for found in _differences(trials, name, shared, main_pair * (name == findings.rank_by))
-    ]
-    return Ranking(sequence, findings.rank_by, ranked + sorted(others, key=loss), differences)
+    for group in (standings, others):
+        group.sort(key=lambda standing: _loss(standing, findings.rank_by))
+    rivals = rivals_of(findings.results, [method.study for method in findings.methods])
+    differences = _differences(findings, standings, [*rivals.values()], share)
+    look = max([1, *(item.look for item in differences)])
+    found = []
+    for at, studies in rivals.items():
+        labels = {study.label for study in studies}
+        ranked = _ranked([s for s in standings if s.method.label in labels], findings.rank_by)
+        ranked += [standing for standing in others if standing.method.label in labels]
+        among = [item for item in differences if {item.first, item.second} <= labels]
+        found.append(Ranking(sequence, findings.rank_by, ranked, among, at, look))
+    return Answer(sequence, found, differences)
 
 
-def _main_pair(findings: Findings, methods: list[MethodFindings]) -> tuple[str, ...]:
+def _loss(standing: Standing, measure: str) -> float:
+    found = standing.figures.get(measure)
+    return losses({measure: found.mean}, [measure])[0] if found else float("inf")
+
+
+def _ranked(standings: list[Standing], measure: str) -> list[Standing]:
+    in_order = [_loss(standing, measure) for standing in standings]
+    return [replace(each, rank=in_order.index(_loss(each, measure)) + 1) for each in standings]
+
+
+def _main_pair(
+    findings: Findings, standings: list[Standing], rivals: list[list[StudyRecord]]
+) -> set[str]:
     """Vanilla and the method that led the search. No test result has a part in this choice."""
-    if not findings.header.spread:
-        return ()
-    picks = [method.pick for method in methods if method.pick]
-    pair = baseline_of(pick.study for pick in picks), leader_of(findings.results, picks)
-    return tuple(study.label for study in pair if study)
+    confirmed = {standing.method.label for standing in standings}
+    picks = [m.pick for m in findings.methods if m.pick and m.label in confirmed]
+    if not (findings.header.spread and (leader := leader_of(findings.results, picks))):
+        return set()
+    baseline = baseline_of(next(studies for studies in rivals if leader in studies))
+    return {leader.label, baseline.label} if baseline else set()
 
 
 def _unranked(
@@ -129,43 +155,33 @@ def _unranked(
     return Standing(method, method.pick, "unconfirmed", figures, len(method.pick.seeds))
 
 
-def _on_seeds(
-    findings: Findings, trial: Trial, seeds: tuple[int, ...]
-) -> dict[str, Estimate | None]:
-    by_measure = {name: values_of(trial, name) for name in findings.measures}
-    return {
-        name: estimate([values[seed] for seed in seeds]) if values else None
-        for name, values in by_measure.items()
-    }
+def _on_seeds(findings: Findings, trial: Trial, seeds: int) -> dict[str, Estimate | None]:
+    samples = {name: sample_of(trial, name) for name in findings.measures}
+    return {name: each.first(seeds).estimate() if each else None for name, each in samples.items()}
 
 
 def _differences(
-    trials: list[Trial], measure: str, seeds: tuple[int, ...], main_pair: tuple[str, ...]
+    findings: Findings, standings: list[Standing], rivals: list[list[StudyRecord]], share: float
 ) -> list[Difference]:
-    """Every pair, on the seeds that gave the ranks."""
+    """On the seeds that gave the ranks. The pairs at all values of a grid are one family."""
+    trials = {s.method.label: s.trial for s in standings if s.trial}
+    seeds = min((len(trial.seeds) for trial in trials.values()), default=0)
+    seen_on = {count for trial in trials.values() for count in findings.results.looks(trial.record)}
+    meeting = [{study.label for study in studies} for studies in rivals]
+    wanted = [
+        (first, second)
+        for first, second in combinations(trials, 2)
+        if any({first, second} <= labels for labels in meeting)
+        or are_one_step_apart(trials[first].study, trials[second].study)
+    ]
     found = []
-    for first, second in combinations(trials, 2):
-        ours, theirs = values_of(first, measure), values_of(second, measure)
-        if gaps := [ours[seed] - theirs[seed] for seed in seeds if ours and theirs]:
-            found.append(paired(first.study.label, second.study.label, measure, gaps))
-    return corrected(found, main_pair)
-
-
-def paired(first: str, second: str, measure: str, gaps: list[float]) -> Difference:
-    p = paired_p(gaps) if len(gaps) >= FEWEST_SEEDS else None
-    spread = stdev(gaps) if p else 0.0
-    return Difference(first, second, measure, len(gaps), estimate(gaps), spread, p)
-
-
-def corrected(found: list[Difference], main_pair: tuple[str, ...] = ()) -> list[Difference]:
-    """Those with a test are one family. The main pair weighs as much as all the others together."""
-    tested = [item for item in found if item.p is not None]
-    heavy = max(1.0, len(tested) - 1)
-    weights = [heavy if {item.first, item.second} == {*main_pair} else 1.0 for item in tested]
-    adjusted = holm([item.p or 0.0 for item in tested], weights)
-    undecided = sum(weight for weight, p in zip(weights, adjusted, strict=True) if p >= ALPHA)
-    decided = {
-        item: replace(item, p_holm=p, level=ALPHA * weight / max(undecided, weight))
-        for item, weight, p in zip(tested, weights, adjusted, strict=True)
-    }
-    return [decided.get(item, item) for item in found]
+    for measure in findings.measures:
+        main = _main_pair(findings, standings, rivals) if measure == findings.rank_by else set()
+        samples = {label: sample_of(trial, measure) for label, trial in trials.items()}
+        pairs = [
+            Pair(first, second, (ours - theirs).first(seeds), seen_on, {first, second} == main)
+            for first, second in wanted
+            if (ours := samples[first]) and (theirs := samples[second])
+        ]
+        found += judged(pairs, measure, share)
+    return found

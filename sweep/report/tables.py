@@ -1,20 +1,21 @@
 """What the report's tables hold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from clmodels.protocol import PER_TASK
 from sweep.report import notes
 from sweep.report.choice import TableChoice
+from sweep.report.differences import Difference
 from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.layout import Layout
 from sweep.report.paper import wide_table
-from sweep.report.ranking import Difference, Standing, rankings
+from sweep.report.ranking import Ranking, Standing, answers, rankings
 from sweep.report.table import Cell, Column, Table
-from sweep.report.text import name_of
-from sweep.report.verdicts import verdicts_of
+from sweep.report.text import listed, name_of
+from sweep.report.verdicts import verdicts_of, which_look
 from sweep.results.describe import searched
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate, estimate
@@ -23,6 +24,14 @@ from sweep.results.trials import Trial
 _METHOD, _TRIAL = Column("method", "Method"), Column("trial", "Trial")
 _SEEDS, _SETTING = Column("seeds", "Seeds"), Column("setting", "Setting")
 _MEASURE = [Column("measure", "", hidden=True), Column("title", "Measure")]
+_AGREES = (
+    "± is the interval of that test, so it is wider than a 95% interval, and leaves out zero only "
+    "where one method is better."
+)
+_AT_EQUAL_VALUES = (
+    "Methods are ranked at equal values of the grid. One that lacks the grid's option, or searches "
+    "it, is ranked at every value."
+)
 
 
 def all_tables(findings: Findings) -> list[Table]:
@@ -32,21 +41,29 @@ def all_tables(findings: Findings) -> list[Table]:
 
 def ranking(findings: Findings) -> Table:
     rows = [
-        {"sequence": each.sequence, **_standing_row(standing)}
+        {"sequence": each.sequence, "at": each.at, **_standing_row(standing)}
         for each in rankings(findings)
         for standing in each.standings
     ]
-    columns = [_sequence(findings), *ranking_columns(findings.measures)]
+    columns = [_sequence(findings), *ranking_columns(findings.measures, rows)]
     said = [notes.choice(findings), notes.scoring(findings), *notes.unequal_seeds(findings)]
-    caption = " ".join([*said, notes.identity(findings)])
-    table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence",))
+    caption = " ".join(
+        [*said, *[_AT_EQUAL_VALUES] * bool(at_column(rows)), notes.identity(findings)]
+    )
+    table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence", "at"))
     if findings.header.protocol.scenario != "task":
         table = table.hiding("needs_task_identity")
     return without_constant_status(table)
 
 
-def ranking_columns(measures: list[str]) -> list[Column]:
+def at_column(rows: Sequence[Mapping[str, Cell]]) -> list[Column]:
+    """Only a grid has it."""
+    return [Column("at", "At")] * any(row["at"] for row in rows)
+
+
+def ranking_columns(measures: list[str], rows: Sequence[Mapping[str, Cell]]) -> list[Column]:
     return [
+        *at_column(rows),
         Column("rank", "Rank"),
         _METHOD,
         _TRIAL,
@@ -66,36 +83,56 @@ def without_constant_status(table: Table) -> Table:
 
 
 def verdicts(findings: Findings) -> Table:
-    rows: list[dict[str, Cell]] = [
+    found = rankings(findings)
+    return verdict_table(found, verdict_rows(found), [_sequence(findings)])
+
+
+def verdict_rows(found: Sequence[Ranking]) -> list[dict[str, Cell]]:
+    return [
         {
             "sequence": each.sequence,
+            "at": each.at,
             "measure": each.measure,
             "method": verdict.method,
             "against": verdict.against,
             "difference": verdict.difference,
             "verdict": verdict.words,
             "seeds_needed": verdict.seeds_needed,
+            "look": each.look,
         }
-        for each in rankings(findings)
+        for each in found
         for verdict in verdicts_of(each)
     ]
+
+
+def verdict_table(
+    found: Sequence[Ranking], rows: list[dict[str, Cell]], first: list[Column], share: float = 1
+) -> Table:
+    """The `first` columns say where a row belongs."""
+    first = [*first, *at_column(rows)]
     columns = [
-        _sequence(findings),
+        *first,
         Column("measure", "", hidden=True),
         _METHOD,
         Column("against", "Against"),
         Column("difference", "Difference"),
         Column("verdict", "Verdict"),
         Column("seeds_needed", "", hidden=True),
+        Column("look", "", hidden=True),
     ]
+    tests = [item for each in found for item in each.differences if item.measure == each.measure]
     caption = (
-        '"Better" and "worse" come from the paired differences, whose tests are corrected so that '
-        'any wrong verdict has a chance of at most 5%. "Within 2 points" means that the whole 95% '
-        "confidence interval is that close to zero. The number of further seeds is a rough guide: "
-        "it assumes that the difference and its noise stay as they were measured."
+        "The tests are paired by seed and by test image. They are corrected so that the chance of "
+        'any wrong "better" or "worse" is at most 5%, however often seeds are added. '
+        f'{which_look(tests, share)} {_AGREES} "Within 2 points" means that the whole interval is '
+        "that close to zero. What an undecided pair needs is a rough guide: it assumes that the "
+        "difference and its noise stay as they were measured."
     )
-    title = f"Verdicts on {name_of(findings.rank_by)}"
-    return Table("verdicts", title, caption, columns, rows, groups=("sequence", "against"))
+    title = f"Verdicts on {listed(dict.fromkeys(name_of(each.measure) for each in found))}"
+    if (look := max(each.look for each in found)) > 1:
+        title += f" (look {look})"
+    groups = (*(column.key for column in first), *["against"] * (not at_column(rows)))
+    return Table("verdicts", title, caption, columns, rows, groups)
 
 
 def grid(findings: Findings) -> Table | None:
@@ -106,17 +143,15 @@ def grid(findings: Findings) -> Table | None:
 
 def differences(findings: Findings) -> Table:
     start = (
-        "Each row compares two recommended settings on the test split, seed by seed, on the same "
-        "seeds as the ranking."
+        "Each row compares two recommended settings on the test split, on the same seeds as the "
+        "ranking."
     )
-    table = difference_table(
-        {each.sequence: each.differences for each in rankings(findings)}, start
-    )
+    table = difference_table({each.sequence: each.differences for each in answers(findings)}, start)
     if not findings.header.spread:
         return table
     main_pair = (
-        f"For {name_of(findings.rank_by)}, half of the 5% goes to one pair: vanilla and the method "
-        "that led the search."
+        f"For {name_of(findings.rank_by)}, half of a look's level goes to one pair: vanilla and "
+        "the method that led the search."
     )
     return replace(table, caption=f"{table.caption} {main_pair}")
 
@@ -133,6 +168,8 @@ def difference_table(by_sequence: Mapping[str, list[Difference]], start: str) ->
             "p": item.p,
             "p_holm": item.p_holm,
             "verdict": item.verdict,
+            "level": item.level,
+            "look": item.look,
         }
         for sequence, found in by_sequence.items()
         for item in found
@@ -147,12 +184,14 @@ def difference_table(by_sequence: Mapping[str, list[Difference]], start: str) ->
         Column("p", "p", "p", hidden=True),
         Column("p_holm", "p (Holm)", "p"),
         Column("verdict", "Verdict"),
+        Column("level", "", hidden=True),
+        Column("look", "", hidden=True),
     ]
+    tests = [item for found in by_sequence.values() for item in found]
     caption = (
-        f"{start} ± is a 95% confidence interval, not corrected for multiple "
-        "comparisons. The verdict comes from a paired t test at the 5% level, with Holm's "
-        'correction over all pairs for one measure and sequence. "Not distinguishable" means that '
-        "the difference is not significant. It does not mean that the methods are equal."
+        f"{start} The test is paired by seed and by test image, with Holm's correction over all "
+        f'pairs for one measure and sequence. {which_look(tests)} {_AGREES} "Not distinguishable" '
+        "means that the difference is not significant. It does not mean that the methods are equal."
     )
     groups = ("sequence", "measure")
     return Table("differences", "Paired differences", caption, columns, rows, groups)

@@ -1,4 +1,4 @@
-"""Intervals and tests over seeds."""
+"""Intervals and tests over seeds and test images. docs/report.md explains them."""
 
 import math
 from collections.abc import Sequence
@@ -6,20 +6,24 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit  # scipy.stats takes a second longer to import
+from scipy.special import stdtrit  # scipy.stats takes a second longer to import
+
+from clmodels.outcome import GROUPS
 
 ALPHA = 0.05
+#: Most sweeps are looked at once, so the first look gets most of `ALPHA`.
+FIRST_LOOK = 0.04
 #: Below this many seeds a difference gets no p-value and no verdict.
 FEWEST_SEEDS = 5
 MOST_SEEDS = 1000
 #: The chance that as many seeds as `seeds_needed` gives will decide a comparison.
 POWER = 0.8
+_SMALLEST_P = 1e-30
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, and half the width of its 95% t interval. One value gives no interval."""
+    """A mean, and half the width of its interval, usually of 95%. One value gives no interval."""
 
     mean: float
     margin: float | None = None
@@ -44,12 +48,65 @@ def t_quantile(count: int) -> float:
     return float(stdtrit(count - 1, 1 - ALPHA / 2))
 
 
-def paired_p(differences: Sequence[float]) -> float:
-    """The two-sided p-value of the paired t test."""
-    mean, error = fmean(differences), _standard_error(differences)
-    if math.isclose(mean, 0, abs_tol=1e-9):  # equal runs may differ by rounding alone
-        return 1.0
-    return 2 * float(stdtr(len(differences) - 1, -abs(mean) / error)) if error else 0.0
+def level_of(look: int) -> float:
+    """The chance of a wrong verdict that a look may spend. All looks add up to `ALPHA`."""
+    return FIRST_LOOK if look == 1 else (ALPHA - FIRST_LOOK) / (look * (look - 1))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Why a mean over seeds on one test set may be off: the seeds, and the choice of images."""
+
+    seeds: int
+    #: The standard deviation of one seed's value.
+    spread: float
+    #: The standard error from the test images, which more seeds do not shrink.
+    images: float = 0.0
+    #: How many groups of images gave that estimate.
+    groups: int = GROUPS
+    #: Whether `images` is only an upper bound, since no run has the pulls to measure it.
+    bounded: bool = False
+
+    def margins(self, level: float) -> tuple[float, float]:
+        """Half of the t interval of the seeds, and of that of the images."""
+        return (
+            -float(stdtrit(self.seeds - 1, level / 2)) * self.spread / math.sqrt(self.seeds),
+            -float(stdtrit(self.groups - 1, level / 2)) * self.images,
+        )
+
+    def margin(self, level: float = ALPHA) -> float:
+        """Banerjee's interval. Unlike Welch's, it keeps its level with few seeds too."""
+        return math.hypot(*self.margins(level))
+
+    def p(self, mean: float) -> float:
+        """The two-sided p-value: the level at which the interval around `mean` just reaches 0."""
+        if math.isclose(mean, 0, abs_tol=1e-9):  # equal runs may differ by rounding alone
+            return 1.0
+        if self.margin(_SMALLEST_P) <= abs(mean):
+            return 0.0
+        low, high = math.log(_SMALLEST_P), 0.0
+        while high - low > 1e-7:
+            middle = (low + high) / 2
+            low, high = (
+                (middle, high) if self.margin(math.exp(middle)) > abs(mean) else (low, middle)
+            )
+        return math.exp(high)
+
+    def seeds_needed(self, gap: float, level: float, negligible: float | None) -> int | None:
+        """How many seeds show a true difference of `gap`, or show that it is negligible.
+
+        None means that `MOST_SEEDS` are not enough.
+        """
+        counts = np.arange(FEWEST_SEEDS, MOST_SEEDS + 1)
+        errors = self.spread / np.sqrt(counts)
+        margins = np.hypot(stdtrit(counts - 1, level / 2) * errors, self.margins(level)[1])
+        enough = margins + stdtrit(counts - 1, POWER) * errors <= room(gap, negligible)
+        return int(counts[enough.argmax()]) if enough.any() else None
+
+
+def room(gap: float, negligible: float | None) -> float:
+    """The widest margin with which a difference of `gap` gets a verdict."""
+    return max(abs(gap), (negligible or 0) - abs(gap))
 
 
 def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> list[float]:
@@ -61,23 +118,6 @@ def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> l
         adjusted[index] = highest
         left -= weights[index]
     return adjusted
-
-
-def seeds_needed(gap: float, spread: float, level: float, negligible: float | None) -> int | None:
-    """How many seeds show a true difference of `gap`, or show that it is negligible.
-
-    `spread` is the standard deviation of one seed's difference. None means over `MOST_SEEDS`.
-    """
-    counts = np.arange(FEWEST_SEEDS, MOST_SEEDS + 1)
-
-    def reach(level: float) -> NDArray[np.float64]:
-        quantiles = stdtrit(counts - 1, 1 - level / 2) + stdtrit(counts - 1, POWER)
-        return np.asarray(quantiles * spread / np.sqrt(counts))
-
-    enough = reach(level) <= abs(gap)
-    if negligible:
-        enough |= reach(ALPHA) <= negligible - abs(gap)
-    return int(counts[enough.argmax()]) if enough.any() else None
 
 
 def _standard_error(values: Sequence[float]) -> float:

@@ -1,11 +1,14 @@
 """A sweep's records, put together into trials with figures. All else reads a sweep through this."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 from typing import Literal, Self
 
+from clmodels.outcome import Outcome
 from sweep.results.measures import MEASURES, Figures, run_figures
 from sweep.store.folder import Store
 from sweep.store.records import (
@@ -42,6 +45,10 @@ class Trial:
     samples: dict[str, dict[int, Figures]] = field(default_factory=dict)
     #: Their means: split -> measure.
     means: dict[str, Figures] = field(default_factory=dict)
+    #: The reference of each complete run, by seed.
+    references: dict[int, Outcome] = field(default_factory=dict)
+    #: Whether the same held-out image may score several tasks.
+    shares_images: bool = False
 
     @property
     def name(self) -> str:
@@ -116,7 +123,7 @@ class Results:
 
     def budget(self, study: StudyRecord) -> Budget:
         """What was last asked of a study."""
-        return self._budgets(study)[-1]
+        return [item.budgets[study.id] for item in self.launches if study.id in item.budgets][-1]
 
     def trials(self, study: StudyRecord | None = None, phase: Phase | None = None) -> list[Trial]:
         """The trials of one study or all, in one phase or both; pending ones too."""
@@ -134,7 +141,10 @@ class Results:
         if record.id in self._complete:
             return self._complete[record.id]
         # While seeds are being added, the trial stands on the most that are all there.
-        for seeds in sorted(set(self._asked_seeds(record)), key=len, reverse=True):
+        stages = [self._asked_seeds(record)]
+        if record.phase == "confirm":
+            stages += [self.header.seeds_of("confirm", count) for count in self.looks(record)]
+        for seeds in sorted(set(stages), key=len, reverse=True):
             trial = self.trial_on(record, seeds)
             if trial.state != "pending":
                 break
@@ -145,6 +155,7 @@ class Results:
     def trial_on(self, record: TrialRecord, seeds: Sequence[int]) -> Trial:
         """The trial as it stands on just these seeds."""
         runs: dict[int, RunRecord] = {}
+        references: dict[int, Outcome] = {}
         samples: dict[str, dict[int, Figures]] = {s: {} for s in self.header.splits(record.phase)}
         for seed in seeds:
             spec = self.spec(record, seed)
@@ -152,17 +163,36 @@ class Results:
             if run and not run.outcome:
                 runs[seed] = run
             elif run and run.outcome and reference and reference.outcome:
-                runs[seed] = run
+                runs[seed], references[seed] = run, reference.outcome
                 for split, by_seed in samples.items():
                     by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
         state = _state([run.verdict for run in runs.values()], len(seeds))
         means = {split: _means(samples[split]) for split in samples if state == "complete"}
-        study = self.all_studies[record.study]
-        return Trial(record, study, self._number(record), state, tuple(seeds), runs, samples, means)
+        study, number = self.all_studies[record.study], self._number(record)
+        shared = record.sequence in self.sequences and self.sequences[record.sequence].may_recur
+        return Trial(
+            record, study, number, state, tuple(seeds), runs, samples, means, references, shared
+        )
+
+    def looks(self, record: TrialRecord) -> list[int]:
+        """The numbers of seeds on which a confirmation's result could be seen, or soon can be.
+
+        A number counts if it was all trained before a launch asked for another one, and if no
+        larger one was there already. So a resume, or a lower `confirm`, adds none.
+        """
+        asked = self._asked_counts(record)
+        looks: list[int] = []
+        for (_, count), (replaced, following) in pairwise([*asked, (math.inf, 0)]):
+            if count != following and count > max(looks, default=0):
+                seeds = self.header.seeds_of("confirm", count)
+                runs = (self.runs.get(self.spec(record, seed).key) for seed in seeds)
+                if not following or all(run and run.created < replaced for run in runs):
+                    looks.append(count)
+        return looks
 
     def specs(self, record: TrialRecord) -> list[RunSpec]:
         """Every run that was last asked of a trial."""
-        return [self.spec(record, seed) for seed in self._asked_seeds(record)[-1]]
+        return [self.spec(record, seed) for seed in self._asked_seeds(record)]
 
     def spec(self, record: TrialRecord, seed: int) -> RunSpec:
         return RunSpec(
@@ -219,18 +249,20 @@ class Results:
             self._numbers[record.study] = {owner: number for number, owner in owners.items()}
         return self._numbers[record.study].get(record.source or record.id, record.number)
 
-    def _budgets(self, study: StudyRecord) -> list[Budget]:
-        return [item.budgets[study.id] for item in self.launches if study.id in item.budgets]
-
-    def _asked_seeds(self, record: TrialRecord) -> list[Sequence[int]]:
-        """The seeds that each launch asked of a trial, oldest first."""
+    def _asked_seeds(self, record: TrialRecord) -> Sequence[int]:
+        """The seeds that were last asked of a trial."""
         if record.phase == "search":
-            return [self._search_seeds(record)]
-        counts = [
-            record.fitted_seeds if budget.confirm_fitted else budget.confirm
-            for budget in self._budgets(self.all_studies[record.study])
-        ]
-        return [self.header.seeds_of("confirm", n) for n in [*filter(None, counts)] or [1]]
+            return self._search_seeds(record)
+        return self.header.seeds_of("confirm", self._asked_counts(record)[-1][1])
+
+    def _asked_counts(self, record: TrialRecord) -> list[tuple[float, int]]:
+        """When each launch began, and how many seeds it asked of a confirmation. Oldest first."""
+        return [
+            (launch.created, count)
+            for launch in self.launches
+            if (budget := launch.budgets.get(record.study))
+            and (count := record.fitted_seeds if budget.confirm_fitted else budget.confirm)
+        ] or [(0, 1)]
 
     def _search_seeds(self, record: TrialRecord) -> Sequence[int]:
         """A repeat has no record of its own: it counts once its run has come back."""

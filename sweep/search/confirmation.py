@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 
 from sweep.results import fronts
 from sweep.results.choice import baseline_of, judge_of, leader_of, recommended_of
 from sweep.results.estimates import estimates_of
+from sweep.results.grid import are_one_step_apart, rivals_of
 from sweep.results.measures import MEASURES, plane
-from sweep.results.stats import ALPHA, FEWEST_SEEDS, seeds_needed
+from sweep.results.stats import FEWEST_SEEDS, FIRST_LOOK, Noise
 from sweep.results.trials import Results
 from sweep.store.records import StudyRecord, TrialRecord
 
@@ -51,18 +53,23 @@ def confirmation_size(results: Results, studies: Sequence[StudyRecord], most: in
         if mean is None or noise is None:
             return most
         means[pick.study.id], noises[pick.study.id] = mean, noise
-    anchors = [baseline_of(pick.study for pick in picks), leader_of(results, picks)]
-    level = ALPHA / max(1, math.comb(len(picks), 2))
+    picked = [pick.study for pick in picks]
+    pairs = {
+        frozenset((a.id, b.id)) for a, b in combinations(picked, 2) if are_one_step_apart(a, b)
+    }
+    wanted: list[tuple[str, str]] = []
+    for rivals in rivals_of(results, picked).values():
+        pairs |= {frozenset((a.id, b.id)) for a, b in combinations(rivals, 2)}
+        leader = leader_of(results, [pick for pick in picks if pick.study in rivals])
+        anchors = filter(None, [baseline_of(rivals), leader])
+        wanted += [
+            (study.id, anchor.id) for anchor in anchors for study in rivals if study != anchor
+        ]
     needs = [
-        seeds_needed(
-            means[study] - means[anchor.id],
-            math.hypot(noises[study], noises[anchor.id]),
-            level,
-            MEASURES[measure].negligible,
+        Noise(most, math.hypot(noises[study], noises[anchor])).seeds_needed(
+            means[study] - means[anchor], FIRST_LOOK / len(pairs), MEASURES[measure].negligible
         )
         or most
-        for anchor in filter(None, anchors)
-        for study in means
-        if study != anchor.id
+        for study, anchor in wanted
     ]
     return min(most, max(needs, default=FEWEST_SEEDS))

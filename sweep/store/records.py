@@ -112,6 +112,11 @@ class SequenceRecord(Record):
     def id(self) -> str:
         return digest(self.name, self.fingerprint)
 
+    @property
+    def may_recur(self) -> bool:
+        """Whether a class is in several tasks, or the record is too old to rule that out."""
+        return not self.labels_so_far or self.labels_so_far[-1] < sum(self.classes)
+
     def count_labels(self, tasks: int | None) -> int:
         """The number of different labels in the first `tasks` tasks, or in all."""
         return self.labels_so_far[:tasks][-1] if self.labels_so_far else sum(self.classes[:tasks])

@@ -3,9 +3,13 @@
 import math
 import random
 
-from clmodels.outcome import Outcome, Scores
+from clmodels.outcome import GROUPS, Outcome, Scores
+from sweep.results.measures import MEASURES
 from sweep.store.records import SPLITS
 from sweep.worker.messages import Finished
+
+#: For made-up scores, which no choice of test images would change.
+NO_PULLS = {name: [0.0] * GROUPS for name in MEASURES}
 
 
 def strength_of(setting):
@@ -35,6 +39,8 @@ class Formula:
         rows = [[learned - lost] * task + [learned] for task in range(tasks)]
         rows = rows if spec.study else [[96.0] * tasks]
         scores = {split: Scores(rows, rows, [100] * tasks) for split in SPLITS[spec.phase]}
+        if "test" in scores:
+            scores["test"].pulls.update(NO_PULLS)
         yield Finished(self.inputs.record(spec, "complete", Outcome(scores, seconds=1.0)))
 
 

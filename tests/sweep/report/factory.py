@@ -22,6 +22,7 @@ from sweep.store.records import (
     TrialRecord,
     digest,
 )
+from tests.sweep.formula import NO_PULLS
 
 LADDER = (1e3, 1.0, 1e6, 30.0, 3e4)
 SPACE = {
@@ -200,6 +201,8 @@ class Factory:
         tasks, probes = spec.tasks or self.tasks, spec.phase == "confirm"
         splits = ("validation", "test") if probes else ("validation",)
         scores = {split: self._scores(spec, label, split, tasks) for split in splits}
+        if probes:
+            scores["test"].pulls.update(NO_PULLS)
         if spec.study is None:
             return Outcome(scores, seconds=10.0)
         rng, held = generator(spec.key), _held(spec)

@@ -146,7 +146,7 @@ def test_an_unfinished_search_says_so(tmp_path):
 def test_the_scoring_gives_seeds_and_images(ordinary):
     text = notes.scoring(Findings(ordinary))
     assert "5 fresh seeds on 1,500 test images" in text
-    assert "over seeds only" in text
+    assert "over seeds and test images" in text
 
 
 def test_a_pick_at_the_edge_of_a_range_that_was_varied_is_noted(tmp_path):

@@ -5,7 +5,7 @@ from scipy import stats
 from sweep.report import notes, tables
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
-from sweep.results.stats import estimate, holm, paired_p
+from sweep.results.stats import Noise, estimate, holm
 from sweep.results.trials import Results
 from tests.sweep.report.factory import Factory, by_hand
 
@@ -21,7 +21,8 @@ def test_intervals_and_tests_agree_with_scipy(count):
     found = estimate(first.tolist())
     wanted = stats.ttest_1samp(first, 0).confidence_interval(0.95)
     assert (found.low, found.high) == pytest.approx(tuple(wanted))
-    assert paired_p(list(first - second)) == pytest.approx(stats.ttest_rel(first, second).pvalue)
+    noise = Noise(count, np.std(first - second, ddof=1))
+    assert noise.p(np.mean(first - second)) == pytest.approx(stats.ttest_rel(first, second).pvalue)
 
 
 def test_one_value_has_no_interval():
@@ -29,7 +30,7 @@ def test_one_value_has_no_interval():
 
 
 def test_runs_that_differ_by_rounding_alone_are_equal():
-    assert paired_p([1e-14] * 5) == 1
+    assert Noise(5, 0).p(1e-14) == 1
 
 
 def test_holm_by_hand():
@@ -45,13 +46,18 @@ def test_differences_are_paired_by_seed_and_corrected_over_all_pairs(ordinary):
     assert list(accuracy) == sorted(accuracy, key=lambda name: -accuracy[name].final.mean())
     assert [standing.rank for standing in ranking.standings] == [1, 2, 3]
     found = [item for item in ranking.differences if item.measure == "final_accuracy"]
-    tests = [stats.ttest_rel(accuracy[d.first].final, accuracy[d.second].final) for d in found]
     assert len(found) == 3
-    for item, test in zip(found, tests, strict=True):
-        assert item.p == pytest.approx(test.pvalue)
-        interval = item.estimate.low, item.estimate.high
-        assert interval == pytest.approx(tuple(test.confidence_interval()))
-    wanted = np.maximum.accumulate(np.sort([test.pvalue for test in tests]) * [3, 2, 1])
+
+    def margin(gaps, level):
+        two_images = 2**0.5 * 100 / 1500  # all that made-up scores have of the images' error
+        errors = np.array([stats.sem(gaps), two_images])
+        return np.linalg.norm(stats.t.isf(level / 2, [4, 127]) * errors)
+
+    for item in found:
+        gaps = accuracy[item.first].final - accuracy[item.second].final
+        assert margin(gaps, item.p) == pytest.approx(gaps.mean()) == item.mean
+        assert item.estimate.margin == pytest.approx(margin(gaps, item.level))
+    wanted = np.maximum.accumulate(np.sort([item.p for item in found]) * [3, 2, 1])
     assert sorted(item.p_holm for item in found) == pytest.approx(wanted.clip(max=1))
 
 
@@ -71,6 +77,10 @@ def test_a_verdict_goes_by_the_corrected_p(tmp_path):
     assert lost
     assert {item.verdict for item in lost} == {"not distinguishable"}
     assert "not significantly different from" in notes.headline(ranking)
+    assert any(item.winner for item in ranking.differences)
+    for item in ranking.differences:
+        assert bool(item.winner) == (item.p_holm < 0.04)
+        assert bool(item.winner) == (not item.estimate.low <= 0 <= item.estimate.high)
 
 
 def test_no_verdict_below_five_seeds_and_more_seeds_give_one(tmp_path):
