@@ -66,7 +66,9 @@ class Variant:
             else str(revisions.of_method(part.name, part.revision, protocol, classes_recur))
             for reference, part in zip(self.references, self.parts, strict=True)
         }
-        return each | {pair: str(n) for pair, n in revisions.of_combination(each).items()}
+        together = {pair: str(n) for pair, n in revisions.of_combination(each).items()}
+        handling = {"the handling of own methods": str(revisions.OWN_CODE)} if own else {}
+        return each | together | handling
 
 
 def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
