@@ -61,6 +61,7 @@ class GDumb(Buffered):
             batch_size=self.batch_size,
             schedule="cosine",
             warmup_steps=0,
+            min_steps=0,
             keep_optimizer=False,
         )
 

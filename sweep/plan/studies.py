@@ -9,7 +9,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method, thesis_strength
 from clmodels.networks.heads import Labels
 from clmodels.protocol import Protocol
-from clmodels.training.checks import checked_own_rate
+from clmodels.training.checks import check_scenario, checked_own_rate
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import count_settings
@@ -58,7 +58,10 @@ def checked_method(
     options = {key: value for key, value in setting.items() if "." in key}
     method = make_method(variant.method, options, protocol)
     norm_stats, own_rate = str(setting.get("norm_stats")), setting.get("own_rate")
-    clmodels.check_run(method, protocol, labels, norm_stats)
+    if protocol.pretrained or protocol.tuning == "scratch":
+        clmodels.check_run(method, protocol, labels, norm_stats)
+    else:  # a sequence file may name another model, and a stored sweep another commit
+        check_scenario(method, protocol, norm_stats)
     checked_own_rate(float(own_rate) if isinstance(own_rate, Real) else None, norm_stats, protocol)
     return method
 
