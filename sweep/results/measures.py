@@ -39,10 +39,11 @@ MEASURES = {
 }
 
 
-def plane(objectives: Sequence[str], scenario: str) -> tuple[str, str]:
+def plane(objectives: Sequence[str], scenario: str, *, one_task: bool = False) -> tuple[str, str]:
     """The axes of the figures and fronts. A single objective gets a partner."""
-    # Outside the task scenario, the single-head accuracy is the final accuracy.
-    partner = "single_head_accuracy" if scenario == "task" else "forgetting"
+    # Outside the task scenario, the single-head accuracy is the final accuracy. But one task has
+    # no forgetting.
+    partner = "single_head_accuracy" if scenario == "task" or one_task else "forgetting"
     first, second, *_ = *objectives, partner if "final_accuracy" in objectives else "final_accuracy"
     return first, second
 
