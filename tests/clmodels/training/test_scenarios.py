@@ -53,7 +53,8 @@ def test_the_domain_scenario_gives_all_tasks_the_same_outputs():
 
 def test_a_class_that_recurs_in_another_place_keeps_its_output_in_the_domain_scenario():
     heads = Network(DOMAIN, 0, labels=[(0, 1, 2), (2, 3, 0)]).heads
-    assert heads.columns == [[0, 1, 2], [2, 1, 0]]
+    assert heads.columns == [[0, 1, 2], [2, 3, 0]]
+    assert [head.out_features for head in heads] == [4]
 
 
 @pytest.mark.parametrize(
