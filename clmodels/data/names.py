@@ -43,7 +43,7 @@ def plain(name: str) -> str:
     """The one spelling of all names that look the same. Empty if `name` shows nothing."""
     if not name.isascii():
         name = composed(_HYPHENS.sub("-", _IDLE_JOINERS.sub("", _INVISIBLE.sub("", name))))
-    return " ".join(name.split())
+    return " ".join(name.replace("\0", "").split())
 
 
 def folded(name: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import HubAddress
-from clmodels.data.sources.metadata import is_metadata
+from clmodels.data.sources.metadata import HUB_NAMES, is_metadata
 from clmodels.errors import InputError
 
 # Never a script or a pickle.
@@ -61,7 +61,7 @@ def _patterns(inside: str) -> list[str]:
         folder, named = path.parent, [path]
     else:
         folder = path
-        named = [path.parent / f"metadata.{ending}" for ending in ("csv", "jsonl", "parquet")]
+        named = [path.parent / name for name in HUB_NAMES]
     endings = (folder / f"*{_in_any_case(ending)}" for ending in (*_ENDINGS, *_LABEL_FILES))
     return [str(pattern) for pattern in (*named, *endings)]
 

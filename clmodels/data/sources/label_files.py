@@ -12,7 +12,7 @@ from clmodels.data.sequence_spec import Reading, as_yaml
 from clmodels.data.source import Found
 from clmodels.data.sources.folder_layout import read_folder, usual_levels
 from clmodels.data.sources.folders import folders_in, other_files_in
-from clmodels.data.sources.metadata import is_metadata, read_metadata
+from clmodels.data.sources.metadata import HUB_NAMES, is_metadata, read_metadata
 from clmodels.data.sources.tables import TABLE_SUFFIXES, open_table
 from clmodels.data.sources.tables.columns import roles_in
 from clmodels.data.sources.tables.rows import SEVERAL, is_comment, label_in
@@ -158,21 +158,22 @@ def _dispute(file: Path, images: _SortedImages, lines: list[str]) -> str | None:
         return f"{file} may have the labels, but can't be read. Unpack it, or save it as CSV."
     rows = _rows_of(file)
     sample = rows[:: len(rows) // _ROWS_SEARCHED_FOR_PATHS + 1]
-    width = max(map(len, sample), default=0)
-    if width < 2:
-        return None
+    width = max(map(len, sample), default=1)
     rows, sample = ([cells + [""] * width for cells in part] for part in (rows, sample))
     path = max(range(width), key=lambda at: len({images.find(row[at], file) for row in sample}))
     named = [(row, image[1]) for row in rows if (image := images.find(row[path], file))]
+    if not named and not lines and folded(file.name) in HUB_NAMES:
+        return (
+            f"{file} names none of the images. It needs a row for each, with its `file_name` from "
+            "this file's folder, and its `label`. In a clone, run `git lfs pull`."
+        )
+    # A list of the classes may name a few images by chance, with its numbers.
+    if len(named) <= len({name for _, name in named}):
+        return None
     header = next((row for row in rows if all(row[:width])), rows[0])
     if any(row is header for row, _ in named):
         header = [str(at + 1) for at in range(width)]
     roles = roles_in(header[:width], {}, str(file)) or {}
-    # A list of the classes may name a few images by chance, with its numbers.
-    if len(named) <= len({name for _, name in named}):
-        if not lines and {"path", "label"} <= roles.keys():
-            return f"{file} has labels, but none of its paths leads to an image. Correct them."
-        return None
     pairs = {
         at: [(label, name) for row, name in named if (label := label_in(row[at]))]
         for at in ([roles["label"]] if "label" in roles else range(width))

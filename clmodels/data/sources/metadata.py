@@ -18,6 +18,7 @@ from clmodels.data.sources.tables.listed_files import ListedFiles
 from clmodels.data.sources.tables.rows import Columns, Table
 from clmodels.errors import InputError
 
+HUB_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 #: The names that Hugging Face gives a test split, beyond those of `split_of`.
 _EVALUATION = ("eval", "evaluation")
 
@@ -59,6 +60,8 @@ def read_metadata(folder: Path, paths: list[Path], reading: Reading) -> Found | 
     if {image.label for image in images.values()} - {None} != {"-1", "1"}:
         images |= {file: it._replace(label=None) for file, it in images.items() if it.label == "-1"}
     used = [metadata.table.path for metadata in usable]
+    if not any(image.label for image in images.values()):
+        raise InputError(f"The labels in {some(used, 3)} are all empty. Fill them in.")
     unlisted = {
         file: _Image(None, None, _folders_to(Path(file), folder))
         for file in images_in(folder)
