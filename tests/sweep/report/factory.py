@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
+from scipy import stats
 
 from clmodels.outcome import Drift, Interim, Outcome, Scores, Units
 from clmodels.protocol import get_protocol
@@ -45,6 +46,12 @@ def by_hand(results, trial, split="test"):
     drops = [[rows[j][j] - rows[-1][j] for j in range(len(rows) - 1)] for rows in matrices]
     final = np.mean([rows[-1] for rows in matrices], axis=1)
     return SimpleNamespace(final=final, forgetting=np.mean(drops, axis=1))
+
+
+def margin_by_hand(values, images, level=0.05):
+    """Of the images' error, made-up scores have only the image won and the image lost."""
+    errors = np.array([stats.sem(values), 2**0.5 * 100 / images])
+    return np.linalg.norm(stats.t.isf(level / 2, [len(values) - 1, 127]) * errors)
 
 
 def generator(*parts):

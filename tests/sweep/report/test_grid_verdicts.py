@@ -16,7 +16,7 @@ from tests.sweep.in_process import drive, launch, plans
 
 pytestmark = pytest.mark.usefixtures("here")
 
-KEYS = "seq=digits-2", "name=main", "seeds=0", "confirm=5"
+KEYS = "seq=digits-2", "seeds=0", "confirm=5"
 SAVED = {("derpp", 20): 10, ("er", 20): 5, ("derpp", 100): 15, ("er", 100): 20}
 
 
@@ -107,7 +107,7 @@ def test_which_variants_meet(keys, wanted):
 
 
 def test_sweeps_of_a_protocol_grid_share_the_level_and_each_has_a_winner(capsys):
-    jobs = plans(*KEYS, "methods=er,derpp", "buffer=20", "grid.protocol.steps=5,9")
+    jobs = plans(*KEYS, "name=main", "methods=er,derpp", "buffer=20", "grid.protocol.steps=5,9")
     sweeps = [drive(job, Crossing).results for job in jobs]
     comparison = Comparison(sweeps)
     (alone,) = tables.verdicts(comparison.sweeps[0]).rows

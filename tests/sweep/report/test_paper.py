@@ -21,7 +21,7 @@ from sweep.results.trials import Results
 from sweep.store.folder import Store
 from tests.sweep.formula import Noisy
 from tests.sweep.in_process import drive, plans
-from tests.sweep.report.factory import HOSTILE, Factory, by_hand
+from tests.sweep.report.factory import HOSTILE, Factory, by_hand, margin_by_hand
 
 SWEEPS = {
     "two": "seq=digits-2,{out}/digits-5.yaml methods=vanilla,ewc,l2",
@@ -63,11 +63,7 @@ def run(out, keys):
 
 @pytest.mark.parametrize(
     ("spread", "of"),
-    [
-        ("sd", stats.tstd),
-        ("se", stats.sem),
-        ("interval", lambda values: np.ptp(stats.ttest_1samp(values, 0).confidence_interval()) / 2),
-    ],
+    [("sd", stats.tstd), ("se", stats.sem), ("interval", lambda each: margin_by_hand(each, 200))],
 )
 def test_methods_go_down_and_sequences_across(out, spread, of):
     sweeps = load(out, "two-digits-2", "two-digits-5")
@@ -167,9 +163,10 @@ def test_differences_need_shared_seeds_and_are_corrected_together(out):
     found = pd.DataFrame(table.numbers()).query("measure == 'final_accuracy'").set_index("first")
     assert (len(found), set(found["second"])) == (3, {"lwf (lwf)"})
     ours, theirs = seeds_of(out, "two-digits-2", "ewc").final, seeds_of(out, "lwf", "lwf").final
-    test, row = stats.ttest_rel(ours, theirs), found.loc["ewc (two-digits-2)"]
-    wanted = [test.pvalue, *test.confidence_interval()]
-    assert list(row[["p", "difference_low", "difference_high"]]) == pytest.approx(wanted)
+    gaps, row = ours - theirs, found.loc["ewc (two-digits-2)"]
+    assert margin_by_hand(gaps, 500, row["p"]) == pytest.approx(abs(gaps.mean()))
+    wanted = gaps.mean() + np.array([-1, 1]) * margin_by_hand(gaps, 500, row["level"])
+    assert list(row[["difference_low", "difference_high"]]) == pytest.approx(wanted)
     assert found["p_holm"].min() == pytest.approx(min(1, 3 * found["p"].min()))
 
 

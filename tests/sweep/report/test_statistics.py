@@ -7,7 +7,7 @@ from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.results.stats import Noise, estimate, holm
 from sweep.results.trials import Results
-from tests.sweep.report.factory import Factory, by_hand
+from tests.sweep.report.factory import Factory, by_hand, margin_by_hand
 
 
 def ranking_of(results, max_forgetting=None):
@@ -47,16 +47,10 @@ def test_differences_are_paired_by_seed_and_corrected_over_all_pairs(ordinary):
     assert [standing.rank for standing in ranking.standings] == [1, 2, 3]
     found = [item for item in ranking.differences if item.measure == "final_accuracy"]
     assert len(found) == 3
-
-    def margin(gaps, level):
-        two_images = 2**0.5 * 100 / 1500  # all that made-up scores have of the images' error
-        errors = np.array([stats.sem(gaps), two_images])
-        return np.linalg.norm(stats.t.isf(level / 2, [4, 127]) * errors)
-
     for item in found:
         gaps = accuracy[item.first].final - accuracy[item.second].final
-        assert margin(gaps, item.p) == pytest.approx(gaps.mean()) == item.mean
-        assert item.estimate.margin == pytest.approx(margin(gaps, item.level))
+        assert margin_by_hand(gaps, 1500, item.p) == pytest.approx(gaps.mean()) == item.mean
+        assert item.estimate.margin == pytest.approx(margin_by_hand(gaps, 1500, item.level))
     wanted = np.maximum.accumulate(np.sort([item.p for item in found]) * [3, 2, 1])
     assert sorted(item.p_holm for item in found) == pytest.approx(wanted.clip(max=1))
 

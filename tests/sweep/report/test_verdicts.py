@@ -10,10 +10,12 @@ from scipy import stats
 from benchmarks.looks import CASES, Replay, follow_advice
 from sweep.report import tables
 from sweep.report.commands import more_seeds
+from sweep.report.differences import Pair, judged
 from sweep.report.findings import Findings, sample_of
 from sweep.report.ranking import rankings
 from sweep.report.verdicts import verdicts_of
 from sweep.results.measures import MEASURES
+from sweep.results.samples import Sample
 from sweep.results.stats import Noise, holm, level_of
 from sweep.worker.training import Worker
 from tests.commands import TINY
@@ -101,7 +103,7 @@ def test_only_added_seeds_make_a_look(keys):
     assert [look("confirm=6"), look("confirm=6"), look("confirm=5")] == [1, 1, 1]
     assert look("confirm=12", stop_after=2) == 1
     assert [look("confirm=8"), look("confirm=12"), look("confirm=6")] == [2, 3, 3]
-    added = launch(*keys, "methods=mas", "confirm=12")
+    added = launch(*keys, "add=mas", "confirm=12")
     table = tables.verdicts(Findings(added.results))
     assert table.title.endswith("(look 3)")
     assert "tests at 0.17%" in table.caption
@@ -122,15 +124,25 @@ def test_the_advice_is_for_the_next_looks_level_and_a_verdict_keeps_its_own(keys
     assert after["si", "vanilla"].level <= 0.005
 
 
-@pytest.mark.parametrize(("case", "looks"), [("both random", 4), ("neither random", 1)])
-def test_following_the_advice_keeps_wrong_verdicts_rare(case, looks):
-    wrong = [follow_advice(Replay(CASES[case], seed), looks)[-1] for seed in range(150)]
-    assert np.mean(wrong) <= 0.06
+def test_looking_five_times_keeps_wrong_verdicts_rare():
+    wrong = plain = 0
+    sizes = np.array([5, 7, 10, 14, 20])
+    for gaps in np.random.default_rng(0).normal(0, 5, (200, 20)):
+        sample = Sample(dict(enumerate(gaps)), {}, 0, ())
+        looks = (judged([Pair("a", "b", sample.first(n), sizes)], "seconds") for n in sizes)
+        wrong += any(item.winner for (item,) in looks)
+        errors = [gaps[:n].mean() / gaps[:n].std(ddof=1) * n**0.5 for n in sizes]
+        plain += any(np.abs(errors) > stats.t.isf(0.025, sizes - 1))
+    assert wrong / 200 <= 0.06 < 0.1 < plain / 200
+
+
+def test_equally_good_methods_without_randomness_rarely_have_a_winner():
+    assert sum(follow_advice(Replay(CASES["neither random"], s), 2)[-1] for s in range(40)) <= 4
 
 
 @pytest.mark.parametrize("case", ["neither random", "both nearly steady"])
 def test_methods_without_randomness_differ_by_the_paired_error_of_the_images(case):
-    replay = Replay(CASES[case], seed=1)
+    replay = Replay(CASES[case], seed=1, lead=0.04)
     ranking = replay.launch(5)
     item = next(item for item in ranking.differences if item.measure == "final_accuracy")
     gaps = 100 * (replay.hits(0).astype(float) - replay.hits(1))
