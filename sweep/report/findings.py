@@ -82,7 +82,11 @@ class Findings:
         self.name = results.store.name
         self.header = results.header
         #: The two axes of the figures and fronts, also where the search had one objective.
-        self.objectives = plane(results.header.objectives, results.header.protocol.scenario)
+        self.objectives = plane(
+            results.header.objectives,
+            results.header.protocol.scenario,
+            one_task=results.has_one_task,
+        )
         self.rank_by = results.rank_by
         self.max_forgetting = max_forgetting
         self.methods = [self._method(study) for study in results.studies]

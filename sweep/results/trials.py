@@ -112,6 +112,11 @@ class Results:
         """The measure that chooses the settings and ranks the methods, as last asked."""
         return self.launches[-1].rank_by if self.launches else "final_accuracy"
 
+    @property
+    def has_one_task(self) -> bool:
+        sequence = self.sequences.get(self.header.sequence)
+        return sequence is not None and len(sequence.tasks) == 1
+
     def records(self) -> list[Record]:
         """Those that decide whether new results may be added."""
         return [*self.sequences.values(), *self.all_studies.values(), *self.runs.values()]

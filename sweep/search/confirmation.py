@@ -32,7 +32,7 @@ def settings_to_confirm(
             )
         ]
     trials = results.trials(study, "search")
-    axes = plane(header.objectives, header.protocol.scenario)
+    axes = plane(header.objectives, header.protocol.scenario, one_task=results.has_one_task)
     chosen = fronts.worth_confirming(
         trials, axes, budget.confirm_points, results.rank_by, judge_of(results, study)
     )
