@@ -13,6 +13,7 @@ from clmodels.data import Sequence, load_sequence
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method
+from clmodels.metrics import why_no_intransigence
 from clmodels.model import Model
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome, accuracy_figures
@@ -32,7 +33,7 @@ class Result:
 
     #: None with one task.
     forgetting: float | None
-    #: None without a reference.
+    #: None without a reference, or with one that is no better than a guess.
     intransigence: float | None
     final_accuracy: float
     single_head_accuracy: float
@@ -44,6 +45,7 @@ class Result:
     average_incremental_accuracy: float = field(repr=False)
     #: The network with its classes' names, to predict with and to save.
     model: Model = field(repr=False)
+    learning_accuracy: float = field(repr=False)
 
 
 def train(
@@ -84,7 +86,7 @@ def train(
             "options can only be used with a method's name. For a Method instance, pass them to "
             "its constructor."
         )
-    check_run(method, protocol, sequence.labels(), norm_stats)
+    check_run(method, protocol, sequence.labels(protocol.scenario), norm_stats)
 
     source = method.unlabelled_source
     prepared = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
@@ -95,6 +97,11 @@ def train(
     assert isinstance(run, Run)
     outcome = run.finish()
     joint = start(None, protocol).finish() if reference else None
+    if joint:
+        best, labels = joint.scores[split], prepared.labels()
+        if why := why_no_intransigence(best.accuracy[-1], best.images, labels, protocol.scenario):
+            warnings.warn(why, stacklevel=2)
+            joint = None
     figures: dict[str, Any] = accuracy_figures(outcome, joint, split)
     return Result(
         forgetting=figures["forgetting"],
@@ -107,4 +114,5 @@ def train(
         model=run.model(),
         network=run.network,
         average_incremental_accuracy=figures["average_incremental_accuracy"],
+        learning_accuracy=figures["learning_accuracy"],
     )

@@ -1,16 +1,21 @@
 """A trained network with its classes' names, to use on new images and to keep in a file."""
 
-import pickle
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clmodels.data.given_images import pixels_of
+from clmodels.data.domains import first_format_outputs
+from clmodels.data.names import folded
+from clmodels.data.pixels import Pixels
+from clmodels.data.preprocessing import Preprocessing, new_images
 from clmodels.errors import InputError
+from clmodels.files import tensorfile
 from clmodels.files.atomic import written_whole
 from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method
@@ -22,16 +27,24 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.speed.devices import pick_device
 from clmodels.tensors.state import snapshot
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Model:
     """Get one from `clmodels.train`, `clmodels.load_model` or a sweep."""
 
-    def __init__(self, network: Network, classes: Iterable[Sequence[str]]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        classes: Iterable[Sequence[str]],
+        preprocessing: Iterable[Preprocessing | None] = (),
+    ) -> None:
         self.network = network
         #: The names of each task's classes.
         self.classes = [list(names) for names in classes]
+        given, usual = dict(enumerate(preprocessing)), Preprocessing.of(network.protocol)
+        #: Of each task's source.
+        self.preprocessing = [given.get(task) or usual for task in range(len(self.classes))]
 
     def __repr__(self) -> str:
         return f"<Model: {self.network.protocol.network}, {len(self.classes)} tasks>"
@@ -39,19 +52,23 @@ class Model:
     def predict(self, images: Any, task: int | None = None) -> list[str]:
         """A class name for each image, from that task's classes or else from all.
 
-        `images` are paths, PIL images or arrays. They are resized as the training images were.
+        `images` are paths, PIL images or arrays. Each is prepared as the training images were.
         """
         network, names = self.network, self._names(task)
-        protocol = network.protocol
-        pixels = pixels_of(images, protocol.largest_size, protocol.channels, protocol.framing)
-        if not len(pixels):
-            return []
+        ways = self.preprocessing if task is None else [self.preprocessing[task]]
+        by_shape: dict[tuple[int, ...], dict[int, Pixels]] = {}
+        for at, pixels in enumerate(new_images(images, ways)):
+            by_shape.setdefault(pixels.shape, {})[at] = pixels
 
         def best(batch: Tensor) -> Tensor:
             return torch.argmax(network(batch, task), dim=1)
 
+        outputs: dict[int, int] = {}
         with network.evaluating():
-            return [names[at] for at in network.map_images(best, torch.tensor(pixels)).tolist()]
+            for alike in by_shape.values():
+                found = network.map_images(best, torch.tensor(np.array([*alike.values()])))
+                outputs.update(zip(alike, found.tolist(), strict=True))
+        return [names[outputs[at]] for at in range(len(outputs))]
 
     def save(self, path: str | Path) -> None:
         """One file of tensors and plain values, for `clmodels.load_model`."""
@@ -62,12 +79,21 @@ class Model:
             "seed": network.seed,
             "labels": [list(own) for own in network.labels],
             "classes": self.classes,
+            "preprocessing": [asdict(way) for way in self.preprocessing],
             "own_affine": network.affine_places is not None,
             "network": network.checkpoint(),
             "rule": self.rule_owner and _described(self.rule_owner),
         }
-        with written_whole(Path(path).expanduser()) as file:
-            torch.save(content, file)
+        try:
+            with written_whole(Path(path).expanduser()) as file:
+                file.write(tensorfile.to_bytes(content))
+                file.flush()
+                os.fsync(file.fileno())  # some disks say only now that they are full
+        except OSError as error:
+            raise InputError(
+                f"Can't save the model to {path}: {error.strerror}. Nothing there was changed. "
+                "Make room, or save it to another place."
+            ) from error
 
     @property
     def rule_owner(self) -> Method | None:
@@ -81,9 +107,12 @@ class Model:
                 raise InputError(f"task={task} is not one of 0 to {len(self.classes) - 1}.")
             return self.classes[task]
         names: dict[int, dict[str, None]] = {}
-        for columns, own in zip(self.network.heads.columns, self.classes, strict=False):
-            for column, name in zip(columns, own, strict=True):
-                names.setdefault(column, {})[name] = None
+        spellings: dict[tuple[int, str], str] = {}  # `Cat` here and `cat` there are one class
+        network = self.network
+        for own in zip(network.heads.columns, network.labels, self.classes, strict=False):
+            for column, label, name in zip(*own, strict=True):
+                spelt = spellings.setdefault((label, folded(name)), name)
+                names.setdefault(column, {})[spelt] = None
         return ["/".join(names[column]) for column in sorted(names)]
 
 
@@ -122,7 +151,8 @@ def load_model(
         loaded.restore(content["network"])
     except RuntimeError as error:
         raise InputError(f"The weights in {path} do not fit that network. {error}") from None
-    return Model(loaded.eval(), content["classes"])
+    ways = map(Preprocessing.from_plain, content["preprocessing"])
+    return Model(loaded.eval(), content["classes"], ways)
 
 
 def _described(method: Method) -> dict[str, Any]:
@@ -136,14 +166,20 @@ def _described(method: Method) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+        content: dict[str, Any] = tensorfile.read(path)
         version = content["clmodels_format"]
     except FileNotFoundError:
         raise InputError(f"There is no file {path}.") from None
-    except (pickle.UnpicklingError, EOFError, OSError, RuntimeError, LookupError, TypeError):
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    except (tensorfile.Damaged, LookupError, TypeError):
         raise InputError(f"{path} is damaged, or was not written by Model.save.") from None
     if version > FORMAT:
         raise InputError(f"{path} is from a newer version. Upgrade the package to open it.")
+    if version == 1:
+        content["preprocessing"] = []
+        if content["protocol"]["scenario"] == "domain":
+            content["labels"] = first_format_outputs(content["labels"])
     return content
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from clmodels.data.cache import cached
 from clmodels.data.names import some
 from clmodels.data.parallel import map_images
-from clmodels.data.pixels import BrokenImage, decode
+from clmodels.data.pixels import BrokenImage
+from clmodels.data.preprocessing import Preprocessing
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Source, rows_in_use
 from clmodels.data.split_images import NO_LABEL, Handle, SplitImages, stored_of
@@ -20,7 +21,7 @@ def all_broken(first: BrokenImage, classes: dict[Source, list[int]]) -> InputErr
     """The error that lists every broken image of these classes, whether it was drawn or not."""
     causes = [
         cause
-        for split_images, rows in rows_in_use(classes).items()
+        for split_images, rows in rows_in_use(classes.items()).items()
         for cause in _causes(split_images, rows).values()
     ]
     if not causes:  # it is one of the unlabelled images
@@ -68,7 +69,7 @@ def _causes(split_images: SplitImages, rows: Indices) -> dict[int, str]:
 def _cause(item: tuple[Handle, str]) -> str | None:
     handle, name = item
     try:
-        decode(stored_of(handle), 8, 3, name)
+        Preprocessing(8, 3).apply(stored_of(handle), name)
     except BrokenImage as error:
         return str(error)
     return None

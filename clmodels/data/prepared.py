@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data.changes import Change
+from clmodels.data.preprocessing import Preprocessing
 from clmodels.errors import InputError
 
 
@@ -84,6 +85,8 @@ class Task:
     labels: tuple[int, ...]
     train: Images
     splits: dict[str, Images]
+    #: How its images were made, so that a model can treat new ones alike.
+    preprocessing: Preprocessing | None = None
 
 
 class TaskSummary(NamedTuple):
@@ -104,6 +107,7 @@ class TaskIndex:
     summary: TaskSummary
     labels: tuple[int, ...]
     positions: Mapping[str, list[NDArray[np.int64]]]
+    preprocessing: Preprocessing
     change: Change | None = None
 
 
@@ -168,7 +172,8 @@ class Prepared:
     def _task(self, index: TaskIndex, hold: Callable[[Images], Images]) -> Task:
         splits = {split: hold(_SharedImages(self, index, split)) for split in index.positions}
         train = splits.pop("train")
-        return Task(index.summary.task, index.summary.classes, index.labels, train, splits)
+        name, classes = index.summary.task, index.summary.classes
+        return Task(name, classes, index.labels, train, splits, index.preprocessing)
 
     def _indices(self, seed: int) -> list[TaskIndex]:
         if seed not in self._tasks:

@@ -10,13 +10,18 @@ from clmodels.data.sequence_spec import Reading
 from clmodels.errors import InputError, match_name
 from clmodels.options import Option
 
-_OPTIONS = (Option("white_level", float, None, above=0), Option("skip_broken", bool, False))
+_OPTIONS = (
+    Option("white_level", float, None, above=0),
+    Option("skip_broken", bool, False),
+    Option("mix_sessions", bool, False),
+)
+_RANGE = Option("value_range", float, (), many=True)
 _SHAPE = Option("image_shape", int, (), at_least=1, at_most=4096, many=True)
 _LEVELS = ("class", "split", "session", "any")
 _ROLES = ("path", "image", "label", "split", "session")
 
 READING_KEYS = (
-    *("columns", "root", "levels", "image_shape", "test_sessions"),
+    *("columns", "root", "levels", "image_shape", "value_range", "test_sessions"),
     *(option.name for option in _OPTIONS),
 )
 
@@ -27,9 +32,12 @@ def parse_reading(values: dict[str, Any], base: Path) -> Reading:
         "root": lambda value: paths_of(value, "root", base),
         "levels": _levels,
         "image_shape": _image_shape,
+        "value_range": _value_range,
         "test_sessions": lambda value: names_of(value, "test_sessions"),
         **{option.name: option.parse for option in _OPTIONS},
     }
+    if {"white_level", "value_range"} <= values.keys():
+        raise InputError("`white_level` and `value_range` both say what is white. Keep one.")
     return Reading(
         base=base, **{key: parsers[key](values[key]) for key in parsers if key in values}
     )
@@ -67,3 +75,10 @@ def _image_shape(value: Any) -> tuple[int, ...]:
     if len(shape) not in (2, 3):
         raise InputError("`image_shape` needs two or three numbers, such as [32, 32, 3].")
     return shape
+
+
+def _value_range(value: Any) -> tuple[float, ...]:
+    ends: tuple[float, ...] = _RANGE.parse(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise InputError("`value_range` needs black and then a higher white, such as [-1, 1].")
+    return ends

@@ -34,9 +34,3 @@ def shuffled(items: Indices, stream: Stream, seed: int = 0) -> Indices:
 def fifth(count: int) -> int:
     """How many of `count` images are set aside: 20%, and at least one."""
     return min(count, max(1, round(count / 5)))
-
-
-def set_aside(rows: Indices, stream: Stream) -> tuple[Indices, Indices]:
-    """The rows that remain, in order, and the fifth that is set aside, shuffled."""
-    order = shuffled(rows, stream)
-    return np.sort(order[fifth(len(rows)) :]), order[: fifth(len(rows))]

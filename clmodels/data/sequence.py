@@ -1,26 +1,32 @@
 """A sequence with its sources open, and the choice of images for a protocol and a seed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from clmodels.data.broken import all_broken
 from clmodels.data.cache import checksum
-from clmodels.data.checks import check_class_sizes, check_task_sizes, image_warnings
 from clmodels.data.image_array import ImageArray
 from clmodels.data.pixels import BrokenImage
 from clmodels.data.prepared import Prepared, TaskIndex, TaskSummary, UnlabelledIndex
-from clmodels.data.sampling import Indices, Stream, shuffled
+from clmodels.data.preprocessing import Preprocessing
+from clmodels.data.sampling import Indices
 from clmodels.data.sequence_spec import Origin, SequenceSpec
 from clmodels.data.source import Source, rows_in_use
 from clmodels.data.sources import Sources
-from clmodels.data.split_images import NO_LABEL
-from clmodels.data.stored_size import stored_size
+from clmodels.data.split_images import NO_LABEL, SplitImages
+from clmodels.data.splits import Partition, Splits, split_singly
 from clmodels.data.task_classes import PlannedTask, TaskClasses
 from clmodels.data.unlabelled import Unlabelled
+from clmodels.data.values import SIXTEEN_BITS, ValueRange, choose_range
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
+
+_NEARLY_BLACK = 20
 
 
 class Sequence:
@@ -45,29 +51,63 @@ class Sequence:
     def __repr__(self) -> str:
         return f"<Sequence {self.name}: {len(self)} tasks>"
 
-    def labels(self) -> list[tuple[int, ...]]:
-        """Each task's `Task.labels`, without reading any image. Seed 0 gives the class order."""
-        return [task.labels for task in self._plan.tasks(0)]
+    def labels(self, scenario: str = "task", seed: int = 0) -> list[tuple[int, ...]]:
+        """Each task's `Task.labels`, without reading an image. The seed may order the classes."""
+        return [task.labels for task in self._plan.tasks(seed, scenario)]
 
-    def fingerprint(self) -> dict[str, str]:
-        """Hashes of the tasks' shape and of their classes' images, wherever these lie."""
-        self._read_digests()
-        classes = [(block.source, index) for block in self._plan.blocks for index in block.classes]
+    @property
+    def validated_tasks(self) -> int:
+        """How many first tasks are trained where validation is scored. Nearly always it is all."""
+        has_sessions = any(source.train.sessions for source in self._classes)
+        return self._splits.validated_tasks if has_sessions else len(self)
+
+    def fingerprint(self, protocol: Protocol | None = None) -> dict[str, str]:
+        """Hashes of the tasks' shape and of their classes' images, wherever these lie.
+
+        A key is added only for the sequences that need it, so that stored sweeps of others resume.
+        """
+        # The digests of arrays are those of their bytes, and `shape` has the `white_level`.
+        ranges = [
+            (found.black, found.white)
+            for source, (found, in_files, _) in self._ranges.items()
+            if found and in_files and not source.white_level and str(found) != str(SIXTEEN_BITS)
+        ]
+        hashes = self._hashes(self._splits.rows)
+        hashes |= self._plan.outputs_fingerprint(protocol.scenario if protocol else "task")
+        if ranges:
+            hashes["range of values"] = checksum(ranges)
+        several = protocol and protocol.framing and len(self._sides) > 1
+        if protocol and several and min(self._sides) < protocol.largest_size:
+            hashes["size at which they are held"] = checksum(protocol.largest_size)
+        return hashes
+
+    def has_images_of(self, fingerprint: Mapping[str, str]) -> bool:
+        """Also if that fingerprint is of a sweep that split copies and sessions image by image."""
+        ways = self._splits.rows, split_singly
+        return any(self._hashes(rows_of).items() <= fingerprint.items() for rows_of in ways)
+
+    def _hashes(self, rows_of: Callable[[Source, int], Partition]) -> dict[str, str]:
+        blocks = self._plan.blocks
+        classes = [
+            (each.source, rows_of(each.source, at)) for each in blocks for at in each.classes
+        ]
 
         def content(*splits: str) -> str:
             return checksum(
                 *(
-                    source.split_images(split).digests(source.rows([index], split))
-                    for source, index in classes
+                    source.split_images(split).digests(getattr(rows, split))
+                    for source, rows in classes
                     for split in splits
                 )
             )
 
-        return {
-            "tasks": checksum(self._plan.shape()),
-            "train": content("train", "validation"),
-            "test": content("test"),
-        }
+        shape = checksum(self._plan.shape())
+        return {"tasks": shape, "train": content("train", "validation"), "test": content("test")}
+
+    def summary(self, protocol: Protocol, seed: int, splits: Iterable[str]) -> list[TaskSummary]:
+        """As `prepare` would give it, but of all tasks."""
+        refit = protocol.refit and "test" in splits
+        return [each.summary() for each in self._choose(protocol, seed, refit)]
 
     def prepare(
         self,
@@ -79,95 +119,175 @@ class Sequence:
         """Decode the images that these seeds train on, and those of the splits that score them.
 
         `protocol` is taken as it is: apply `protocol_fields` to it first. With its `refit`, asking
-        for the test split moves the validation images into the training images.
+        for the test split adds the validation images to the training images, if `train_images` is
+        all. Otherwise a class has exactly `train_images`.
         """
         scored = [match_name(name, ("validation", "test"), "split") for name in _several(splits)]
         if refit := protocol.refit and "test" in scored:
             scored = ["test"]
         # Training comes last, so that the splits' entries in the cache serve every seed.
         wanted = [*dict.fromkeys(scored), "train"]
-        try:
-            check_task_sizes(self._plan.tasks(0), protocol.scenario)
-            check_class_sizes(self._classes, protocol.train_images)
-        except InputError as error:
-            raise _with_notes(str(error), self._classes) from None
-        chosen = {
-            seed: [_ChosenImages(task, protocol, seed, refit) for task in self._plan.tasks(seed)]
-            for seed in _checked_seeds(seeds)
+        seeds = _checked_seeds(seeds)
+        self._check_sizes(protocol)
+        count = self.validated_tasks if "validation" in scored else len(self)
+        chosen = {seed: self._choose(protocol, seed, refit)[:count] for seed in seeds}
+        common = Preprocessing.of(_pinned(protocol), self._sides)
+        ways = {
+            each: replace(common, values=self._ranges[each.whole].values) for each in self._classes
         }
-        image_array = self._image_array(protocol)
+        image_array = ImageArray(common.held_size, common.channels)
         every_task = [task for tasks in chosen.values() for task in tasks]
         rows = {
             (source, split): _rows(every_task, source, split)
             for split in wanted
-            for source in self._classes
+            for source in dict.fromkeys(each.task.source for each in every_task)
         }
         for (source, split), needed in rows.items():
-            image_array.reserve(source.split_images(split), needed)
+            image_array.reserve(source.split_images(split), needed, ways[source])
         one_seed = next(iter(chosen.values()))
         image_array.check_fits(sum(task.count(split) for task in one_seed for split in wanted))
-        self._read_digests()
 
-        notes = self._notes()
+        notes = self._notes(protocol.scenario)
         negatives = {}
         for name in _several(unlabelled):
             images = Unlabelled(self._sources.unlabelled(name))
-            negatives[name] = self._reserve_unlabelled(images, chosen, image_array)
+            negatives[name] = self._reserve_unlabelled(images, chosen, image_array, common)
             notes += images.notes
 
         try:
             pixels = image_array.fill()
         except BrokenImage as error:
             raise all_broken(error, self._classes) from None
-        positions = {
-            (source, split): image_array.positions(source.split_images(split), needed)
-            for (source, split), needed in rows.items()
-        }
-        notes += image_warnings(self._classes, pixels, positions)
+        for (source, split), needed in rows.items():
+            places = image_array.positions(source.split_images(split), needed)
+            if split == "train" and all(pixels[at].max() < _NEARLY_BLACK for at in places):
+                notes.append(
+                    f"{source.name}: every training image is nearly black. Give the value that "
+                    "stands for white in the sequence file, such as `white_level: 16`."
+                )
         indices = {
-            seed: [task.index(wanted, image_array) for task in tasks]
+            seed: [task.index(wanted, image_array, ways[task.task.source]) for task in tasks]
             for seed, tasks in chosen.items()
         }
         return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
 
-    def _image_array(self, protocol: Protocol) -> ImageArray:
-        if protocol.tuning == "scratch":
-            return ImageArray(protocol.image_size, protocol.channels)
-        if not protocol.pretrained:
-            from clmodels.pretrained.loading import pinned  # loads PyTorch
+    def _check_sizes(self, protocol: Protocol) -> None:
+        splits = self._splits
+        try:
+            _check_task_sizes(self._plan.tasks(0, protocol.scenario), protocol.scenario)
+            splits.check_sizes(protocol.train_images)
+        except InputError as error:
+            # Broken files are often all alike, and so count as copies.
+            if any(not each.facts(rows)["sides"].all() for each, rows in self._in_use.items()):
+                raise all_broken(BrokenImage(error), self._classes) from None
+            raise _with_notes(str(error), self._classes) from None
 
-            protocol = pinned(protocol)
-        return ImageArray(stored_size(protocol, self._classes), protocol.channels, protocol.framing)
+    @cached_property
+    def _in_use(self) -> dict[SplitImages, Indices]:
+        """Every image that some seed may get, read in one pass over each split."""
+        in_use = rows_in_use(self._classes.items())
+        try:
+            for split_images, rows in in_use.items():
+                split_images.facts(rows)
+        except BrokenImage as error:
+            raise all_broken(error, self._classes) from None
+        return in_use
+
+    @cached_property
+    def _sides(self) -> set[int]:
+        sides = (images.facts(rows)["sides"] for images, rows in self._in_use.items())
+        return {int(side) for each in sides for side in np.unique(each)} - {0}
+
+    @cached_property
+    def _splits(self) -> Splits:
+        _ = self._in_use  # or each class would be read by itself
+        return Splits(self._classes, self._plan.tasks(0))
+
+    @cached_property
+    def _ranges(self) -> dict[Source, "_Range"]:
+        return {
+            source: _range_of(source, self._in_use)
+            for source in dict.fromkeys(source.whole for source in self._classes)
+        }
+
+    def _choose(self, protocol: Protocol, seed: int, refit: bool) -> list["_ChosenImages"]:
+        return [
+            _ChosenImages(task, self._splits.choose(task, protocol, seed, refit))
+            for task in self._plan.tasks(seed, protocol.scenario)
+        ]
 
     def _reserve_unlabelled(
-        self, images: Unlabelled, seeds: Iterable[int], image_array: ImageArray
+        self,
+        images: Unlabelled,
+        seeds: Iterable[int],
+        image_array: ImageArray,
+        common: Preprocessing,
     ) -> UnlabelledIndex:
         drawn = {seed: images.draw(self._plan.tasks(seed), seed) for seed in seeds}
         split_images = images.source.train
-        image_array.reserve(split_images, np.concatenate(list(drawn.values())))
+        values, _, notes = _range_of(images.source, {split_images: images.sample()})
+        images.notes += notes
+        way = replace(common, size=common.held_size, values=values)
+        image_array.reserve(split_images, np.concatenate(list(drawn.values())), way)
         positions = {
             seed: image_array.positions(split_images, rows) for seed, rows in drawn.items()
         }
         return UnlabelledIndex(images.fingerprint(), positions)
 
-    def _read_digests(self) -> None:
-        """One pass over each split, instead of one for each class."""
-        try:
-            for split_images, rows in rows_in_use(self._classes).items():
-                split_images.digests(rows)
-        except BrokenImage as error:
-            raise all_broken(error, self._classes) from None
-
-    def _notes(self) -> list[str]:
-        notes = list(self._plan.notes)
+    def _notes(self, scenario: str) -> list[str]:
+        notes = list(self._plan.notes_under(scenario))
         for source in dict.fromkeys(source.whole for source in self._classes):
-            notes += source.notes
+            notes += source.notes + self._ranges[source].notes
             if source.test is None and not source.built_in:
                 notes.append(f"{source.name} has no test split: 20% of each class is held out.")
             labels = np.concatenate([images.labels.values for images in source.image_sets])
             if classless := np.count_nonzero(labels == NO_LABEL) - source.skipped:
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
-        return notes
+        return notes + self._splits.notes
+
+
+class _Range(NamedTuple):
+    values: ValueRange | None
+    #: Whether some of the source's files have more than 8 bits.
+    in_files: bool
+    notes: list[str]
+
+
+def _range_of(source: Source, in_use: Mapping[SplitImages, Indices]) -> _Range:
+    extremes = {}
+    for split, images in zip(source.stored_splits, source.image_sets, strict=True):
+        facts = images.facts(in_use.get(images, np.arange(0)))
+        extremes[split] = facts["extremes"][facts["deep"]]
+    if not any(map(len, extremes.values())):
+        return _Range(source.values, False, [])
+    of_arrays = source.values if source.values and not source.values.given else None
+    values, notes = choose_range(source.name, extremes, None if of_arrays else source.values)
+    if of_arrays and str(values) != str(of_arrays):
+        raise InputError(
+            f"{source.name} has arrays with values from {of_arrays}, and files with values from "
+            f"{values}. Give both the same scale, or store one of them as bytes."
+        )
+    return _Range(values, True, notes)
+
+
+def _pinned(protocol: Protocol) -> Protocol:
+    if protocol.pretrained or protocol.tuning == "scratch":
+        return protocol
+    from clmodels.pretrained.loading import pinned  # loads PyTorch
+
+    return pinned(protocol)
+
+
+def _check_task_sizes(tasks: list[PlannedTask], scenario: str) -> None:
+    """A domain may have one class, if another domain sets that class against others."""
+    among_several = {label for task in tasks if len(task.labels) > 1 for label in task.labels}
+    for task in tasks if scenario != "class" else ():
+        if len(task.classes) < 2 and (scenario == "task" or task.labels[0] not in among_several):
+            raise InputError(
+                f"A task needs at least 2 classes under protocol.scenario={scenario}, but "
+                f"{task.name} has only {task.source.classes[task.classes[0]]!r}. List more "
+                "classes, or set protocol.scenario=class."
+            )
 
 
 def _with_notes(message: str, sources: Iterable[Source]) -> InputError:
@@ -190,38 +310,27 @@ def _checked_seeds(seeds: Iterable[int]) -> list[int]:
 class _ChosenImages:
     """The rows that one task gets under a protocol and a seed, by split and class."""
 
-    def __init__(self, task: PlannedTask, protocol: Protocol, seed: int, refit: bool) -> None:
+    def __init__(self, task: PlannedTask, partitions: list[Partition]) -> None:
         self.task = task
-        partitions = [task.source.partition(index) for index in task.classes]
         self.rows = {
-            "train": [_drawn(rows.train, protocol.train_images, seed) for rows in partitions],
-            "validation": [rows.validation[: protocol.validation_images] for rows in partitions],
-            "test": [rows.test[: protocol.test_images] for rows in partitions],
+            name: [getattr(each, name) for each in partitions] for name in Partition._fields
         }
-        if refit:
-            both = zip(self.rows["train"], self.rows["validation"], strict=True)
-            self.rows["train"] = [np.sort(np.concatenate(rows)) for rows in both]
-            self.rows["validation"] = []
 
     def count(self, split: str) -> int:
         return sum(map(len, self.rows[split]))
 
-    def index(self, splits: list[str], image_array: ImageArray) -> TaskIndex:
-        name, source, classes, labels, change = self.task
+    def summary(self) -> TaskSummary:
+        task, counts = self.task, {split: self.count(split) for split in self.rows}
+        class_names = tuple(task.source.classes[index] for index in task.classes)
+        return TaskSummary(task.name, task.source.name, class_names, **counts)
+
+    def index(self, splits: list[str], image_array: ImageArray, way: Preprocessing) -> TaskIndex:
+        images_of = self.task.source.split_images
         positions = {
-            split: [
-                image_array.positions(source.split_images(split), rows) for rows in self.rows[split]
-            ]
+            split: [image_array.positions(images_of(split), rows) for rows in self.rows[split]]
             for split in splits
         }
-        class_names = tuple(source.classes[index] for index in classes)
-        counts = {split: self.count(split) for split in self.rows}
-        summary = TaskSummary(name, source.name, class_names, **counts)
-        return TaskIndex(summary, labels, positions, change)
-
-
-def _drawn(rows: Indices, count: int | None, seed: int) -> Indices:
-    return rows if count is None else np.sort(shuffled(rows, Stream.TRAINING, seed)[:count])
+        return TaskIndex(self.summary(), self.task.labels, positions, way, self.task.change)
 
 
 def _rows(tasks: list[_ChosenImages], source: Source, split: str) -> Indices:

@@ -39,8 +39,10 @@ class Reading:
     levels: tuple[str, ...] = ()
     image_shape: tuple[int, ...] = ()
     white_level: float | None = None
+    value_range: tuple[float, ...] = ()
     skip_broken: bool = False
     test_sessions: tuple[str, ...] = ()
+    mix_sessions: bool = False
     #: Only the images matter, so it need not be clear which folders are the classes.
     unlabelled: bool = False
     #: The split that is being read, of a source in two parts.

@@ -1,4 +1,4 @@
-"""A source: classes, and for each of them the training, validation and test images."""
+"""A source: its classes, its sessions, and its training and test images."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from clmodels.data.names import composed, folded, some
-from clmodels.data.sampling import Indices, Stream, set_aside, shuffled
-from clmodels.data.split_images import NO_LABEL, Labels, SomeImages, SplitImages
+from clmodels.data.names import folded, plain, some
+from clmodels.data.sampling import Indices
+from clmodels.data.sequence_spec import Reading
+from clmodels.data.split_images import NO_LABEL, ArrayImages, Labels, SomeImages, SplitImages
+from clmodels.data.values import BYTES, ValueRange, choose_range
 from clmodels.errors import InputError
 
 
@@ -22,17 +24,9 @@ class Found(NamedTuple):
     notes: list[str]
 
 
-class Partition(NamedTuple):
-    """A class's rows. Validation and test are shuffled, so that a cap can take the first ones."""
-
-    train: Indices
-    validation: Indices
-    test: Indices
-
-
 @dataclass(eq=False)
 class Source:
-    """Without `test` images, a fixed fifth of each class is held out of `train`."""
+    """`Splits` holds validation images out of `train`, and test images too if there are none."""
 
     name: str
     train: SplitImages
@@ -41,16 +35,21 @@ class Source:
     built_in: bool = False
     files: tuple[Path, ...] = ()  # of a built-in set, under `data`
     skipped: int = 0  # broken images, which have lost their class
+    #: The range of its values, if the user gave it or if it has arrays that are not bytes.
+    values: ValueRange | None = None
+    #: What the user gave as white, if it has files.
+    white_level: float | None = None
+    #: Whether the images of one session may be in several splits.
+    mixes_sessions: bool = False
     #: Where this is only some sessions of a source: that source, and those sessions.
     part_of: "Source | None" = None
     chosen_sessions: tuple[str, ...] = ()
-    _partitions: dict[int, Partition] = field(default_factory=dict, init=False)
     _by_class: dict[str, list[Indices]] = field(default_factory=dict, init=False)
     _parts: dict[tuple[str, ...], "Source"] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, name: str, found: Found) -> Self:
-        """Settle which split tests, and give both splits the same classes."""
+    def of(cls, name: str, found: Found, reading: Reading = Reading()) -> Self:  # noqa: B008
+        """Settle which split tests, and give both splits the same classes and range of values."""
         image_sets, notes = found.image_sets, list(found.notes)
         if "train" not in image_sets:
             raise InputError(
@@ -74,7 +73,25 @@ class Source:
                 )
         if test is not None:
             _share_classes(train, test)
-        return cls(name, train, test, notes)
+        source = cls(name, train, test, notes, mixes_sessions=reading.mix_sessions)
+        source._settle_values(reading)
+        return source
+
+    def _settle_values(self, reading: Reading) -> None:
+        """Arrays become bytes now. Files are looked at only when their classes are known."""
+        given = None
+        if level := reading.white_level:
+            given = ValueRange(0, level, given=True, of_bytes=level < 255)
+        elif reading.value_range:
+            given = ValueRange(reading.value_range[0], reading.value_range[1], given=True)
+        splits = zip(self.stored_splits, self.image_sets, strict=True)
+        arrays = {split: images for split, images in splits if isinstance(images, ArrayImages)}
+        extremes = {split: images.extremes() for split, images in arrays.items()}
+        self.values, notes = choose_range(self.name, extremes, given)
+        self.notes += notes
+        self.white_level = level if len(arrays) < len(self.image_sets) else None
+        for images in arrays.values():
+            images.make_bytes(self.values or BYTES)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -83,10 +100,6 @@ class Source:
     @property
     def image_sets(self) -> list[SplitImages]:
         return [self.train] if self.test is None else [self.train, self.test]
-
-    @property
-    def white_level(self) -> float | None:
-        return self.train.white_level or self.split_images("test").white_level
 
     @property
     def whole(self) -> "Source":
@@ -135,17 +148,6 @@ class Source:
         """The images that a split's rows refer to."""
         return self.test if split == "test" and self.test is not None else self.train
 
-    def partition(self, index: int) -> Partition:
-        """The rows of one class. No seed, protocol or other class has a say in them."""
-        if index not in self._partitions:
-            rows = self.class_rows(index)
-            if self.test is None:
-                rows, test = set_aside(rows, Stream.HOLD_OUT)
-            else:
-                test = shuffled(self.class_rows(index, "test"), Stream.TEST)
-            self._partitions[index] = Partition(*set_aside(rows, Stream.VALIDATION), test)
-        return self._partitions[index]
-
     def class_rows(self, index: int, split: str = "train") -> Indices:
         """A class's rows in `train` or `test`, before any are set aside."""
         if split not in self._by_class:
@@ -169,10 +171,13 @@ class Source:
             return np.arange(len(test))
         return np.flatnonzero(~test.sessions.among({*self.sessions()} - {*self.chosen_sessions}))
 
-    def rows(self, classes: Iterable[int], *splits: str) -> Indices:
-        """All rows of these classes in these splits, which must be stored together."""
-        partitions = [self.partition(index) for index in classes]
-        return np.concatenate([getattr(rows, split) for rows in partitions for split in splits])
+    def rows(self, classes: Iterable[int], split: str) -> Indices:
+        """`class_rows` of several classes."""
+        return np.concatenate([self.class_rows(index, split) for index in classes])
+
+    @property
+    def stored_splits(self) -> tuple[str, ...]:
+        return ("train",) if self.test is None else ("train", "test")
 
     def all_classes(self) -> list[int]:
         """The classes that a sequence gets unless it lists some."""
@@ -197,18 +202,18 @@ class Source:
         raise InputError(f"{self.name} has no class {given!r}. {hint}")
 
 
-def rows_in_use(classes: dict[Source, list[int]]) -> dict[SplitImages, Indices]:
+def rows_in_use(classes: Iterable[tuple[Source, Iterable[int]]]) -> dict[SplitImages, Indices]:
     """Every row of these classes, by where it is stored."""
     rows: dict[SplitImages, list[Indices]] = {}
-    for source, indices in classes.items():
-        for split in Partition._fields:
+    for source, indices in classes:
+        for split in source.stored_splits:
             rows.setdefault(source.split_images(split), []).append(source.rows(indices, split))
     return {images: np.unique(np.concatenate(parts)) for images, parts in rows.items()}
 
 
 def _find_name(given: str, names: tuple[str, ...]) -> int | None:
-    if composed(given) in names:
-        return names.index(composed(given))
+    if plain(given) in names:
+        return names.index(plain(given))
     alike = [index for index, name in enumerate(names) if folded(name) == folded(given)]
     return alike[0] if len(alike) == 1 else None
 

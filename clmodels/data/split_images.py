@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 
 from clmodels.data.cache import cached, stamp
 from clmodels.data.limits import MOST_IMAGE_BYTES
-from clmodels.data.names import natural_key
+from clmodels.data.names import listed_classes, natural_key, plain
 from clmodels.data.parallel import map_images
-from clmodels.data.pixels import BrokenImage, Pixels, Stored
+from clmodels.data.pixels import BrokenImage, Stored
 from clmodels.data.sampling import Indices
+from clmodels.data.survey import FACTS, Fact, Facts, facts_of
+from clmodels.data.values import EXTREMES, Extremes, ValueRange, Values, extremes_of
 from clmodels.errors import InputError
 
 Digests = NDArray[np.uint64]
 #: An image, or the path of its file, which any process can then read.
 Handle = Stored | str
 NO_LABEL = -1
+_CONVERTED_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +40,16 @@ class Labels:
     @classmethod
     def from_names(cls, names: list[str | None], also: Iterable[str] = ()) -> Self:
         """From each image's class name. `also` adds classes that may have no image."""
-        classes = sorted({name for name in (*names, *also) if name is not None}, key=natural_key)
-        index: dict[str | None, int] = {name: at for at, name in enumerate(classes)}
-        values = np.array([index.get(name, NO_LABEL) for name in names], dtype=np.int64)
+        spelt = {name: plain(name or "") for name in {*names, *also}}
+        classes = sorted({*spelt.values()} - {""}, key=natural_key)
+        index = {name: at for at, name in enumerate(classes)}
+        values = np.array([index.get(spelt[name], NO_LABEL) for name in names], dtype=np.int64)
         return cls(values, tuple(classes))
 
     @classmethod
     def from_numbers(cls, numbers: Indices, names: Iterable[str], where: str) -> Self:
         """From indices into `names` or, with no names, from any numbers. Negative means none."""
-        classes = _distinct(names)
+        classes = listed_classes(names)
         if not classes:
             present = np.unique(numbers[numbers >= 0])
             values = np.where(numbers >= 0, np.searchsorted(present, numbers), NO_LABEL)
@@ -55,16 +59,16 @@ class Labels:
                 f"{where} has the label {numbers.max()}, but only {len(classes)} classes. "
                 f"Number them from 0 to {len(classes) - 1}."
             )
-        return cls(np.maximum(numbers, NO_LABEL), classes, listed=True)
+        return cls(np.maximum(numbers, NO_LABEL), classes, listed=True).in_order(classes)
 
     def take(self, rows: Indices) -> "Labels":
         return Labels(self.values[rows], self.classes, self.listed)
 
-    def in_order(self, classes: Iterable[str]) -> "Labels":
+    def in_order(self, classes: Iterable[str]) -> Self:
         """The same labels, numbered as `classes`, which has all of their classes."""
         index = {name: at for at, name in enumerate(dict.fromkeys(classes))}
         numbers = np.array([*(index[name] for name in self.classes), NO_LABEL], dtype=np.int64)
-        return Labels(numbers[self.values], tuple(index), self.listed)
+        return type(self)(numbers[self.values], tuple(index), self.listed)
 
     def present(self) -> list[int]:
         """The classes that some image has."""
@@ -74,14 +78,6 @@ class Labels:
         """Whether each image has one of these classes."""
         wanted = set(names)
         return np.isin(self.values, [at for at, name in enumerate(self.classes) if name in wanted])
-
-
-def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """ImageNet, for one, has two classes called crane."""
-    distinct: dict[str, None] = {}
-    for index, name in enumerate(names):
-        distinct[f"{name} ({index})" if name in distinct else name] = None
-    return tuple(distinct)
 
 
 def digest(stored: Stored) -> int:
@@ -94,14 +90,25 @@ def stored_of(handle: Handle) -> Stored:
     return _content_of(handle) if isinstance(handle, str) else handle
 
 
+def unchanged(handle: Handle, expected: int, name: str) -> Stored:
+    """Else the cache would keep what is made of a new image under the old one's digest."""
+    if digest(stored := stored_of(handle)) != expected:
+        raise InputError(f"{name} changed while it was being read. Run it again.")
+    return stored
+
+
+def _facts_of(item: tuple[Handle, int]) -> Fact:
+    handle, expected = item
+    return facts_of(unchanged(handle, expected, handle if isinstance(handle, str) else "An image"))
+
+
 class SplitImages(ABC):
     """Images in a fixed order, addressed by row."""
 
     def __init__(self, labels: Labels, sessions: Labels | None = None) -> None:
         self.labels, self.sessions = labels, sessions
-        #: The value that stands for white, where the user gave it and the images are files.
-        self.white_level: float | None = None
         self._digests: Digests = np.zeros(len(self), dtype=np.uint64)
+        self._facts: Facts = np.zeros(len(self), dtype=FACTS)
 
     def __len__(self) -> int:
         return len(self.labels.values)
@@ -143,13 +150,30 @@ class SplitImages(ABC):
         # An image that is in memory is hashed faster than it is sent to another process.
         return np.fromiter(map(digest, self.read(rows)), np.uint64, len(rows))
 
+    def facts(self, rows: Indices) -> Facts:
+        """Of each row. Ask for many at once, as with `digests`."""
+        missing = np.unique(rows[self._facts["content"][rows] == 0])
+        if len(missing):
+            key = "facts", self.digests(missing)
+            self._facts[missing] = cached(key, lambda: self._read_facts(missing))
+        return self._facts[rows]
+
+    def _read_facts(self, rows: Indices) -> Facts:
+        if isinstance(next(self.handles(rows[:1])), np.ndarray):
+            return np.fromiter(map(facts_of, self.read(rows)), FACTS, len(rows))
+        items = zip(self.handles(rows), self.digests(rows).tolist(), strict=True)
+        size = self.typical_bytes(rows)
+        return np.array(
+            list(map_images(_facts_of, items, len(rows), size, "Comparing images")), FACTS
+        )
+
 
 class SomeImages(SplitImages):
     """Some rows of other images."""
 
     def __init__(self, whole: SplitImages, rows: Indices) -> None:
         super().__init__(whole.labels.take(rows), whole.sessions and whole.sessions.take(rows))
-        self._whole, self._rows, self.white_level = whole, rows, whole.white_level
+        self._whole, self._rows = whole, rows
 
     def read(self, rows: Indices) -> Iterator[Stored]:
         return self._whole.read(self._rows[rows])
@@ -166,13 +190,33 @@ class SomeImages(SplitImages):
     def digests(self, rows: Indices) -> Digests:
         return self._whole.digests(self._rows[rows])
 
+    def facts(self, rows: Indices) -> Facts:
+        return self._whole.facts(self._rows[rows])
+
 
 class ArrayImages(SplitImages):
-    """Images in memory."""
+    """Images in memory. Unless they are bytes, call `make_bytes` before anything reads them."""
 
-    def __init__(self, images: Pixels | list[Pixels], labels: Labels, name: str) -> None:
+    def __init__(self, images: Values | list[Values], labels: Labels, name: str) -> None:
         super().__init__(labels)
         self._images, self._name = images, name
+
+    def extremes(self) -> Extremes:
+        """Of the images that are not bytes."""
+        images = self._images
+        batches = [images] if isinstance(images, np.ndarray) else (each[None] for each in images)
+        found = [extremes_of(batch, self._name) for batch in batches if batch.dtype != np.uint8]
+        return np.concatenate([np.zeros(0, EXTREMES), *found])
+
+    def make_bytes(self, values: ValueRange) -> None:
+        images = self._images
+        if isinstance(images, list):
+            self._images = [np.ascontiguousarray(values.to_bytes(image)) for image in images]
+        elif images.dtype != np.uint8 or values.of_bytes or not images.flags.c_contiguous:
+            self._images = np.empty(images.shape, dtype=np.uint8)
+            for start in range(0, len(images), _CONVERTED_AT_ONCE):
+                part = slice(start, start + _CONVERTED_AT_ONCE)
+                self._images[part] = values.to_bytes(images[part])
 
     def read(self, rows: Indices) -> Iterator[Stored]:
         return (self._images[row] for row in rows)

@@ -1,5 +1,6 @@
 """A trial's model: from the weights that its sweep kept, or trained again as a worker did."""
 
+import logging
 from pathlib import Path
 
 import torch
@@ -18,17 +19,18 @@ from sweep.plan.methods import make_variant
 from sweep.plan.studies import checked_method
 from sweep.results.trials import Results, Trial
 from sweep.store.records import SPLITS, CodeCopy
+from sweep.store.revisions import changed_revisions, current_revisions
 from sweep.worker.models import load_weights, model_file
 from sweep.worker.training import Choice, start_run
+
+log = logging.getLogger(__name__)
 
 
 def model_of(results: Results, trial: Trial, seed: int | None, data: str | None) -> clmodels.Model:
     record = trial.record
     spec = results.spec(record, trial.seeds[0] if seed is None else seed)
-    protocol, method = (
-        results.sequences[record.sequence].protocol,
-        last_method_of(results, trial.study),
-    )
+    stored, method = results.sequences[record.sequence], last_method_of(results, trial.study)
+    protocol = stored.protocol
     first = trial.runs[trial.seeds[0]]
     # A CPU repeats a run exactly only with as many threads.
     device = "cpu" if first.environment.get("device") == "cpu" else pick_device("auto")
@@ -36,7 +38,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
     with standing_in(_places(results, trial)):
         variant = make_variant(None, {"method": method}, {})
         unlabelled = checked_method(variant, record.setting, protocol).unlabelled_source
-        images = _images(results, trial, spec.seed, data, unlabelled)
+        images, fingerprint = _images(results, trial, spec.seed, data, unlabelled)
         run = start_run(
             Choice(method, record.setting),
             images,
@@ -48,10 +50,19 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         )
         assert isinstance(run, clmodels.Run)
         kept = model_file(results.store, spec)
+        # A new key means that the stored weights have other inputs or outputs.
+        fits = fingerprint.keys() == stored.fingerprint.keys()
         # A method's own way to predict needs more than the weights.
-        if kept.exists() and not spec.tasks and not run.network.rule:
+        if kept.exists() and fits and not spec.tasks and not run.network.rule:
             load_weights(run.network, kept)
         else:
+            revised = changed_revisions([first], [current_revisions(protocol)])
+            if revised or fingerprint != stored.fingerprint:
+                log.warning(
+                    "This version trains %s in another way than the sweep did, as CHANGELOG.md "
+                    "describes. The model will not have the accuracy in the sweep's tables.",
+                    trial.name,
+                )
             torch.set_num_threads(first.environment.get("threads", 1))
             try:
                 follow(run, f"{trial.name}, seed {spec.seed}", make_console(), each_task=False)
@@ -90,12 +101,14 @@ def _places(results: Results, trial: Trial) -> dict[str, Path]:
 
 def _images(
     results: Results, trial: Trial, seed: int, data: str | None, unlabelled: str | None
-) -> Prepared:
+) -> tuple[Prepared, dict[str, str]]:
+    """And their fingerprint."""
     name = trial.record.sequence
     launch = next(each for each in reversed(results.launches) if name in each.sequences)
     seq = sequence_file(results.store, launch, name, notes=[])
     sequence, stored = load_sequence(seq, data or data_folder(launch)), results.sequences[name]
-    if sequence.fingerprint() != stored.fingerprint:
+    if not sequence.has_images_of(stored.fingerprint):
         raise InputError(f"The images of {seq} are no longer those that the sweep trained on.")
     splits = SPLITS[trial.record.phase]
-    return sequence.prepare(stored.protocol, [seed], splits, [unlabelled] if unlabelled else [])
+    images = sequence.prepare(stored.protocol, [seed], splits, [unlabelled] if unlabelled else [])
+    return images, sequence.fingerprint(stored.protocol)

@@ -1,24 +1,25 @@
 """Putting a request together into a job."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import or_
 from pathlib import Path
 
 from clmodels.data import Sequence, load_sequence
+from clmodels.data.domains import recurs
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
 from clmodels.own_code.imports import standing_in
-from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
-from sweep.plan.backbone import plan_backbone
+from sweep.plan.backbone import pinned_as_stored, plan_backbone
 from sweep.plan.copies import copy_of, sequence_copies
 from sweep.plan.edits import Edits
 from sweep.plan.images import SweepImages, prepare_images
 from sweep.plan.job import Job, SequenceLocation
 from sweep.plan.methods import Variant
+from sweep.plan.objectives import check_measures
 from sweep.plan.place import Place
 from sweep.plan.request import Request
 from sweep.plan.resources import plan_slots
@@ -39,7 +40,7 @@ from sweep.results.measures import usual_rank_by
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.merge import refuse_unlike
-from sweep.store.records import Header, LaunchRecord, SequenceRecord, StudyRecord
+from sweep.store.records import SPLITS, Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
 from sweep.worker.own_code import CodeBundle, collect
 
 _BUDGET_KEYS = {"trials", "ladder", "repeats", "space"}
@@ -101,17 +102,25 @@ def _make_plan(request: Request, place: Place) -> Plan:
     typed = _sequences_by_name([keys.seq, *settings.confirm_on])
     loaded = {name: load_sequence(seq, settings.data) for name, seq in typed.items()}
     protocols = {
-        name: pinned(keys.protocol(protocol_name, name, sequence.protocol_fields))
+        name: keys.protocol(protocol_name, name, sequence.protocol_fields)
         for name, sequence in loaded.items()
     }
-    for name, sequence in loaded.items():
-        for variant, budget in zip(variants, budgets, strict=True):
-            check_on_tasks(variant, budget, protocols[name], sequence.labels())
+    if any(sequence.validated_tasks < len(sequence) for sequence in loaded.values()):
+        # Their last task validates the others, so a run that trains it can be scored on test only.
+        protocols = {name: protocol.replace(refit=True) for name, protocol in protocols.items()}
     first = next(iter(loaded))
     store = Store(request.folder(first, protocols[first]))
     if place.cluster:
         place.cluster.pull(store.folder.parent, store.name)
     stored = Results.load(store) if store.exists() else None
+    protocols = {
+        name: pinned_as_stored(protocol, name, stored, keys.protocol_fields)
+        for name, protocol in protocols.items()
+    }
+    classes = {name: each.labels(protocols[name].scenario) for name, each in loaded.items()}
+    for name in loaded:
+        for variant, budget in zip(variants, budgets, strict=True):
+            check_on_tasks(variant, budget, protocols[name], classes[name])
 
     sizes = choose_sizes(settings, protocol_name, stored, ladder_given="ladder" in keys.given)
     code = _own_code(variants, protocols[first])
@@ -119,20 +128,20 @@ def _make_plan(request: Request, place: Place) -> Plan:
     network_code = edits.network_hash(protocols[first].network)
     header = _header(request, settings, sizes, loaded[first], protocols[first], network_code)
     rank_by = _rank_by(request, stored)
-    for sequence in loaded.values():
-        _check_measures([*header.objectives, rank_by], sequence)
+    check_measures(header, rank_by, list(zip(variants, budgets, strict=True)), classes)
     budgets = [sizes.applied_to(with_default_rate(budget, header.protocol)) for budget in budgets]
     confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
     images = prepare_images(loaded, protocols, header, confirm_on, sizes.confirm, unlabelled)
-    sequences = [_sequence_record(loaded[name], protocols[name], images) for name in loaded]
+    sequences = [_sequence_record(loaded[name], protocols[name], header, images) for name in loaded]
 
     searched = images[header.sequence, "search"]
+    recurring = any(map(recurs, classes.values()))
     studies: list[StudyRecord] = []
     for variant, sources in zip(variants, needs, strict=True):
         prints = {
             f"the unlabelled {name}": searched.unlabelled_fingerprint(name) for name in sources
         }
-        study = plan_study(variant, header.protocol, prints)
+        study = plan_study(variant, header.protocol, prints, classes_recur=recurring)
         again = bool(redo & {variant.label, variant.grid_label})
         study = study if again else edits.with_stored_hashes(study, variant)
         studies.append(continue_or_redo(study, stored, redo=again))
@@ -194,18 +203,23 @@ def _sequences_by_name(given: list[str]) -> dict[str, str]:
     return typed
 
 
-def _sequence_record(sequence: Sequence, protocol: Protocol, images: SweepImages) -> SequenceRecord:
-    prepared = images.get((sequence.name, "search")) or images[sequence.name, "confirm"]
-    labels = [set(own) for own in prepared.labels()]
+def _sequence_record(
+    sequence: Sequence, protocol: Protocol, header: Header, images: SweepImages
+) -> SequenceRecord:
+    phase: Phase = "search" if sequence.name == header.sequence else "confirm"
+    rows = sequence.summary(protocol, header.seeds_of(phase, 1)[0], SPLITS[phase])
+    labels = [set(own) for own in sequence.labels(protocol.scenario, header.seeds_of(phase, 1)[0])]
+    notes = (each.notes for (name, _), each in images.items() if name == sequence.name)
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
-        classes=tuple(len(row.classes) for row in prepared.summary()),
+        classes=tuple(len(row.classes) for row in rows),
         labels_so_far=tuple(len(seen) for seen in accumulate(labels, or_)),
-        steps=tuple(protocol.count_steps(row.train) for row in prepared.summary()),
+        steps=tuple(protocol.count_steps(row.train) for row in rows),
         protocol=protocol,
         file_fields=tuple(sequence.protocol_fields),
-        fingerprint=sequence.fingerprint(),
+        fingerprint=sequence.fingerprint(protocol),
+        notes=tuple(dict.fromkeys(chain(*notes))),
     )
 
 
@@ -221,15 +235,6 @@ def _rank_by(request: Request, stored: Results | None) -> str:
     return rank_by
 
 
-def _check_measures(measures: list[str], sequence: Sequence) -> None:
-    between_tasks = {"forgetting", "peak_forgetting", "backward_transfer", "kl_drift"}
-    if len(sequence) == 1 and (names := between_tasks & set(measures)):
-        raise InputError(
-            f"{sequence.name} has one task, so {min(names)} cannot be measured. Choose other "
-            "objectives, such as objectives=final_accuracy,seconds."
-        )
-
-
 def _header(
     request: Request,
     settings: LaunchSettings,
@@ -243,6 +248,7 @@ def _header(
         raise InputError(
             f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
         )
+    searched = min(settings.tune_tasks or count, sequence.validated_tasks)
     return Header(
         sequence=sequence.name,
         protocol=protocol,
@@ -250,7 +256,7 @@ def _header(
         seeds=sizes.seeds,
         spread=sizes.spread,
         seed=settings.seed,
-        tune_tasks=settings.tune_tasks if settings.tune_tasks != count else None,
+        tune_tasks=searched if searched != count else None,
         network_code=network_code,
         precision=settings.precision,
     )

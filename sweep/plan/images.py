@@ -62,7 +62,7 @@ def _halfway_seeds(job: Job) -> range:
 def _read_images(job: Job) -> SweepImages:
     loaded = {name: load_sequence(source.seq, source.data) for name, source in job.sources.items()}
     for record in job.sequences:
-        if loaded[record.name].fingerprint() != record.fingerprint:
+        if loaded[record.name].fingerprint(record.protocol) != record.fingerprint:
             raise InputError(
                 f"The data of {record.name} changed while the sweep was starting. Run the command "
                 "again when the files are no longer being changed."

@@ -20,21 +20,21 @@ def model_file(store: Store, spec: RunSpec) -> Path:
 
 
 def weights_of(network: "Network") -> "dict[str, Tensor]":
-    """Under per-task statistics, the weights alone would serve only the last task."""
+    """On the CPU. Under per-task statistics, the weights alone would serve only the last task."""
     kept = {
         f"{_STATISTICS}.{task}.{number}": tensor
         for task, tensors in enumerate(network.task_statistics)
         for number, tensor in enumerate(tensors)
     }
-    return network.state_dict() | kept
+    return {name: each.cpu() for name, each in (network.state_dict() | kept).items()}
 
 
 def load_weights(network: "Network", file: Path) -> None:
-    import torch
+    from clmodels.files import tensorfile
 
     try:
-        tensors = torch.load(file, "cpu", weights_only=True)
-    except Exception:  # PyTorch raises all kinds on a file that was cut short
+        tensors = tensorfile.read(file)
+    except tensorfile.Damaged:
         raise InputError(f"{file} is damaged. Delete it, and the model is trained again.") from None
     statistics: dict[str, list[Tensor]] = {}
     for name in [name for name in tensors if name.startswith(f"{_STATISTICS}.")]:

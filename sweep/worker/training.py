@@ -15,6 +15,7 @@ import torch
 import clmodels
 from clmodels.data import Prepared
 from clmodels.errors import Diverged, InputError
+from clmodels.files import tensorfile
 from clmodels.methods import find_parts, make_method
 from clmodels.protocol import Protocol
 from clmodels.speed.devices import is_out_of_memory, pick_device
@@ -115,7 +116,9 @@ class Worker:
             outcome = run.outcome()
             if run.graph_fault:
                 environment["graph_fault"] = run.graph_fault
-            model = _saved(weights_of(run.network)) if self._inputs.keep_models else None
+            model = (
+                tensorfile.to_bytes(weights_of(run.network)) if self._inputs.keep_models else None
+            )
         except (Exception, SystemExit) as error:
             if is_out_of_memory(error):
                 verdict, error_text = "out-of-memory", str(error)
@@ -159,7 +162,7 @@ class Worker:
             if run.done == len(run.tasks):
                 return run
             if run.can_save and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
-                yield Checkpoint(run.done, _saved(run.state_dict()))
+                yield Checkpoint(run.done, tensorfile.to_bytes(run.state_dict()))
                 saved_at = time.monotonic()
             if run.step and time.monotonic() - reported_at >= REPORT_SECONDS:
                 yield Position(run.done, len(run.tasks), run.step, run.steps)
@@ -197,9 +200,3 @@ class Worker:
             "threads": torch.get_num_threads(),
             **(asdict(self._inputs.acceleration) if self._device == "cuda" else {}),
         }
-
-
-def _saved(state: object) -> bytes:
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    return buffer.getvalue()

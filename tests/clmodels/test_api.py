@@ -94,3 +94,11 @@ def test_the_example_runs_and_keeps_the_contract(capsys):
     assert capsys.readouterr().out.startswith("Result(forgetting=")
     _, example = find_parts(f"ewc+{EXAMPLE}:FeatureDistillation")
     assert (example.name, list(example.search_space)) == ("feature-distillation", ["strength"])
+
+
+def test_a_reference_at_chance_gives_no_intransigence():
+    protocol = clmodels.get_protocol("quick").replace(steps=5, learning_rate=1e-12, image_size=8)
+    with pytest.warns(UserWarning, match=r"no better than a guess.*protocol\.reference_steps"):
+        result = clmodels.train("digits-2", protocol=protocol)
+    assert result.intransigence is None
+    assert result.learning_accuracy == pytest.approx(sum(row[-1] for row in result.accuracy) / 5)

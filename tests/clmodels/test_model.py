@@ -1,6 +1,8 @@
 """A trained model predicts class names, and is the same after saving and loading."""
 
+import errno
 import io
+import os
 
 import numpy as np
 import pytest
@@ -113,3 +115,23 @@ def test_other_files_are_refused(result, tmp_path):
     torch.save(content | {"clmodels_format": FORMAT + 1}, file)
     with pytest.raises(clmodels.InputError, match="newer version"):
         clmodels.load_model(file)
+
+
+def test_a_file_with_any_block_zeroed_is_refused(result, tmp_path):
+    result.model.save(file := tmp_path / "model.pt")
+    whole = file.read_bytes()
+    for start in range(0, len(whole), 4096):
+        file.write_bytes((whole[:start] + bytes(4096) + whole[start + 4096 :])[: len(whole)])
+        with pytest.raises(clmodels.InputError, match="is damaged"):
+            clmodels.load_model(file)
+
+
+def test_a_full_disk_is_named_and_the_old_file_stays(result, tmp_path, monkeypatch):
+    def full(_file):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (file := tmp_path / "model.pt").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(clmodels.InputError, match=r"model\.pt: No space left on device"):
+        result.model.save(file)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

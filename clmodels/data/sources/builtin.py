@@ -8,12 +8,13 @@ import numpy as np
 
 from clmodels.data.cache import cached
 from clmodels.data.catalogue import SETS
-from clmodels.data.pixels import Pixels, ValueRange
+from clmodels.data.pixels import Pixels
 from clmodels.data.source import Source
 from clmodels.data.sources import official
 from clmodels.data.sources.download import obtain
 from clmodels.data.sources.parquet import find_shards, read_parquet
 from clmodels.data.split_images import ArrayImages, Labels
+from clmodels.data.values import ValueRange
 from clmodels.errors import InputError
 
 
@@ -63,7 +64,7 @@ def open_unlabelled_stl10(data: Path, labelled: Callable[[], Source]) -> Source:
 def _digits() -> Source:
     # Through the cache, because importing scikit-learn takes longer than all the rest.
     table = cached(("digits", version("scikit-learn")), _digits_table)
-    images = ValueRange(0, 16).to_bytes(table[:, :-1].reshape(-1, 8, 8, 1))
+    images = ValueRange(0, 16, of_bytes=True).to_bytes(table[:, :-1].reshape(-1, 8, 8, 1))
     labels = Labels.from_numbers(table[:, -1].astype(np.int64), SETS["digits"], "digits")
     return Source("digits", ArrayImages(images, labels, "digits"), built_in=True)
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from clmodels.data.limits import check_fits
-from clmodels.data.pixels import ValueRange, channels_last, flatten
+from clmodels.data.pixels import channels_last, values_of
+from clmodels.data.preprocessing import as_array
 from clmodels.data.source import Found
 from clmodels.data.sources.npz import labels_from
 from clmodels.data.split_images import ArrayImages, SplitImages
@@ -31,19 +32,16 @@ def read_datasets(name: str, train: Any, test: Any, classes: tuple[str, ...]) ->
     """Every sample is read once and kept, so a random transform gives one fixed draw."""
     given = {"train": train} if test is None else {"train": train, "test": test}
     read = {split: _read(dataset, f"{name} ({split})") for split, dataset in given.items()}
-    value_range = ValueRange.of([image for images, _ in read.values() for image in images], name)
     train_names = _class_names(train)
     image_sets: dict[str, SplitImages] = {}
     for split, (images, labels) in read.items():
         where = f"{name} ({split})"
-        for at, image in enumerate(images):
-            images[at] = np.ascontiguousarray(value_range.to_bytes(image))
         # A test folder that lacks a class numbers the others differently.
         names = classes or (train_names and (_class_names(given[split]) or train_names))
         image_sets[split] = ArrayImages(
             images, labels_from(labels, len(images), names, where), where
         )
-    return Found(image_sets, value_range.notes(name))
+    return Found(image_sets, [])
 
 
 def _class_names(dataset: Any) -> tuple[str, ...]:
@@ -91,13 +89,6 @@ def _image_and_label(sample: Any, where: str) -> tuple[NDArray[Any], NDArray[Any
         image, label = sample[:2]
     if image is None or label is None:
         raise InputError(f"{where} must be (image, label), or a mapping with `image` and `label`.")
-    pixels = as_array(flatten(image, where) if isinstance(image, Image.Image) else image)
-    return channels_last(pixels[None], where)[0], as_array(label)
-
-
-def as_array(value: Any) -> NDArray[Any]:
-    """A copy, because a dataset may fill one buffer again and again."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = (value.float() if value.is_floating_point() else value).numpy()
-    return np.array(value)
+    if isinstance(image, Image.Image):
+        return values_of(image), as_array(label)
+    return channels_last(as_array(image)[None], where)[0], as_array(label)

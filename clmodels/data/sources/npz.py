@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clmodels.data.limits import check_fits
-from clmodels.data.names import composed, some, split_of, words
-from clmodels.data.pixels import Pixels, ValueRange, channels_last
+from clmodels.data.names import some, split_of, words
+from clmodels.data.pixels import channels_last
 from clmodels.data.sampling import Indices
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
@@ -25,22 +25,18 @@ _WORDS = {
 }
 _NAME_KEYS = ("class_names", "classes", "label_names", "target_names")
 _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
-_IMAGES_CONVERTED_AT_ONCE = 256
 
 
 def read_npz(path: Path, reading: Reading) -> Found:
     """The images of each split that the keys name (`x_train`, `test_labels`), or all of them."""
     arrays, classes = _load(path)
     images = {split: _batch(roles["images"], reading, path) for split, roles in arrays.items()}
-    # One range for all splits, so that a value is the same grey in each.
-    value_range = ValueRange.of(list(images.values()), str(path), reading.white_level)
     image_sets: dict[str, SplitImages] = {}
     for split, batch in images.items():
         where = f"{path} ({split})" if len(images) > 1 else str(path)
         labels = labels_from(arrays[split].get("labels"), len(batch), classes, where)
-        image_sets[split] = ArrayImages(batch_as_bytes(batch, value_range), labels, where)
-    unused = reading.without_effect(path, "columns", "root")
-    return Found(image_sets, value_range.notes(str(path)) + unused)
+        image_sets[split] = ArrayImages(batch, labels, where)
+    return Found(image_sets, reading.without_effect(path, "columns", "root"))
 
 
 def write_npz(split_images: SplitImages, rows: Indices, path: Path) -> None:
@@ -70,15 +66,14 @@ def labels_from(
             "Give one label per image."
         )
     if values.dtype.kind in "SU":
-        return Labels.from_names([_name(value) or None for value in values.tolist()])
+        return Labels.from_names([_name(value) for value in values.tolist()])
     if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values // 1 == values)).all():
         raise InputError(f"The labels of {where} must be integers or names.")
     return Labels.from_numbers(values.astype(np.int64), classes, where)
 
 
 def _name(value: object) -> str:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return composed(text).strip()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _load(path: Path) -> tuple[dict[str, dict[str, NDArray[Any]]], tuple[str, ...]]:
@@ -160,13 +155,3 @@ def unflattened(rows: NDArray[Any], reading: Reading, path: Path) -> NDArray[Any
 def _batch(images: NDArray[Any], reading: Reading, path: Path) -> NDArray[Any]:
     flat = images.ndim == 2
     return unflattened(images, reading, path) if flat else channels_last(images, str(path))
-
-
-def batch_as_bytes(images: NDArray[Any], value_range: ValueRange) -> Pixels:
-    if images.dtype == np.uint8 and images.flags.c_contiguous:
-        return value_range.to_bytes(images)
-    result = np.empty(images.shape, dtype=np.uint8)
-    for start in range(0, len(images), _IMAGES_CONVERTED_AT_ONCE):
-        part = slice(start, start + _IMAGES_CONVERTED_AT_ONCE)
-        result[part] = value_range.to_bytes(images[part])
-    return result

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clmodels.data.broken import skip_broken
-from clmodels.data.names import is_litter, some, split_of, words
+from clmodels.data.names import some
 from clmodels.data.sequence_spec import Reading, SplitPaths
 from clmodels.data.source import Found, Source
 from clmodels.data.sources.folder_layout import (
@@ -16,21 +16,21 @@ from clmodels.data.sources.folder_layout import (
     wrapped_in,
 )
 from clmodels.data.sources.folders import folders_in, split_folders
+from clmodels.data.sources.label_files import read_images, split_files
+from clmodels.data.sources.metadata import is_metadata
 from clmodels.data.sources.npz import read_npz
 from clmodels.data.sources.parquet import find_shards, read_parquet
 from clmodels.data.sources.shipped import shipped_reader
-from clmodels.data.sources.tables import read_table
-from clmodels.data.split_images import ArrayImages, SplitImages
+from clmodels.data.sources.tables import TABLE_SUFFIXES, TEXT_SUFFIXES, read_table
+from clmodels.data.split_images import SplitImages
 from clmodels.errors import InputError
 
-_TABLES = (".csv", ".tsv", ".txt")
 _READERS: dict[str, Callable[[Path, Reading], Found]] = {
-    **dict.fromkeys(_TABLES, read_table),
+    **dict.fromkeys(TABLE_SUFFIXES, read_table),
     ".npz": read_npz,
     ".parquet": lambda path, reading: _read_shards({"train": [path]}, path, reading),
 }
 _TABLE_KEYS = ("columns", "root", "image_shape")
-_WORDS_OF_LABEL_FILES = {"label", "labels", "metadata", "annotations", "split"}
 
 
 def open_own(location: Path | SplitPaths, reading: Reading, name: str = "") -> Source:
@@ -46,10 +46,7 @@ def open_own(location: Path | SplitPaths, reading: Reading, name: str = "") -> S
 
 
 def source_of(name: str, found: Found, reading: Reading) -> Source:
-    for split_images in found.image_sets.values():
-        if not isinstance(split_images, ArrayImages):  # those are bytes already
-            split_images.white_level = reading.white_level
-    source = Source.of(name, found)
+    source = Source.of(name, found, reading)
     if reading.test_sessions:
         source = source.tested_on(reading.test_sessions)
     if reading.skip_broken:
@@ -66,7 +63,8 @@ def _read(path: Path, reading: Reading) -> Found:
                 f"Can't use {path} as a source. Give a folder of images, or a file that ends in "
                 f"{some(_READERS)}. Unpack an archive first."
             )
-        found = _READERS[path.suffix.casefold()](path, reading)
+        reader = read_table if is_metadata(path) else _READERS[path.suffix.casefold()]
+        found = reader(path, reading)
         found.notes.extend(reading.without_effect(path, "levels"))
         return found
     except OSError as error:
@@ -81,12 +79,10 @@ def _read_directory(folder: Path, reading: Reading) -> Found:
     for place in () if reading.levels else places:
         if found := _read_by_its_files(place, folder, reading):
             return found
-    unused = [] if reading.levels else _unused_tables(folder, places, reading)
-    try:
-        found = read_folder(folder, reading)
-    except InputError as error:
-        raise InputError("\n".join([str(error), *unused])) from None
-    found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS) + unused)
+    if not reading.levels:
+        return read_images(folder, places, reading)
+    found = read_folder(folder, reading)
+    found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
     return found
 
 
@@ -99,8 +95,8 @@ def _read_by_its_files(folder: Path, source: Path, reading: Reading) -> Found | 
         found = reader(folder)
         found.notes.extend(reading.without_effect(folder, *_TABLE_KEYS))
         return found
-    for suffix in (".npz", *_TABLES):
-        parts = _split_files(folder, suffix)
+    for suffix in (".npz", *TEXT_SUFFIXES, ".jsonl"):
+        parts = split_files(folder, suffix)
         if "train" not in parts:
             continue
         if outermost and suffix in (".npz", ".csv"):
@@ -130,47 +126,12 @@ def _read_lists(folder: Path, parts: dict[str, Path], reading: Reading) -> Found
     return found
 
 
-def _split_files(folder: Path, suffix: str) -> dict[str, Path]:
-    return {
-        split: file
-        for file in sorted(folder.iterdir())
-        if file.suffix.casefold() == suffix and not is_litter(file.name)
-        if (split := split_of(file.stem)) and file.stem.isalpha()
-    }
-
-
 def _sorted_into_classes(folder: Path) -> bool:
     """Whether the folders alone give both the split and the classes."""
     if not has_split_folders(folder):
         return False
     splits = split_folders(folder, [])
     return len(splits) > 1 and len(folders_in(splits["train"])) > 1
-
-
-def _unused_tables(folder: Path, places: list[Path], reading: Reading) -> list[str]:
-    """A warning where labels or a split may lie in a table that was not read."""
-    splits = [path for path in folders_in(places[-1]) if split_of(path.name)]
-    tables = [
-        file
-        for place in (*places, *splits)
-        for file in sorted(place.glob("*.[ctCT][sxSX][vtVT]"))
-        if split_of(file.stem) or _WORDS_OF_LABEL_FILES & {*words(file.stem)}
-        if file.suffix.casefold() in _TABLES and not is_litter(file.name)
-    ]
-    if not tables and not splits:
-        beside = (_split_files(folder.parent, suffix) for suffix in _TABLES)
-        tables = next(([*parts.values()] for parts in beside if len(parts) > 1), [])
-    if not tables or reading.unlabelled:
-        return []
-    by_split = {split_of(file.stem) or split_of(file.parent.name): file for file in tables[::-1]}
-    train, test = by_split.get("train", tables[0]), by_split.get("test", by_split.get("validation"))
-    source = reading.spell(train)
-    if test and test != train:
-        source = f"{{train: {source}, test: {reading.spell(test)}}}"
-    return [
-        f"{folder} is read by its folders, without {some(file.name for file in tables)}. To read "
-        f"it by a table, write in the sequence file:\n  source: {source}"
-    ]
 
 
 def _read_parts(paths: dict[str, Path], reading: Reading) -> Found:

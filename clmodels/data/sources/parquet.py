@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from clmodels.data.cache import stamp
 from clmodels.data.limits import check_fits
-from clmodels.data.names import composed, is_litter, natural_key, some, split_of
+from clmodels.data.names import folded, is_litter, listed_classes, natural_key, some, split_of
 from clmodels.data.pixels import Stored, encoded
 from clmodels.data.sampling import Indices
 from clmodels.data.source import Found
@@ -78,7 +78,7 @@ def read_parquet(
     }
     named = [shard for split in opened.values() for shard in split if shard.classes]
     for shard in named:
-        if shard.classes != named[0].classes:
+        if listed_classes(shard.classes) != listed_classes(named[0].classes):
             raise InputError(
                 f"{shard.path} and {named[0].path} have different class names. "
                 "Put each data set in its own folder."
@@ -151,14 +151,14 @@ class _Shard:
             self.sessions = _class_names(schema.metadata or {}, self.session_column)
 
     def _column(self, names: list[str], given: str | None, usual: tuple[str, ...]) -> str:
-        columns = {name.casefold(): name for name in names}
+        columns = {folded(name): name for name in names}
         if given is None:
             return next((columns[name] for name in usual if name in columns), "")
-        if given.casefold() not in columns:
+        if folded(given) not in columns:
             raise InputError(
                 f"{self.path} has no column {given!r}, only {some(names, 20)}. Correct `columns`."
             )
-        return columns[given.casefold()]
+        return columns[folded(given)]
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -207,7 +207,7 @@ class _Shard:
 def _class_names(metadata: dict[bytes, bytes], column: str) -> tuple[str, ...]:
     try:
         names = json.loads(metadata[b"huggingface"])["info"]["features"][column]["names"]
-        return tuple(composed(str(name)).strip() for name in names)
+        return tuple(map(str, names))
     except (KeyError, TypeError, ValueError):
         return ()
 
@@ -238,7 +238,7 @@ class _ParquetImages(SplitImages):
 def _labels(values: list[Any], classes: tuple[str, ...], where: str) -> Labels:
     given = [value for value in values if value is not None]
     if given and all(isinstance(value, str) for value in given):
-        return Labels.from_names([composed(value or "").strip() or None for value in values])
+        return Labels.from_names(values)
     if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**63 for v in given):
         raise InputError(f"The labels of {where} must be integers or names, one per image.")
     numbers = np.array([NO_LABEL if value is None else value for value in values], dtype=np.int64)

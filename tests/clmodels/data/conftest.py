@@ -1,6 +1,7 @@
 import pytest
 
-from clmodels.data import cache, image_array
+from clmodels.data import cache
+from clmodels.data.preprocessing import Preprocessing
 from tests.clmodels.data.samples import content, prepare, write_split_folders
 
 
@@ -29,14 +30,14 @@ def empty_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def decoded(empty_cache, monkeypatch):
-    """Fills with the name of each image that is decoded."""
-    names, decode = [], image_array.decode
+    """Fills with the name of each image that is made a network's input."""
+    names, apply = [], Preprocessing.apply
 
-    def noting(stored, size, channels, name, *rest):
+    def noting(self, stored, name):
         names.append(name)
-        return decode(stored, size, channels, name, *rest)
+        return apply(self, stored, name)
 
-    monkeypatch.setattr(image_array, "decode", noting)
+    monkeypatch.setattr(Preprocessing, "apply", noting)
     return names
 
 

@@ -80,7 +80,7 @@ def test_grey_arrays(tmp_path, shape):
 
 def test_normalised_values_get_a_warning(tmp_path):
     notes = read_npz(tmp_path, images=(X - 127.5) / 60, labels=Y).notes
-    assert "pets.npz has pixels from -2.125 to 2.125" in notes[0]
+    assert "pets has pixels from -2.125 to 2.125" in notes[0]
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_refit_trains_on_validation_only_where_the_test_split_scores():
     def images(part):
         return {image.tobytes() for image in part.pixels}
 
-    sequence, refit = load_sequence("digits-2"), PROTOCOL.replace(refit=True)
+    sequence, refit = load_sequence("digits-2"), PROTOCOL.replace(refit=True, train_images=None)
     searched = sequence.prepare(refit, [0], ["validation"]).tasks(0)[0]
     confirmed = sequence.prepare(refit, [0], ["validation", "test"]).tasks(0)[0]
     assert not images(searched.train) & images(searched.splits["validation"])

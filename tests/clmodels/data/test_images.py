@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 from clmodels import InputError
-from clmodels.data.pixels import decode
+from clmodels.data.preprocessing import Preprocessing
+from clmodels.data.values import UNIT
 from tests.clmodels.data.samples import (
     SIDE,
     TINY,
@@ -32,7 +33,7 @@ GREY = noise("grey", shape=(SIDE, SIDE))
 
 
 def read(stored, channels=3):
-    return np.broadcast_to(decode(stored, SIDE, channels, "x"), (SIDE, SIDE, channels))
+    return np.broadcast_to(Preprocessing(SIDE, channels).apply(stored, "x"), (SIDE, SIDE, channels))
 
 
 def with_palette(pixels):
@@ -67,11 +68,19 @@ def test_colour_in_any_mode(stored):
         pytest.param(encoded(GREY.astype(np.uint16) * 257), id="16-bit"),
         pytest.param(encoded(GREY.astype(np.uint16) * 257, "PPM"), id="16-bit pgm"),
         pytest.param(encoded((GREY.astype(np.uint16) * 257).astype(">u2"), "TIFF"), id="big end"),
-        pytest.param(encoded(GREY.astype(np.float32) / 255, "TIFF"), id="float"),
     ],
 )
 def test_grey_in_any_mode(stored, channels):
     assert (read(stored, channels) == GREY[..., None]).all()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grey_as_floats(channels):
+    stored, way = (
+        encoded(GREY.astype(np.float32) / 255, "TIFF"),
+        Preprocessing(SIDE, channels, values=UNIT),
+    )
+    assert (way.apply(stored, "x") == GREY[..., None]).all()
 
 
 def test_one_bit_is_black_and_white():
@@ -84,8 +93,7 @@ def test_a_dark_16_bit_image_stays_dark(format):
 
 
 def test_images_that_are_all_dark_get_a_warning(tmp_path):
-    twelve_bit = [(pixels[..., 0].astype(np.uint16) * 16, name) for pixels, name in samples()]
-    write_folder(tmp_path / "pets", twelve_bit)
+    write_folder(tmp_path / "pets", [(pixels // 16, name) for pixels, name in samples()])
     assert any("pets: every training image is nearly black" in n for n in prepare(tmp_path).notes)
 
 

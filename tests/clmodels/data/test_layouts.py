@@ -121,7 +121,9 @@ def test_each_session_is_a_task_with_the_same_labels(recorded):
 
 
 def test_test_sessions_test_every_task_and_train_none(recorded):
-    tasks = by_session(recorded, "sessions_per_task: 2\ntest_sessions: [S2]").tasks(0)
+    tasks = by_session(
+        recorded, "sessions_per_task: 2\ntest_sessions: [S2]\nmix_sessions: true"
+    ).tasks(0)
     learned = [as_set(t.train.pixels) | as_set(t.splits["validation"].pixels) for t in tasks]
     assert learned == [images_of("s1", "s3"), images_of("s10")]
     assert [as_set(task.splits["test"].pixels) for task in tasks] == [images_of("s2")] * 2
@@ -140,9 +142,10 @@ def test_a_column_gives_the_sessions_as_the_folders_do(recorded):
     "keys",
     [
         "sessions_per_task: 1\ntask_count: 2",
-        "sessions_per_task: 2\ntest_sessions: s3",
-        "sessions: [s10, s1]\nclasses_per_task: 2\nclass_order: 1993",
-        "test_sessions: s1\ntasks:\n- {sessions: s2, classes: [ant, bee]}\n- {sessions: s3}",
+        "sessions_per_task: 1\ntest_sessions: s3",
+        "sessions: [s10, s1, s2]\nclasses_per_task: 2\nclass_order: 1993",
+        "test_sessions: s1\nmix_sessions: true\n"
+        "tasks:\n- {sessions: s2, classes: [ant, bee]}\n- {sessions: s3}",
     ],
 )
 def test_sessions_travel_to_a_cluster(recorded, keys):

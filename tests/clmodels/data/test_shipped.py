@@ -155,12 +155,14 @@ def test_core50_trains_on_eight_sessions_and_tests_on_three(data):
     def images_of(*sessions):
         return as_set(pixels for at in sessions for pixels, _ in samples(at, OBJECTS, 2))
 
-    tasks = load_sequence("core50-ni", data).prepare(TINY, [0], BOTH).tasks(0)
+    sequence = load_sequence("core50-ni", data)
+    tasks = sequence.prepare(TINY, [0], ["test"]).tasks(0)
     for task, session in zip(tasks, (1, 2, 4, 5, 6, 8, 9, 11), strict=True):
         assert (task.classes, task.labels) == (OBJECTS, tuple(range(50)))
-        learned = as_set(task.train.pixels) | as_set(task.splits["validation"].pixels)
-        assert learned == images_of(session)
+        assert as_set(task.train.pixels) == images_of(session)
         assert as_set(task.splits["test"].pixels) == images_of(3, 7, 10)
+    searched = sequence.prepare(TINY, [0]).tasks(0)
+    assert [as_set(task.splits["validation"].pixels) for task in searched] == [images_of(11)] * 7
 
 
 def test_core50s_new_classes_come_in_its_makers_groups(data):

@@ -75,7 +75,7 @@ def test_without_a_test_split_a_fixed_fifth_is_held_out(tmp_path):
     assert prepared.notes == ["pets has no test split: 20% of each class is held out."]
 
 
-def test_the_search_neither_decodes_nor_holds_test_images(pets, decoded):
+def test_the_search_holds_no_test_images(pets, decoded):
     searched = sequence_of(pets.parent).prepare(TINY, [0])
     assert len(decoded) == 40
     assert all(name.startswith(str(pets / "train")) for name in decoded)
@@ -166,18 +166,3 @@ def test_a_class_without_test_images_is_named(pets):
     shutil.rmtree(pets / "test/bee")
     with pytest.raises(InputError, match="'bee' of pets has 0 test images"):
         prepare(pets.parent)
-
-
-def test_copies_in_train_and_test_get_a_warning(pets):
-    assert prepare(pets.parent).notes == []
-    shutil.copy(pets / "train/ant/3.png", pets / "test/ant/copy.png")
-    (note,) = prepare(pets.parent, splits=["validation"]).notes
-    assert "identical images in train and test (1 of" in note
-    assert f"{pets / 'test/ant/copy.png'} and {pets / 'train/ant/3.png'}" in note
-
-
-def test_so_do_copies_that_were_saved_anew(pets):
-    for at in range(10):
-        write(pets / f"test/ant/copy{at}.bmp", encoded(noise("train", "ant", at), "BMP"))
-    (note,) = prepare(pets.parent).notes
-    assert "Identical images in train and test, once decoded (10 of" in note

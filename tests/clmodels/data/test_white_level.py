@@ -8,7 +8,8 @@ import pytest
 
 from clmodels.data import load_sequence
 from clmodels.data.packing import pack_sequence
-from clmodels.data.pixels import decode
+from clmodels.data.preprocessing import Preprocessing
+from clmodels.data.values import ValueRange
 from tests.clmodels.data.samples import (
     BOTH,
     SIDE,
@@ -23,6 +24,10 @@ from tests.clmodels.data.samples import (
 )
 
 GREY = [(pixels[..., 0], name) for pixels, name in samples()]
+
+
+def decode(stored, size, channels):
+    return Preprocessing(size, channels, values=ValueRange(0, 4095)).apply(stored, "")
 
 
 def twelve_bit(pixels):
@@ -46,19 +51,17 @@ def colour_png(values):
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
 def test_every_grey_is_kept(format):
     greys = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    assert np.array_equal(
-        decode(encoded(twelve_bit(greys), format), 16, 1, "", 4095)[..., 0], greys
-    )
+    assert np.array_equal(decode(encoded(twelve_bit(greys), format), 16, 1)[..., 0], greys)
 
 
 def test_every_colour_is_kept_and_eight_bit_files_stay_as_they_are():
     pixels, _ = samples()[0]
-    assert np.array_equal(decode(colour_png(twelve_bit(pixels)), SIDE, 3, "", 4095), pixels)
-    assert np.array_equal(decode(encoded(pixels), SIDE, 3, "", 4095), pixels)
+    assert np.array_equal(decode(colour_png(twelve_bit(pixels)), SIDE, 3), pixels)
+    assert np.array_equal(decode(encoded(pixels), SIDE, 3), pixels)
 
 
 @pytest.mark.parametrize("source", ["deep", "deep.npz"])
-def test_dark_images_ask_for_the_key_which_gives_the_true_ones(tmp_path, source, empty_cache):
+def test_twelve_bits_are_found_and_the_key_gives_the_same(tmp_path, source, empty_cache):
     write_folder(tmp_path / "pets", GREY)
     expected = content(prepare(tmp_path))
     for at, (pixels, name) in enumerate(GREY):
@@ -66,7 +69,10 @@ def test_dark_images_ask_for_the_key_which_gives_the_true_ones(tmp_path, source,
     names = [name for _, name in GREY]
     np.savez(tmp_path / "deep.npz", images=twelve_bit(arrays(GREY)[0]), labels=names)
 
-    assert "`white_level: 4095`" in prepare(tmp_path, source).notes[-1]
+    found = prepare(tmp_path, source)
+    assert content(found) == expected
+    assert "The range 0 to 4095 is taken as black to white" in found.notes[0]
+    assert content(prepare(tmp_path, source, keys="value_range: [0, 65535]")) != expected
     dark = load_sequence(tmp_path / "seq.yaml").fingerprint()
     assert content(prepare(tmp_path, source, keys="white_level: 4095")) == expected
     bright = load_sequence(tmp_path / "seq.yaml").fingerprint()

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from clmodels.data.limits import check_fits
 from clmodels.data.names import natural_key, some
-from clmodels.data.pixels import SUFFIXES, ValueRange
+from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
-from clmodels.data.sources.npz import batch_as_bytes, unflattened
+from clmodels.data.sources.npz import unflattened
 from clmodels.data.sources.tables.columns import roles_in
 from clmodels.data.sources.tables.rows import (
     Columns,
@@ -92,18 +92,18 @@ def read_pixel_table(table: Table, columns: Columns, reading: Reading) -> Found:
         )
     values, rows = _read(table, columns, _in_order(pixels, columns.header))
     images = unflattened(values, reading, path)
-    value_range = ValueRange.of([images], str(path), reading.white_level)
     labels = [label_in(row.get("label", "")) for row in rows]
     image_sets: dict[str, SplitImages] = {}
-    as_bytes = batch_as_bytes(images, value_range)
     for split in dict.fromkeys(row["split"] for row in rows):
         own = [at for at, row in enumerate(rows) if row["split"] == split]
         name = f"{path} ({split})" if "split" in columns.at else str(path)
         image_sets[split] = ArrayImages(
-            as_bytes[own], Labels.from_names([labels[at] for at in own]), name
+            images if len(own) == len(rows) else images[own],
+            Labels.from_names([labels[at] for at in own]),
+            name,
         )
     notes += reading.without_effect(path, "root")
-    return Found(image_sets, notes + check_labels(labels, path) + value_range.notes(str(path)))
+    return Found(image_sets, notes + check_labels(labels, path))
 
 
 def _in_order(pixels: list[int], header: list[str]) -> list[int]:

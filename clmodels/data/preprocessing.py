@@ -1,0 +1,129 @@
+"""From an image to a network's bytes, in one way for training, scoring and `predict`."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from clmodels.data.pixels import Pixels, Stored, channels_last, picture_of, reading, values_of
+from clmodels.data.values import SIXTEEN_BITS, ValueRange, extremes_of, ranges_for
+from clmodels.errors import InputError
+from clmodels.pretrained.framing import framed
+from clmodels.protocol import Framing, Protocol
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Of one source. The sources of a sequence differ only in `values`."""
+
+    size: int
+    channels: int
+    #: A pretrained model's way to make an image square. Without one, it is squeezed.
+    framing: Framing | None = None
+    #: Squares of this side stay as they are, to save memory. The pretrained model enlarges them.
+    kept_side: int | None = None
+    #: None if all of the source's images are bytes.
+    values: ValueRange | None = None
+
+    @classmethod
+    def of(cls, protocol: Protocol, sides: Collection[int] = ()) -> Self:
+        """`sides` are the heights and widths that the sequence's images have."""
+        size, side = protocol.largest_size, min(sides, default=0)
+        keeps = protocol.framing and len(sides) == 1 and 0 < side < size
+        return cls(size, protocol.channels, protocol.framing, side if keeps else None)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """From `asdict`."""
+        framing = plain["framing"] and Framing(**plain["framing"])
+        values = plain["values"] and ValueRange(**plain["values"])
+        return cls(plain["size"], plain["channels"], framing, plain["kept_side"], values)
+
+    @property
+    def held_size(self) -> int:
+        """Of the images of the source."""
+        return self.kept_side or self.size
+
+    def apply(self, stored: Stored, name: str) -> Pixels:
+        """Grey keeps one channel, to broadcast. A source's arrays are bytes already."""
+        with reading(name):
+            values = values_of(stored, self.least_side)
+            if values.dtype.kind == "f":
+                extremes_of(values[None], name)  # refuses NaN
+            if isinstance(stored, bytes):
+                values = (self.values or SIXTEEN_BITS).to_bytes(values)
+            return self.resized(values)
+
+    @property
+    def least_side(self) -> int:
+        """From this side on, more pixels hardly change the result."""
+        return 8 * self.held_size
+
+    def resized(self, pixels: Pixels) -> Pixels:
+        image = picture_of(pixels)
+        image = image.convert("L") if self.channels == 1 else image
+        if not self.framing:
+            image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        elif image.size != (self.kept_side, self.kept_side):
+            image = framed(image, self.size, self.framing)
+        return np.atleast_3d(np.asarray(image))
+
+
+def new_images(images: Any, ways: Collection[Preprocessing]) -> Iterator[Pixels]:
+    """Paths, PIL images or arrays, each as it would be in one of these sources."""
+    first = next(iter(ways))
+    known = dict.fromkeys(way.values for way in ways if way.values)
+    for at, item in enumerate(_listed(images)):
+        name = str(item) if _is_path(item) else f"image {at}"
+        stored = _stored(item, name)
+        with reading(name):
+            values = values_of(stored, first.least_side)
+        scaled, *others = (each.to_bytes(values) for each in ranges_for(values, known, name))
+        if not all(np.array_equal(scaled, other) for other in others):
+            raise InputError(
+                f"The tasks have different ranges of values ({'; '.join(map(str, known))}), and "
+                f"{name} fits more than one. Give it as bytes, or give its task."
+            )
+        pixels = first.resized(scaled)
+        yield np.broadcast_to(pixels, (*pixels.shape[:2], first.channels))
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """A copy, because a dataset may fill one buffer again and again."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if value.is_floating_point() else value).numpy()
+    return np.array(value)
+
+
+def _listed(images: Any) -> list[Any]:
+    shape = tuple(getattr(images, "shape", ()))
+    if _is_path(images) or isinstance(images, Image.Image) or len(shape) == 2:
+        return [images]
+    if len(shape) == 3 and (shape[0] in (3, 4) or shape[2] in (1, 3, 4)):
+        raise InputError(
+            f"An array of the shape {shape} may be one image or several grey ones. "
+            "Give a list: [array] for one image, or list(array) for several."
+        )
+    return list(images)
+
+
+def _is_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike)
+
+
+def _stored(item: Any, name: str) -> Stored | Image.Image:
+    if isinstance(item, Image.Image):
+        return item
+    if not _is_path(item):
+        array: Pixels = channels_last(as_array(item)[None], name)[0]
+        return array
+    try:
+        return Path(item).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read the image {name}: {error.strerror}.") from None
