@@ -91,7 +91,7 @@ def _pack(
 
 
 def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
-    entry, ends = block.entry, block.source.values
+    entry, found = block.entry, block.source.values
     values = {
         "name": entry.name or block.source.name,
         "source": source,
@@ -108,7 +108,7 @@ def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
         "mix_sessions": block.source.mixes_sessions,
         "white_level": block.source.white_level,
         # Arrays are packed as bytes, but a model must still know the range that they had.
-        "value_range": ends and not block.source.white_level and [ends.black, ends.white],
+        "value_range": found and not block.source.white_level and list(found.ends),
     }
     return {key: value for key, value in values.items() if value}
 

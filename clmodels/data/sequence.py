@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +15,13 @@ from clmodels.data.prepared import Prepared, TaskIndex, TaskSummary, UnlabelledI
 from clmodels.data.preprocessing import Preprocessing
 from clmodels.data.sampling import Indices
 from clmodels.data.sequence_spec import Origin, SequenceSpec
-from clmodels.data.source import Source, rows_in_use
+from clmodels.data.source import FoundRange, Source, rows_in_use
 from clmodels.data.sources import Sources
 from clmodels.data.split_images import NO_LABEL, SplitImages
 from clmodels.data.splits import Partition, Splits, split_singly
 from clmodels.data.task_classes import PlannedTask, TaskClasses
 from clmodels.data.unlabelled import Unlabelled
-from clmodels.data.values import SIXTEEN_BITS, ValueRange, choose_range
+from clmodels.data.values import SIXTEEN_BITS
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
 
@@ -68,9 +67,9 @@ class Sequence:
         """
         # The digests of arrays are those of their bytes, and `shape` has the `white_level`.
         ranges = [
-            (found.black, found.white)
+            found.ends
             for source, (found, in_files, _) in self._ranges.items()
-            if found and in_files and not source.white_level and str(found) != str(SIXTEEN_BITS)
+            if found and in_files and not source.white_level and found.ends != SIXTEEN_BITS.ends
         ]
         hashes = self._hashes(self._splits.rows)
         hashes |= self._plan.outputs_fingerprint(protocol.scenario if protocol else "task")
@@ -128,6 +127,7 @@ class Sequence:
         # Training comes last, so that the splits' entries in the cache serve every seed.
         wanted = [*dict.fromkeys(scored), "train"]
         seeds = _checked_seeds(seeds)
+        self._check_memory(protocol, wanted)
         self._check_sizes(protocol)
         count = self.validated_tasks if "validation" in scored else len(self)
         chosen = {seed: self._choose(protocol, seed, refit)[:count] for seed in seeds}
@@ -171,6 +171,22 @@ class Sequence:
         }
         return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
 
+    def _check_memory(self, protocol: Protocol, splits: list[str]) -> None:
+        """Before any image is read. For a pretrained backbone, their size is not yet known."""
+        rows = {
+            (source, index): split_singly(source, index)
+            for source, indices in self._classes.items()
+            for index in indices
+        }
+        count = sum(
+            len(getattr(rows[task.source, index], split)[: getattr(protocol, f"{split}_images")])
+            for task in self._plan.tasks(0)
+            for index in task.classes
+            for split in splits
+        )
+        if protocol.tuning == "scratch":
+            ImageArray(protocol.image_size, protocol.channels).check_fits(count)
+
     def _check_sizes(self, protocol: Protocol) -> None:
         splits = self._splits
         try:
@@ -204,9 +220,9 @@ class Sequence:
         return Splits(self._classes, self._plan.tasks(0))
 
     @cached_property
-    def _ranges(self) -> dict[Source, "_Range"]:
+    def _ranges(self) -> dict[Source, FoundRange]:
         return {
-            source: _range_of(source, self._in_use)
+            source: source.range_of(self._in_use)
             for source in dict.fromkeys(source.whole for source in self._classes)
         }
 
@@ -225,7 +241,7 @@ class Sequence:
     ) -> UnlabelledIndex:
         drawn = {seed: images.draw(self._plan.tasks(seed), seed) for seed in seeds}
         split_images = images.source.train
-        values, _, notes = _range_of(images.source, {split_images: images.sample()})
+        values, _, notes = images.source.range_of({split_images: images.sample()})
         images.notes += notes
         way = replace(common, size=common.held_size, values=values)
         image_array.reserve(split_images, np.concatenate(list(drawn.values())), way)
@@ -244,30 +260,6 @@ class Sequence:
             if classless := np.count_nonzero(labels == NO_LABEL) - source.skipped:
                 notes.append(f"{source.name}: images with no class are left out ({classless:,}).")
         return notes + self._splits.notes
-
-
-class _Range(NamedTuple):
-    values: ValueRange | None
-    #: Whether some of the source's files have more than 8 bits.
-    in_files: bool
-    notes: list[str]
-
-
-def _range_of(source: Source, in_use: Mapping[SplitImages, Indices]) -> _Range:
-    extremes = {}
-    for split, images in zip(source.stored_splits, source.image_sets, strict=True):
-        facts = images.facts(in_use.get(images, np.arange(0)))
-        extremes[split] = facts["extremes"][facts["deep"]]
-    if not any(map(len, extremes.values())):
-        return _Range(source.values, False, [])
-    of_arrays = source.values if source.values and not source.values.given else None
-    values, notes = choose_range(source.name, extremes, None if of_arrays else source.values)
-    if of_arrays and str(values) != str(of_arrays):
-        raise InputError(
-            f"{source.name} has arrays with values from {of_arrays}, and files with values from "
-            f"{values}. Give both the same scale, or store one of them as bytes."
-        )
-    return _Range(values, True, notes)
 
 
 def _pinned(protocol: Protocol) -> Protocol:

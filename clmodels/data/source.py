@@ -1,6 +1,6 @@
 """A source: its classes, its sessions, and its training and test images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -21,6 +21,13 @@ class Found(NamedTuple):
     """What a reader found, by split. A source without splits has `train` alone."""
 
     image_sets: dict[str, SplitImages]
+    notes: list[str]
+
+
+class FoundRange(NamedTuple):
+    values: ValueRange | None
+    #: Whether some of the source's files have more than 8 bits.
+    in_files: bool
     notes: list[str]
 
 
@@ -92,6 +99,23 @@ class Source:
         self.white_level = level if len(arrays) < len(self.image_sets) else None
         for images in arrays.values():
             images.make_bytes(self.values or BYTES)
+
+    def range_of(self, in_use: Mapping[SplitImages, Indices]) -> FoundRange:
+        """The one range of its values, now that its files in these rows can be looked at."""
+        extremes = {}
+        for split, images in zip(self.stored_splits, self.image_sets, strict=True):
+            facts = images.facts(in_use.get(images, np.arange(0)))
+            extremes[split] = facts["extremes"][facts["deep"]]
+        if not any(map(len, extremes.values())):
+            return FoundRange(self.values, False, [])
+        of_arrays = self.values if self.values and not self.values.given else None
+        values, notes = choose_range(self.name, extremes, None if of_arrays else self.values)
+        if of_arrays and values and values.ends != of_arrays.ends:
+            raise InputError(
+                f"{self.name} has arrays with values from {of_arrays}, and files with values from "
+                f"{values}. Give both the same scale, or store one of them as bytes."
+            )
+        return FoundRange(values, True, notes)
 
     @property
     def classes(self) -> tuple[str, ...]:

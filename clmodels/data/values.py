@@ -37,10 +37,14 @@ class ValueRange:
     def __str__(self) -> str:
         return f"{self.black:.5g} to {self.white:.5g}"
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.black, self.white
+
     def to_bytes(self, values: Values) -> NDArray[np.uint8]:
         if values.dtype == np.uint8 and not self.of_bytes:
             return values
-        if (self.black, self.white) == (0, 65535):
+        if self.ends == SIXTEEN_BITS.ends:
             deep = values if values.dtype == np.uint16 else values.clip(0, 65535).astype(np.uint16)
             return np.asarray(deep >> 8, np.uint8)  # as Pillow reads 16-bit colour
         scaled = (values.astype(np.float32) - self.black) * (255 / (self.white - self.black))
@@ -82,12 +86,12 @@ def choose_range(
     if given:
         return replace(given, of_bytes=False, has_dark=has_dark), []
     _check_one_scale(name, by_split)
-    black, white = _guess(every)
+    black, white = map(float, _guess(every))
     found = ValueRange(black, white, has_dark=has_dark)
     stored = ValueRange(every["low"].min(), every["high"].max())
     slack = 1e-3 * (white - black)  # for rounding
     clips = stored.black < black - slack or stored.white > white + slack
-    if not clips and (black, white) in {(0, 1), (-1, 1), (0, 255), (0, 65535)}:
+    if not clips and found.ends in {(0, 1), (-1, 1), (0, 255), (0, 65535)}:
         return found, []
     return found, [
         f"{name} has pixels from {stored}. The range {found} is taken as black to white"

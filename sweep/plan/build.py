@@ -1,5 +1,7 @@
 """Putting a request together into a job."""
 
+import os
+import re
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import or_
@@ -219,8 +221,15 @@ def _sequence_record(
         protocol=protocol,
         file_fields=tuple(sequence.protocol_fields),
         fingerprint=sequence.fingerprint(protocol),
-        notes=tuple(dict.fromkeys(chain(*notes))),
+        notes=tuple(dict.fromkeys(map(_with_short_paths, chain(*notes)))),
     )
+
+
+def _with_short_paths(note: str) -> str:
+    """A report is passed on, and should not show where its owner keeps things."""
+    for folder, short in ((Path.cwd(), ""), (Path.home(), "~/")):
+        note = re.sub(rf"(?<!\S){re.escape(f'{folder}{os.sep}')}", short, note)
+    return note
 
 
 def _rank_by(request: Request, stored: Results | None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from clmodels import InputError
-from clmodels.data import limits, sequence_from_datasets
+from clmodels.data import limits, sequence_from_datasets, split_images
 from tests.clmodels.data.samples import TINY, encoded, noise, prepare, sequence_of, write
 
 
@@ -50,10 +50,10 @@ def test_tasks(tmp_path):
             listing(count, task)
 
 
-def test_images_that_would_not_fit_are_not_decoded(pets, decoded, one_mebibyte):
+def test_images_that_would_not_fit_are_not_read(pets, monkeypatch, one_mebibyte):
+    monkeypatch.delattr(split_images, "_content_of")  # so that reading an image would fail
     with pytest.raises(InputError, match=r"80 images of 128x128x3 .*Reduce protocol\.image_size"):
         prepare(pets.parent, protocol=TINY.replace(image_size=128))
-    assert decoded == []
 
 
 def test_images_count_for_each_task_that_repeats_them(pets, one_mebibyte):
