@@ -15,6 +15,7 @@ from sweep.report.text import name_of
 from sweep.results.choice import judge_of
 from sweep.results.describe import searched
 from sweep.results.progress import MethodProgress, Progress, measure_progress
+from sweep.results.references import objectives_of
 from sweep.results.trials import Results, Trial
 
 MOST_SILENT_SECONDS = 45
@@ -33,7 +34,7 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
     caption = f"{explanation} {time_left}".strip()
     table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
     confirming = any(method.confirmations for method in progress.methods)
-    measures = [*dict.fromkeys([*results.header.objectives, results.rank_by])]
+    measures = [*dict.fromkeys([*objectives_of(results), results.rank_by])]
     table.add_column("method", overflow="fold")
     repeating = any(method.repeats for method in progress.methods)
     for title in ["trials", *["repeats"] * repeating, *["confirmed"] * confirming, *measures]:
@@ -129,7 +130,7 @@ def _news(results: Results, trial: Trial) -> str:
     if trial.record.phase == "confirm":
         return f"{name}: confirmed on {trial.record.sequence} with {len(trial.seeds)} seeds"
     means = trial.means["validation"]
-    figures = [f"{name} {_figure(means[name], name)}" for name in results.header.objectives]
+    figures = [f"{name} {_figure(means[name], name)}" for name in objectives_of(results)]
     repeated = f" over {len(trial.seeds)} seeds" * (results.header.spread and len(trial.seeds) > 1)
     return f"{name}: {', '.join(figures)}{repeated}"
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from clmodels.data import Prepared
 from sweep.keys.spelling import spell
 from sweep.plan.job import Job
-from sweep.results.describe import changed_fields
+from sweep.results.describe import changed_fields, within_reach
 from sweep.store.records import Range
 
 #: A longer sequence shows its first tasks and its last.
@@ -53,13 +53,23 @@ def print_spaces(job: Job, console: Console) -> None:
     table = Table("method", "trials", "searched", "pinned", box=box.SIMPLE_HEAD)
     for study in job.studies:
         budget = job.launch.budgets[study.id]
+        ranges = within_reach(budget, study.strength_key)
         table.add_row(
             study.label,
             f"{budget.trials}" + f" and {budget.repeats} repeats" * (budget.repeats > 0),
-            "\n".join(f"{key} {_range(bounds)}" for key, bounds in budget.space.items()),
+            "\n".join(f"{key} {_range(bounds)}" for key, bounds in ranges.items()),
             "\n".join(f"{key}={spell(value)}" for key, value in study.pins.items()),
         )
     console.print(table)
+    for study in job.studies:
+        budget = job.launch.budgets[study.id]
+        if left := budget.space.keys() - within_reach(budget, study.strength_key).keys():
+            log.warning(
+                "%s: the ladder of strengths takes all trials, so none varies %s. "
+                "To search more, raise trials=.",
+                study.label,
+                " or ".join(sorted(left)),
+            )
 
 
 def _range(bounds: Range) -> str:

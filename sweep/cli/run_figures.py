@@ -23,6 +23,8 @@ def print_run(run: Mapping[str, Any], console: Console) -> None:
         if (value := run[name]) is not None:
             number = format(value, {"stored_bytes": ",.0f", "kl_drift": ".3g"}.get(name, "z.2f"))
             console.print(f"{name:<28}{number:>11} {measure.unit}")
+    if fault := run["reference_fault"]:
+        console.print(fault, markup=False, soft_wrap=True)
 
 
 def _matrix(accuracy: list[list[float]]) -> Table:

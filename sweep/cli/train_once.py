@@ -13,6 +13,7 @@ import clmodels
 from clmodels.data import load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import Diverged, InputError
+from clmodels.metrics import why_no_intransigence
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
 from clmodels.speed.devices import pick_device
@@ -83,14 +84,19 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     outcome = train(Choice(variant.method, setting), variant.label)
     reference = train(None, "the reference") if settings.reference else None
     scores = outcome.scores[settings.split]
+    best = reference.scores[settings.split] if reference else None
+    unsound = best and why_no_intransigence(
+        best.accuracy[-1], best.images, images.labels(), protocol.scenario
+    )
     measured = dataclasses.asdict(outcome)
     probed = {name: measured[name] for name in ("drift", "free_capacity", "units")}
     probed["during"] = measured["scores"][settings.split]["during"]
     return {
-        **run_figures(outcome, reference, settings.split),
+        **run_figures(outcome, None if unsound else reference, settings.split),
         "accuracy": scores.accuracy,
         "losses": outcome.losses,
-        "reference_accuracy": reference.scores[settings.split].accuracy[-1] if reference else None,
+        "reference_accuracy": best.accuracy[-1] if best else None,
+        "reference_fault": unsound,
         **(probed if settings.probes else {}),
         "seq": sequence.name,
         "method": variant.label,

@@ -6,7 +6,8 @@ from sweep.keys.spelling import command
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.ranking import rankings
 from sweep.report.verdicts import verdicts_of
-from sweep.results.describe import train_command
+from sweep.results.describe import run_command, train_command
+from sweep.results.references import unsound
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Trial
 from sweep.store.records import LaunchRecord
@@ -67,6 +68,18 @@ def more_seeds(findings: Findings) -> list[tuple[str, str]]:
         _launch(launch, confirm=str(nearest.seeds_needed)) for launch, _ in _by_launch(findings)
     ]
     return [(f"To add the seeds for {nearest.method} against {nearest.against}", "\n".join(lines))]
+
+
+def longer_reference(findings: Findings) -> list[tuple[str, str]]:
+    """If a reference is at chance: what the command is for, and the command."""
+    return [
+        (
+            "To see whether five times as many steps give a sound reference",
+            run_command(findings.results, run, {"protocol.reference_steps": steps}),
+        )
+        for run in [each.reference for each in unsound(findings.results)][:1]
+        if run.outcome and (steps := 5 * sum(run.outcome.steps))
+    ]
 
 
 def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFindings]]]:

@@ -4,8 +4,10 @@ from statistics import fmean
 
 import moocore
 
+from clmodels.metrics import chance_levels
 from sweep.report.findings import Findings, MethodFindings, values_of
 from sweep.results.measures import MEASURES, losses
+from sweep.results.references import unsound
 
 #: One objective must be among these, or a model that learns nothing would dominate the plane.
 _LEARNING = {"intransigence", *(name for name in MEASURES if name.endswith("_accuracy"))}
@@ -27,17 +29,20 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
         return None
     chance = fmean(100 / count for count in classes)
     given_chance, scenario = chance, header.protocol.scenario
-    labels = classes[0] if scenario == "domain" else sequence.count_labels(header.tune_tasks)
+    labels = max(classes) if scenario == "domain" else sequence.count_labels(header.tune_tasks)
     single_head_chance = 100 / labels
     chance = chance if scenario == "task" else single_head_chance
     references = findings.references(trials[0], "validation").values()
     best = fmean(fmean(scores.accuracy[-1]) for scores in references)
+    best = 100.0 if unsound(findings.results, "search") else best
+    so_far = sequence.labels_so_far[: header.tune_tasks]
     point = {
         "intransigence": best - chance,
         "final_accuracy": chance,
         "single_head_accuracy": single_head_chance,
         "average_incremental_accuracy": chance,
-        "task_aware_accuracy": given_chance,
+        "task_aware_accuracy": chance if scenario == "domain" else given_chance,
+        "learning_accuracy": fmean(chance_levels(scenario, classes, so_far)),
         # These four: a model that learns as much as the reference, and then loses it all.
         "forgetting": best - chance,
         "peak_forgetting": best - chance,

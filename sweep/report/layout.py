@@ -11,6 +11,7 @@ from sweep.report.entries import CONDITIONS, Entry, entries_of, grid_keys
 from sweep.report.findings import Findings
 from sweep.report.text import counted, file_name, listed, name_of
 from sweep.results.measures import MEASURES
+from sweep.results.references import STAND_IN
 
 #: A column's value of each key. None where no method in it has that option.
 Place = tuple[str | None, ...]
@@ -30,6 +31,7 @@ class Layout:
         if not entries:
             raise InputError(f"{listed(sweep.name for sweep in sweeps)}: nothing was launched yet.")
         asked = _known_keys(choice.columns, entries) or grid_keys(entries)[:1] or ["sequence"]
+        self.sweeps = sweeps
         self.entries = _of_methods(entries, choice.methods)
         self.split, self.spread = entries[0].split, choice.spread
         measures = [match_name(name, MEASURES, "measure") for name in choice.measure]
@@ -38,6 +40,8 @@ class Layout:
         if self.split == "test" and any(entry.has_result for entry in self.entries):
             for name in measures:
                 if not any(entry.by_seed(name) for entry in self.entries):
+                    if why := self._without_reference():
+                        raise InputError(f"{why[0]} Until then, give measure={STAND_IN}.")
                     raise InputError(f"measure={name} was not measured in any of these runs.")
         self.keys = _with_conditions(asked, self.entries)
         self.places = self._places()
@@ -93,7 +97,13 @@ class Layout:
             for place, entry in cells.items()
             if not entry.has_result
         ]
-        return f"There is no result for {listed(lost)}." if lost else ""
+        said = [f"There is no result for {listed(lost)}."] if lost else []
+        return " ".join(said + self._without_reference())
+
+    def _without_reference(self) -> list[str]:
+        if "intransigence" not in self.measures:
+            return []
+        return [line for sweep in self.sweeps for line in notes.unsound_reference(sweep)]
 
     def place_of(self, entry: Entry) -> Place:
         return tuple(map(entry.at, self.keys))

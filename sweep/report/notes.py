@@ -4,23 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Container
 
+from clmodels.metrics import BETTER_REFERENCE
 from sweep.keys.spelling import spell
-from sweep.report.findings import Findings, MethodFindings, mishap, outcomes_of, split_of
+from sweep.report.findings import Findings, MethodFindings, ladder_of, mishap, outcomes_of, split_of
 from sweep.report.own_code import own_code_warnings
 from sweep.report.ranking import Ranking, Standing, rankings
 from sweep.report.text import counted, listed, name_of, show
-from sweep.results.describe import changed_fields
+from sweep.results.describe import changed_fields, tried
 from sweep.results.estimates import FEWEST_BAND_SEEDS
 from sweep.results.measures import MEASURES
+from sweep.results.references import STAND_IN, unsound
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Trial
+from sweep.store.ranges import applies
 from sweep.store.records import RunRecord
 
 CURVES = (
     "Each curve shows how a method moves as its strength rises, with its other options as in the "
     "chosen setting. The curve and its 95% band are estimated from all of the method's search "
     f"runs. A band needs runs on at least {FEWEST_BAND_SEEDS} seeds. The axes show the region "
-    "around the chosen settings, so a curve may leave them."
+    "around the chosen settings, so a curve may leave them. On the validation split, a chosen "
+    "setting is drawn at its estimate too, and not at the mean of its own runs."
 )
 _IDENTITY = {
     "task": "Every setting uses the task identity at test time to choose the output head. A "
@@ -60,7 +64,8 @@ def caveats(findings: Findings) -> list[str]:
 
 def warnings(findings: Findings) -> list[str]:
     """The caveats that can make the ranking misleading."""
-    found = own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
+    found = unsound_reference(findings) + on_the_data(findings) + unsearched(findings)
+    found += own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
     found += _without_noise(findings)
     if findings.header.protocol.name == "quick":
         found.append(
@@ -76,6 +81,55 @@ def warnings(findings: Findings) -> list[str]:
         pending = sum(trial.state == "pending" for trial in findings.results.trials())
         left = f"The sweep is unfinished, with {counted(pending, 'trial')} still to run."
         found += [left] * (pending > 0)
+    return found
+
+
+def unsound_reference(findings: Findings) -> list[str]:
+    """Why intransigence is missing, what stands in its place, and the way on."""
+    if not (found := unsound(findings.results)):
+        return []
+    others = len({each.reference.id for each in found}) - 1
+    also = f" So is the reference of {counted(others, 'other run')}." * bool(others)
+    instead = (
+        " In its place stands the learning accuracy: the mean accuracy on each task just after "
+        "it was learned, which needs no reference."
+    ) * (STAND_IN in (*findings.objectives, findings.rank_by))
+    return [
+        f"Intransigence is left out. {found[0]}{also}{instead} {BETTER_REFERENCE} The sweep then "
+        "needs a new name=."
+    ]
+
+
+def on_the_data(findings: Findings) -> list[str]:
+    """What was left out of each sequence, and how it was read and split."""
+    sequences = findings.results.sequences
+    return [
+        f"{name}: {note}" if len(sequences) > 1 else note
+        for name, sequence in sequences.items()
+        for note in sequence.notes
+    ]
+
+
+def unsearched(findings: Findings) -> list[str]:
+    """The options that had a range, but that no trial of a finished search varied."""
+    found = []
+    for method in findings.methods:
+        values, budget = tried(method.search), method.budget
+        idle = [
+            f"{key}={spell(values[key][0])}"
+            for key, bounds in budget.space.items()
+            if len(values.get(key, ())) == 1
+            and (len(bounds.choices) > 1 or bounds.low != bounds.high)
+            and any(applies(bounds, trial.record.setting) for trial in method.search)
+        ]
+        if idle and len(method.search) >= budget.trials:
+            trials = counted(len(method.search), "trial")
+            is_ladder = 1 < len(ladder_of(method.search)) == len(method.search)
+            why = f"the ladder of strengths took all {trials}" if is_ladder else f"it had {trials}"
+            found.append(
+                f"{method.label} was tried only with {listed(idle)}, because {why}. To search "
+                f"{'them' if len(idle) > 1 else 'it'}, raise trials=."
+            )
     return found
 
 

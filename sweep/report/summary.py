@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from sweep.report import commands, notes, tables
+from sweep.report.failures import failures_of
 from sweep.report.findings import Findings
 from sweep.report.ranking import Ranking, rankings
 from sweep.report.table import Table
@@ -21,6 +22,7 @@ __all__ = ["print_answer", "print_lines", "print_paths", "print_summary", "print
 
 #: A longer front is thinned here. tables/fronts.csv has all of it.
 _MOST_FRONT_ROWS = 12
+_MOST_FAILURES = 5
 _WIDEST_PROSE = 100
 
 
@@ -28,6 +30,7 @@ def print_summary(results: Results, console: Console, max_forgetting: float | No
     findings = Findings(results, max_forgetting)
     if findings.header.seeds:
         _print_fronts(findings, console)
+    _print_failures(findings, console)
     if findings.confirmed_on:
         print_table(console, tables.confirmed(findings).hiding("seeds", "setting"))
     if (volumes := tables.hypervolume(findings)).rows:
@@ -49,6 +52,7 @@ def print_answer(results: Results, console: Console) -> None:
     if at_edge:
         troubles.append(f"Chosen near the end of a searched range: {listed(at_edge)}.")
     print_lines(console, notes.warnings(findings) + troubles)
+    _print_failures(findings, console, brief=True)
     _print_ranking(findings, console, brief=True)
     console.print()
     for name, command in commands.train_commands(findings)[:1]:
@@ -111,8 +115,28 @@ def _of(table: Table, ranking: Ranking) -> Table:
     return replace(table, rows=[row for row in table.rows if row["sequence"] == ranking.sequence])
 
 
+def _print_failures(findings: Findings, console: Console, *, brief: bool = False) -> None:
+    """In brief, a search trial that diverged is only counted: the search expects some."""
+    found = [
+        each
+        for each in failures_of(findings.results)
+        if not (brief and each.trial and each.run.spec.phase == "search")
+        or each.run.verdict != "diverged"
+    ]
+    most = 1 if brief else _MOST_FAILURES
+    for each in found[:most]:
+        setting = f", with {each.setting}" * bool(each.setting)
+        print_lines(console, [f"{each.title}{setting}. {each.cause}"])
+        if each.log:
+            console.print(Text(f"Its log: {each.log}"), soft_wrap=True)
+        for purpose, command in each.ways_on:
+            _print_command(console, purpose, command)
+    if found[most:]:
+        print_lines(console, [f"The report's page has {len(found) - most:,} more like this."])
+
+
 def _print_next_steps(findings: Findings, console: Console) -> None:
-    for purpose, command in commands.more_seeds(findings):
+    for purpose, command in commands.longer_reference(findings) + commands.more_seeds(findings):
         _print_command(console, purpose, command)
     if to_confirm := commands.confirm_command(findings):
         _print_command(console, "To confirm the settings that are still unconfirmed", to_confirm)

@@ -4,7 +4,9 @@ import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
+from clmodels.metrics import BETTER_REFERENCE
 from sweep.errors import SweepError
+from sweep.results.references import unsound
 from sweep.results.trials import Results, is_settled
 from sweep.results.work import seeds_searched
 from sweep.search.confirmation import confirmation_size, settings_to_confirm
@@ -78,11 +80,18 @@ class RunQueue:
         self._results.save(run)
         if run.spec.study is None:
             _require_reference(run)
+            self._say_if_unsound(run)
         else:
             self._count_failures(self._studies[run.spec.study], run)
         for record in self._awaited.pop(run.spec.key):
             self._missing[record.id] -= 1
             self._tell_if_finished(record)
+
+    def _say_if_unsound(self, reference: RunRecord) -> None:
+        """At once, so that the user can stop a long sweep, but only for the first."""
+        found = unsound(self._results)
+        if found and all(each.reference is reference for each in found):
+            log.warning("%s Intransigence is left out. %s", found[0], BETTER_REFERENCE)
 
     def _queue_references(self) -> None:
         header = self._results.header

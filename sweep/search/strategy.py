@@ -1,6 +1,9 @@
 """One method's search: its ladder, random trials if that is short, then the sampler's model."""
 
+from functools import partial
+
 from sweep.results.measures import losses
+from sweep.results.references import objectives_of
 from sweep.results.trials import Results, Trial
 from sweep.search.ladder import ladder
 from sweep.search.sampler import Sampler
@@ -17,7 +20,7 @@ class Strategy:
         self._budget = results.budget(study)
         trials = results.trials(study, "search")
         self.asked = len(trials)
-        self._told = 0
+        self._told: list[Trial] = []
         self._next_number = max((trial.number for trial in trials), default=-1) + 1
         self._tried = {digest(trial.record.setting) for trial in trials}
         self._rungs = self._missing_rungs([trial.record for trial in trials])
@@ -25,11 +28,13 @@ class Strategy:
         self._exhausted = False
         # A reopened study with the same seed would repeat its first suggestions.
         seed = (int(digest(study.id, self.asked), 16) + results.header.seed * 1009) % 2**32
-        self._sampler = Sampler(sampler, self._budget, seed, len(results.header.objectives))
+        self._new_sampler = partial(Sampler, sampler, self._budget, seed)
+        self._objectives = objectives_of(results)
+        self._sampler = self._new_sampler(len(self._objectives))
 
     @property
     def finished(self) -> bool:
-        return self._told == self.asked and not self._wants_more()
+        return len(self._told) == self.asked and not self._wants_more()
 
     def ask(self) -> TrialRecord | None:
         """The next trial, or None while it is better to wait for results, or when there is none."""
@@ -41,7 +46,8 @@ class Strategy:
             return self._record(self._budget.defaults, "ladder")
         if self.asked >= self._opening:
             # Asking far ahead of the results would quietly be random search.
-            if self._told < self._opening or self.asked - self._told >= max(1, self._told // 2):
+            told = len(self._told)
+            if told < self._opening or self.asked - told >= max(1, told // 2):
                 return None
             if self._sampler.has_model and (setting := self._sampler.ask(self._tried)):
                 return self._record(setting, "model")
@@ -51,10 +57,15 @@ class Strategy:
         return None
 
     def tell(self, trial: Trial) -> None:
-        means = trial.means.get("validation")
-        objectives = self._results.header.objectives
-        self._sampler.tell(trial.record.setting, losses(means, objectives) if means else None)
-        self._told += 1
+        self._told.append(trial)
+        news = [trial]
+        if (objectives := objectives_of(self._results)) != self._objectives:
+            # A reference proved unsound, and one model can't mix two measures.
+            self._objectives, news = objectives, self._told
+            self._sampler = self._new_sampler(len(objectives))
+        for each in news:
+            means = each.means.get("validation")
+            self._sampler.tell(each.record.setting, losses(means, objectives) if means else None)
 
     def _wants_more(self) -> bool:
         return bool(self._rungs) or (self.asked < self._budget.trials and not self._exhausted)

@@ -13,14 +13,15 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from sweep.results.measures import MEASURES
+from sweep.results.references import objectives_of
 from sweep.results.trials import Results, Trial
 from sweep.store.ranges import applies, contains
 from sweep.store.records import Range, Setting, StudyRecord, Value
 
 
-def rebuild(results: Results, study: StudyRecord) -> optuna.Study:
+def rebuild(results: Results, study: StudyRecord, objectives: Sequence[str] = ()) -> optuna.Study:
     """The finished search trials, for analysis. One that diverged or failed has no values."""
-    objectives = results.header.objectives
+    objectives = objectives or objectives_of(results)
     rebuilt = new_study(
         study.label,
         ["maximize" if MEASURES[name].higher_is_better else "minimize" for name in objectives],

@@ -8,6 +8,7 @@ from sweep.report.findings import ladder_of, mishap, strength_of, values_of
 from sweep.report.table import Cell, Column, Table
 from sweep.report.text import counted, listed, show
 from sweep.results.measures import MEASURES
+from sweep.results.references import STAND_IN
 from sweep.results.stats import Estimate, estimate
 from sweep.results.trials import Results, Trial
 from sweep.thesis.experiments import Exhibit
@@ -73,10 +74,12 @@ def entries_of(
         values = values_of(trial, measure, split) if trial else {}
         theirs = published[method].get(sequence)
         note = "" if values else (trial and mishap(trial)) or "unfinished"
+        if measure == "intransigence" and trial and trial.state == "complete" and not values:
+            note = "the reference is at chance"
         yield TableEntry(measure, method, sequence, _mean(list(values.values())), theirs, note)
         if measure == "intransigence" and method != "vanilla":
-            base = values_of(vanilla, measure, split) if vanilla else {}
-            gaps = [values[seed] - base[seed] for seed in values if seed in base]
+            own, base = (values_of(t, STAND_IN, split) if t else {} for t in (trial, vanilla))
+            gaps = [base[seed] - own[seed] for seed in own if seed in base]
             gap = None if theirs is None else round(theirs - published["vanilla"][sequence], 1)
             why = "" if gaps else note or "vanilla has no figure"
             yield TableEntry(ABOVE_VANILLA, method, sequence, _mean(gaps), gap, why)

@@ -27,6 +27,8 @@ CONTENTS = {
     "format-2": (TASK_TRIALS, 7, 15),
     "format-2-class": ({"er": 2, "derpp": 2}, 6, 15),
 }
+#: For each complete trial, whether the reference is at chance on one of its seeds.
+GUESSING = {"format-1": [True] * 6, "format-2": [True] * 6, "format-2-class": [True] * 6}
 #: Of the CPU that trained each. It decides which kernels the matrix products use.
 MAKERS = {"format-1": "AuthenticAMD", "format-2": "GenuineIntel", "format-2-class": "GenuineIntel"}
 
@@ -37,8 +39,12 @@ def folder(request, tmp_path):
 
 
 def assert_has_the_released_rows(table, name):
-    """Later releases may add columns."""
+    """Later releases may add columns. They give no intransigence from a reference at chance."""
     released = pd.read_csv(HERE / f"{name}.csv")
+    if name in GUESSING:
+        guessed = table["intransigence"].isna()
+        assert guessed[released["state"] == "complete"].tolist() == GUESSING[name]
+        released.loc[guessed, "intransigence"] = None
     pd.testing.assert_frame_equal(table[released.columns], released)
 
 

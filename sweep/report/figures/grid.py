@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from sweep.report.choice import TableChoice
 from sweep.report.entries import entries_of, grid_keys
 from sweep.report.figures.canvas import Chart, legend, panels, shortened
-from sweep.report.figures.styles import Style, styles_of
+from sweep.report.figures.styles import Style, styles_among
 from sweep.report.findings import Findings
 from sweep.report.layout import Layout, numbers_of
 from sweep.report.text import file_name, titled
@@ -39,9 +39,9 @@ def grid_chart(layout: Layout, name: str) -> Chart | None:
     numbers = pd.DataFrame(_rows(layout, key))
     if key in ("sequence", "sweep") or numbers.empty or numbers[key].isna().all():
         return None
-    styles = styles_of(
-        next(iter(cells.values())).study.model_copy(update={"label": label})
-        for label, cells in layout.rows.items()
+    styles = styles_among(
+        (method.study for sweep in layout.sweeps for method in sweep.methods),
+        {label: next(iter(cells.values())).study for label, cells in layout.rows.items()},
     )
     index = layout.keys.index(key)
     values = list(dict.fromkeys(value for place in layout.places if (value := place[index])))

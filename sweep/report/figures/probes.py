@@ -12,7 +12,7 @@ from clmodels.outcome import Outcome, Units
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
 from sweep.report.figures.lines import band_note, draw_lines
 from sweep.report.figures.recommended_runs import Readings, RecommendedRuns
-from sweep.report.figures.styles import Style, nth_style
+from sweep.report.figures.styles import Style, other_style
 from sweep.report.findings import outcomes_of
 from sweep.results.trials import Trial
 
@@ -20,10 +20,7 @@ _SPANS = {"one_step": "Over one task", "two_step": "Over two tasks"}
 _MOST_LAYERS = 4
 #: The thesis pictures the eleventh task.
 _PICTURED_TASK = 10
-_ESTIMATES = {
-    "activations-average": Style("#000000", "o", "circle"),
-    "class-separation": Style("#D55E00", "s", "square", "--"),
-}
+_ESTIMATES = {"activations-average": other_style(0), "class-separation": other_style(1)}
 
 
 def drift(recommended: RecommendedRuns) -> Chart | None:
@@ -126,7 +123,7 @@ def units(recommended: RecommendedRuns) -> Chart | None:
         ranks = np.arange(len(numbers))
         dots: dict[str, Any] = {"ls": "", "ms": 2 if len(ranks) < 300 else 1, "mew": 0}
         for index in range(len(found.class_means)):
-            style = nth_style(4 * index)
+            style = other_style(index + len(_ESTIMATES))
             means = numbers[f"class_{index}_activation"]
             top.plot(ranks, means, color=style.colour, marker=style.marker, **dots)
         for name, style in _ESTIMATES.items():

@@ -13,7 +13,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from sweep.keys.spelling import spell
 from sweep.report import notes
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
-from sweep.report.figures.styles import Style, styles_of
+from sweep.report.figures.styles import Style, other_style, styles_of
 from sweep.report.findings import Findings, MethodFindings, strength_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.importance import FEWEST_TRIALS, importances
@@ -21,8 +21,7 @@ from sweep.report.panels import curves_of
 from sweep.report.text import titled
 from sweep.results.measures import MEASURES
 
-#: Of the two objectives. No method has these colours.
-_OBJECTIVE_LOOKS = (Style("#332288", "o", "circle"), Style("#B8860B", "s", "square", "--"))
+_OBJECTIVE_LOOKS = other_style(0), other_style(1)
 
 
 def strength(findings: Findings) -> Chart | None:

@@ -31,6 +31,7 @@ def pareto(findings: Findings, only: MethodFindings | None = None) -> Chart:
     styles = styles_of(method.study for method in findings.methods)
     said = [notes.CURVES, notes.search_runs(findings)] if findings.header.seeds else []
     said += [notes.scoring(findings)] if findings.confirmed_on else []
+    said += notes.unsound_reference(findings)
     methods = [only] if only else findings.methods
     said += [line for method in methods for line in notes.lost_confirmations(method)]
     return chart_of(panels_of(findings, methods), styles, " ".join(said))

@@ -7,6 +7,7 @@ from importlib.resources import files
 import jinja2
 
 from sweep.report import commands, notes
+from sweep.report.failures import failures_of
 from sweep.report.figures.canvas import Picture
 from sweep.report.figures.styles import styles_of
 from sweep.report.files import picture_files, table_files
@@ -21,6 +22,8 @@ __all__ = ["page"]
 
 #: A longer table is cut. Its files under `tables/` have all of it.
 _MOST_ROWS = 300
+#: Each brings its log into the page.
+_MOST_FAILURES = 30
 _SCRIPTS = ("take.js", "tables.js", "trial.js", "plot.js", "pointer.js")
 _MEDIA_TYPES = {
     "png": "image/png",
@@ -43,7 +46,9 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         findings=findings,
         protocol=notes.protocol(findings),
         headlines=[notes.headline(ranking) for ranking in ranked],
-        more_seeds=commands.more_seeds(findings),
+        next_steps=commands.longer_reference(findings) + commands.more_seeds(findings),
+        failures=failures_of(findings.results),
+        most_failures=_MOST_FAILURES,
         caveats=notes.caveats(findings),
         troubles=[line for method in findings.methods for line in notes.troubles(method)],
         settings=recommended_settings(findings),

@@ -24,7 +24,7 @@ function othersOf({ points, pick }) {
 }
 
 function tracesOf(series, index) {
-  const { colour, symbol } = data.methods[index];
+  const { colour, symbol, dash } = data.methods[index];
   const trace = (places, details) => ({
     x: places.map((at) => at[0]),
     y: places.map((at) => at[1]),
@@ -57,7 +57,10 @@ function tracesOf(series, index) {
       fillcolor: colour,
       opacity: 0.09,
     }),
-    curve: trace(curve.map((point) => point.at), { mode: "lines", line: { color: colour, width: 2 } }),
+    curve: trace(curve.map((point) => point.at), {
+      mode: "lines",
+      line: { color: colour, width: 2, dash },
+    }),
     others: marks(othersOf(series), SIZES[split], opacity, split === "test"),
     pick: marks(pick ? [pick] : [], SIZES.pick, 1, true),
     loss: pick?.loss ?? 0,

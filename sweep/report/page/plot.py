@@ -1,7 +1,7 @@
 """What the interactive plot shows, as plain data for the page's scripts."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -17,7 +17,10 @@ from sweep.report.panels import Panel, panels_of, trials_by_panel
 from sweep.report.text import counted, file_name, show, titled
 from sweep.results.describe import searched, train_command
 from sweep.results.measures import MEASURES, losses
+from sweep.results.stats import Estimate
 from sweep.results.trials import Trial
+
+_DASHES = {"-": "solid", "--": "dash", "-.": "dashdot"}
 
 
 def plot_data(findings: Findings) -> dict[str, Any]:
@@ -26,7 +29,12 @@ def plot_data(findings: Findings) -> dict[str, Any]:
         "axes": [titled(name) for name in findings.objectives],
         "measures": [MEASURES[name].title for name in _measures(findings)],
         "methods": [
-            {"label": label, "colour": style.colour, "symbol": style.symbol}
+            {
+                "label": label,
+                "colour": style.colour,
+                "symbol": style.symbol,
+                "dash": _DASHES[style.line],
+            }
             for label, style in styles.items()
         ],
         "name": file_name(findings.name),
@@ -64,16 +72,38 @@ def _series(
             (loss,) = losses({findings.rank_by: figure.mean}, [findings.rank_by])
             series["pick"] = {**series["points"][place], "place": place, "loss": loss}
             if split == "validation":
-                (at,), (margin,) = _places(own[own["recommended"]], panel.objectives)
-                series["pick"] |= {"at": _short(at), "margin": _short(margin)}
+                series["pick"] |= _at_its_estimate(findings, method, trial, series["pick"])
     if split == "validation" and len(curve := own[~own["recommended"]]):
         centres, margins = _places(curve, panel.objectives)
         series["curve"] = [
-            {"at": _short(at), "strength": spell(float(f"{strength:.3g}"))}
+            {
+                "at": _short(at),
+                "strength": spell(float(f"{strength:.3g}")),
+                "figures": [*map(show, at, panel.objectives)],
+            }
             for at, strength in zip(centres, curve["strength"], strict=True)
         ]
         series["band"] = [[*map(_short, piece)] for piece in band_pieces(centres, margins)]
     return series
+
+
+def _at_its_estimate(
+    findings: Findings, method: MethodFindings, trial: Trial, point: dict[str, Any]
+) -> dict[str, Any]:
+    """A recommended setting is drawn on its curve. Its own runs' figures are given apart."""
+    found = _placed(findings, {n: method.estimates.of(trial, n) for n in _measures(findings)})
+    found["scoring"] = f"validation split, estimated from all runs of {method.label}"
+    return found | {"own": {key: point[key] for key in ("figures", "scoring")}}
+
+
+def _placed(findings: Findings, figures: Mapping[str, Estimate | None]) -> dict[str, Any]:
+    """Where a mark is drawn and what its hover says, from the same numbers."""
+    objectives = [value for name in findings.objectives if (value := figures[name])]
+    return {
+        "at": _short(value.mean for value in objectives),
+        "margin": _short(value.margin or 0 for value in objectives),
+        "figures": [show(value, name) for name, value in figures.items()],
+    }
 
 
 def _places(rows: pd.DataFrame, objectives: tuple[str, str]) -> tuple[Any, Any]:
@@ -86,16 +116,12 @@ def _short(values: Iterable[float]) -> list[float]:
 
 
 def _point(findings: Findings, trial: Trial, sources: set[str | None]) -> dict[str, Any]:
-    figures = {name: estimate_of(trial, name) for name in _measures(findings)}
-    objectives = [value for name in findings.objectives if (value := figures[name])]
     confirmed = trial.record.phase == "confirm"
     seeds = counted(len(trial.seeds), "fresh seed" if confirmed else "seed")
     return {
         "name": trial.name,
         "scoring": f"{split_of(trial)} split, mean of {seeds}",
-        "at": _short(value.mean for value in objectives),
-        "margin": _short(value.margin or 0 for value in objectives),
-        "figures": [show(value, name) for name, value in figures.items()],
+        **_placed(findings, {name: estimate_of(trial, name) for name in _measures(findings)}),
         "setting": searched(findings.results, trial),
         "command": train_command(findings.results, trial),
         "seed": trial.seeds[0],

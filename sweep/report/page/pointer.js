@@ -47,13 +47,15 @@ function linesFor(distanceTo) {
   const [point, ...more] = trialsAt(distanceTo);
   if (point) {
     const rest = more.length ? `Click to choose among the ${more.length + 1} trials here.` : "";
-    return [point.name, ...point.setting.split(" "), ...figuresOf(point), point.scoring, rest];
+    const figures = [...figuresOf(point), point.scoring, ...ownRunsOf(point)];
+    return [point.name, ...point.setting.split(" "), ...figures, rest];
   }
   const [nearest] = shownMethods()
     .flatMap(({ label, curve = [] }) => curve.map((each) => ({ label, ...each })))
     .filter(({ at }) => distanceTo(at) <= 2 * REACH)
     .sort((a, b) => distanceTo(a.at) - distanceTo(b.at));
-  return nearest ? [nearest.label, `estimate at strength ${nearest.strength}`] : [];
+  if (!nearest) return [];
+  return [nearest.label, ...figuresOf(nearest), `estimate at strength ${nearest.strength}`];
 }
 
 plot.addEventListener("pointermove", (event) => {

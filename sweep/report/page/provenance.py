@@ -8,7 +8,8 @@ from clmodels.protocol import Protocol
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.text import counted
-from sweep.store.records import Range
+from sweep.results.describe import tried
+from sweep.store.records import Range, Value
 
 
 def provenance(findings: Findings) -> dict[str, list[str]]:
@@ -32,20 +33,29 @@ def provenance(findings: Findings) -> dict[str, list[str]]:
 
 
 def _method(method: MethodFindings) -> list[str]:
-    space = method.budget.space
-    fixed = {key: value for key, value in method.budget.defaults.items() if key not in space}
+    """By the trials that were run, which may have varied less than the search space allows."""
+    space, values = method.budget.space, tried(method.search or method.confirmations)
+    varied = [key for key in {**space, **values} if len(values.get(key, ())) > 1]
+    fixed = {key: found[0] for key, found in values.items() if key not in varied}
+    fixed = fixed if values else {k: v for k, v in method.budget.defaults.items() if k not in space}
     return [
-        *(f"Searched: {key} {_range(bounds)}" for key, bounds in space.items()),
+        *(f"Searched: {key} {_range(space.get(key), values[key])}" for key in varied),
         *([f"Fixed: {_pairs(fixed)}"] if fixed else []),
         *([f"Code: {_pairs(method.study.code)}"] if method.study.code else []),
     ]
 
 
-def _range(bounds: Range) -> str:
-    text = f"among {', '.join(map(spell, bounds.choices))}"
-    if not bounds.choices:
-        text = f"from {spell(bounds.low)} to {spell(bounds.high)}{', logarithmic' * bounds.log}"
-    return f"{text}, where {_pairs(bounds.when)}" if bounds.when else text
+def _range(bounds: Range | None, values: list[Value]) -> str:
+    numbers = [value for value in values if isinstance(value, int | float)]
+    if not bounds or bounds.choices or not numbers:
+        text = f"among {', '.join(map(spell, values))}"
+    else:
+        ends = spell(min(numbers)), spell(max(numbers))
+        text = f"from {ends[0]} to {ends[1]}{', logarithmic' * bounds.log}"
+        text += f", at {len(values):,} values"
+        if ends != (allowed := (spell(bounds.low), spell(bounds.high))):
+            text += f" (its range is {allowed[0]} to {allowed[1]})"
+    return f"{text}, where {_pairs(bounds.when)}" if bounds and bounds.when else text
 
 
 def _seeds(seeds: Sequence[int]) -> str:

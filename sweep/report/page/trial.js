@@ -2,7 +2,10 @@
 
 const MOST_WRITTEN_TASKS = 12;
 
-const figuresOf = (point) => data.measures.map((name, i) => `${name} ${point.figures[i]}`);
+const figuresOf = ({ figures }) => figures.map((figure, i) => `${data.measures[i]} ${figure}`);
+const inOneLine = (point) => `${figuresOf(point).join(" · ")} (${point.scoring})`;
+// Of a point that is drawn at its estimate.
+const ownRunsOf = ({ own }) => (own ? [`Its own runs: ${inOneLine(own)}`] : []);
 
 function matrixOf(point) {
   const cells = Array.from(atob(point.matrix), (character) => character.charCodeAt(0));
@@ -38,9 +41,9 @@ function showTrial(points, point = points[0]) {
   aside.replaceChildren(
     ...(points.length > 1 ? choiceAmong(points, point) : []),
     element("h3", `${point.name} ${point.setting}`),
-    element("p", `${figuresOf(point).join(" · ")} (${point.scoring})`, "note"),
+    ...[inOneLine(point), ...ownRunsOf(point)].map((line) => element("p", line, "note")),
     matrixOf(point),
-    element("p", "Accuracy (%) on each task (columns) after learning each task (rows).", "note"),
+    element("p", "Its runs' accuracy (%) on each task (columns) after learning each task (rows).", "note"),
     element("p", `This command repeats ${which} (seed ${point.seed}).`, "note"),
     copyable(point.command),
   );
