@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sweep.keys.spelling import command
 from sweep.report.findings import Findings, MethodFindings
-from sweep.report.ranking import rankings
+from sweep.report.ranking import answers, rankings
 from sweep.report.verdicts import verdicts_of
 from sweep.results.describe import run_command, train_command
 from sweep.results.references import unsound
@@ -20,7 +20,7 @@ def train_commands(findings: Findings) -> list[tuple[str, str]]:
             f"{trial.name}{'' if standing.rank else f' ({standing.status})'}",
             train_command(findings.results, trial),
         )
-        for standing in rankings(findings)[0].standings
+        for standing in answers(findings)[0].standings
         if (trial := standing.trial)
     ]
 

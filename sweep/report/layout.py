@@ -1,7 +1,7 @@
 """Results with methods down and the values of some keys across, for a table or a figure."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from clmodels.errors import InputError, match_name
 from sweep.keys.spelling import spell
@@ -10,16 +10,14 @@ from sweep.report.choice import TableChoice
 from sweep.report.entries import CONDITIONS, Entry, entries_of, grid_keys
 from sweep.report.findings import Findings
 from sweep.report.text import counted, file_name, listed, name_of
+from sweep.results.grid import Place, fits, fullest
 from sweep.results.measures import MEASURES
 from sweep.results.references import STAND_IN
 
-#: A column's value of each key. None where no method in it has that option.
-Place = tuple[str | None, ...]
-
 _SPREADS = {
-    "sd": "one standard deviation",
-    "se": "one standard error",
-    "interval": "a 95% confidence interval (Student's t)",
+    "sd": "one standard deviation over the seeds",
+    "se": "one standard error over the seeds",
+    "interval": "a 95% confidence interval over seeds and test images",
 }
 
 
@@ -44,7 +42,7 @@ class Layout:
                         raise InputError(f"{why[0]} Until then, give measure={STAND_IN}.")
                     raise InputError(f"measure={name} was not measured in any of these runs.")
         self.keys = _with_conditions(asked, self.entries)
-        self.places = self._places()
+        self.places = fullest(map(self.place_of, self.entries))
         #: By the row's label, then by column.
         self.rows: dict[str, dict[Place, Entry]] = {}
         for entry, label in zip(self.entries, self._labels(), strict=True):
@@ -86,7 +84,7 @@ class Layout:
             return said
         count = f"{seeds[0]} to " * (len(seeds) > 1) + counted(seeds[-1], "fresh seed")
         has_spread = self.spread in _SPREADS and seeds[-1] > 1
-        spread = f", ± {_SPREADS[self.spread]} over the seeds" if has_spread else ""
+        spread = f", ± {_SPREADS[self.spread]}" if has_spread else ""
         return f"{said} Each result is the mean of {count}{spread}."
 
     def gaps(self) -> str:
@@ -108,16 +106,10 @@ class Layout:
     def place_of(self, entry: Entry) -> Place:
         return tuple(map(entry.at, self.keys))
 
-    def _places(self) -> list[Place]:
-        own = list(dict.fromkeys(map(self.place_of, self.entries)))
-        kept = [p for p in own if not any(p != other and _fits(p, other) for other in own)]
-        orders = [_in_order(values) for values in zip(*kept, strict=True)]
-        return sorted(kept, key=lambda p: [o.index(v) for o, v in zip(orders, p, strict=True)])
-
     def _places_of(self, entry: Entry) -> list[Place]:
         """A method that lacks an option stands in the columns of all its values."""
         own = self.place_of(entry)
-        return [place for place in self.places if _fits(own, place)]
+        return [place for place in self.places if fits(own, place)]
 
     def _labels(self) -> list[str]:
         """Where two sweeps have a result for one cell, the method gets a row for each sweep."""
@@ -132,14 +124,6 @@ class Layout:
 
 def _short(key: str) -> str:
     return key.removeprefix("protocol.")
-
-
-def numbers_of(values: Iterable[str | None]) -> list[float] | None:
-    """If all of them are numbers."""
-    try:
-        return [float(value or "") for value in values]
-    except ValueError:
-        return None
 
 
 def _known_keys(given: Sequence[str], entries: Sequence[Entry]) -> list[str]:
@@ -176,16 +160,6 @@ def _with_conditions(asked: list[str], entries: Sequence[Entry]) -> list[str]:
         if len({tuple(map(entry.at, [*apart, condition])) for entry in entries}) > len(before):
             keys.append(condition)
     return sorted(keys, key=lambda key: (key != "sequence", key in asked))
-
-
-def _fits(own: Place, place: Place) -> bool:
-    return all(value in (None, other) for value, other in zip(own, place, strict=True))
-
-
-def _in_order(values: Iterable[str | None]) -> list[str | None]:
-    """Numbers rise. Anything else keeps the order in which it was given."""
-    distinct = list(dict.fromkeys(values))
-    return sorted(distinct, key=lambda value: numbers_of([value]) or [float("inf")])
 
 
 def _label(entry: Entry, keys: Sequence[str]) -> str:

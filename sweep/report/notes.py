@@ -8,7 +8,7 @@ from clmodels.metrics import BETTER_REFERENCE
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, ladder_of, mishap, outcomes_of, split_of
 from sweep.report.own_code import own_code_warnings
-from sweep.report.ranking import Ranking, Standing, rankings
+from sweep.report.ranking import Ranking, answers
 from sweep.report.text import counted, listed, name_of, show
 from sweep.results.describe import changed_fields, tried
 from sweep.results.estimates import FEWEST_BAND_SEEDS
@@ -64,9 +64,8 @@ def caveats(findings: Findings) -> list[str]:
 
 def warnings(findings: Findings) -> list[str]:
     """The caveats that can make the ranking misleading."""
-    found = unsound_reference(findings) + on_the_data(findings) + unsearched(findings)
+    found = unsound_reference(findings) + on_the_data(findings)
     found += own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
-    found += _without_noise(findings)
     if findings.header.protocol.name == "quick":
         found.append(
             "This report is exploratory: the quick protocol trains a small network for a short "
@@ -75,6 +74,7 @@ def warnings(findings: Findings) -> list[str]:
     done = sum(min(len(method.search), method.budget.trials) for method in findings.methods)
     if done < (asked := sum(method.budget.trials for method in findings.methods)):
         found.append(f"The search is unfinished: {done:,} of {asked:,} trials are done.")
+    found += unsearched(findings)
     if len({method.budget.trials for method in findings.methods if method.budget.space}) > 1:
         found.append("Some methods had more trials than others, which gives them an advantage.")
     if not findings.header.seeds:
@@ -169,31 +169,11 @@ def unequal_seeds(findings: Findings) -> list[str]:
     return [
         f"Ranks and verdicts on {each.sequence} use only the {counted(shared, 'seed')} that all "
         "ranked methods have. Launch all methods with the same confirm= to use more."
-        for each in rankings(findings)
-        if (shared := min((standing.seeds or 0 for standing in each.ranked), default=0))
-        and any(standing.trial and len(standing.trial.seeds) > shared for standing in each.ranked)
+        for each in answers(findings)
+        for ranked in [[standing for standing in each.standings if standing.rank]]
+        if (shared := min((standing.seeds or 0 for standing in ranked), default=0))
+        and any(standing.trial and len(standing.trial.seeds) > shared for standing in ranked)
     ]
-
-
-def _without_noise(findings: Findings) -> list[str]:
-    """Between methods that no seed changes, a difference of one image counts as significant."""
-    found = []
-    for each in rankings(findings):
-        steady = [s.trial for s in each.ranked if s.trial and _is_steady(s, each.measure)]
-        if len(steady) > 1:
-            images = sum(outcomes_of(steady[0])[0].scores["test"].images)
-            found.append(
-                f"On {each.sequence}, {listed(trial.study.label for trial in steady)} give the "
-                f"same {name_of(each.measure)} on every seed, so verdicts between them hold only "
-                f"for these {images:,} test images. With other images, an accuracy may differ by "
-                f"up to {1.96 * 50 / images**0.5:.1f} points (95% interval)."
-            )
-    return found
-
-
-def _is_steady(standing: Standing, measure: str) -> bool:
-    figure = standing.figures.get(measure)
-    return figure is not None and figure.margin is not None and figure.margin < 1e-9
 
 
 def choice(findings: Findings) -> str:
@@ -213,7 +193,7 @@ def scoring(findings: Findings) -> str:
     by_sequence = {trial.record.sequence: trial for trial in confirmed}
     images = listed(f"{_images(trial)} of {name}" for name, trial in by_sequence.items())
     seeds, most = fresh_seeds(confirmed), max(len(trial.seeds) for trial in confirmed)
-    interval = "± is a 95% confidence interval (Student's t) over seeds only, not over images."
+    interval = "± is a 95% confidence interval, over seeds and test images."
     ending = interval if most > 1 else "With one seed there is no confidence interval."
     refit = " These runs also trained on the validation images." * findings.header.protocol.refit
     return f"Confirmed results are means over {seeds} on {images}.{refit} {ending} {_UNITS}"
@@ -252,15 +232,17 @@ def volume(point: dict[str, float]) -> str:
 
 def headline(ranking: Ranking) -> str:
     """The answer in a sentence."""
+    at = f"At {ranking.at}, " if ranking.at else ""
     if not ranking.ranked:
-        return f"No recommended setting is confirmed on {ranking.sequence}, so none is ranked."
+        none = f"{at}no" if at else "No"
+        return f"{none} recommended setting is confirmed on {ranking.sequence}, so none is ranked."
     first = ranking.ranked[0]
     label, value = first.method.label, show(first.figures[ranking.measure], ranking.measure)
     unit = {"%": "%", "bytes": ""}.get(unit := MEASURES[ranking.measure].unit, f" {unit} of")
     figure = f"{value}{unit} {name_of(ranking.measure)} on the test split of {ranking.sequence}"
     if len(ranking.ranked) == 1:
-        return f"{label} is the only confirmed method. It reaches {figure}."
-    return f"{label} ranks first, with {figure}. It is {_against_rest(ranking, label)}."
+        return f"{at}{label} is the only confirmed method. It reaches {figure}."
+    return f"{at}{label} ranks first, with {figure}. It is {_against_rest(ranking, label)}."
 
 
 def mishaps(method: MethodFindings) -> list[str]:

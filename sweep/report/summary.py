@@ -12,7 +12,7 @@ from rich.text import Text
 from sweep.report import commands, notes, tables
 from sweep.report.failures import failures_of
 from sweep.report.findings import Findings
-from sweep.report.ranking import Ranking, rankings
+from sweep.report.ranking import Answer, answers
 from sweep.report.table import Table
 from sweep.report.terminal import print_uncut
 from sweep.report.text import counted, listed
@@ -91,10 +91,10 @@ def _print_ranking(findings: Findings, console: Console, *, brief: bool = False)
     verdicts = tables.verdicts(findings).hiding("sequence")
     if brief:
         table = table.hiding("stored_bytes", "needs_task_identity")
-    for each in rankings(findings):
-        title = "Best trials on the validation split"
-        if each.ranked:
-            seeds = counted(each.ranked[0].seeds or 0, "seed")
+    for each in answers(findings):
+        title, ranked = "Best trials on the validation split", each.standings[0].rank
+        if ranked:
+            seeds = counted(each.standings[0].seeds or 0, "seed")
             title = f"Ranking on {each.sequence} (test split, {seeds}, 95% intervals)"
         caption = "" if brief else notes.choice(findings)
         print_table(console, replace(_of(table, each), title=title, caption=caption))
@@ -102,17 +102,19 @@ def _print_ranking(findings: Findings, console: Console, *, brief: bool = False)
             f"{standing.method.label} is not ranked: {standing.status}"
             f"{', so its results are from the search' if standing.figures else ''}."
             for standing in each.standings
-            if not standing.rank and (each.ranked or standing.status != "unconfirmed")
+            if not standing.rank and (ranked or standing.status != "unconfirmed")
         ]
         print_lines(console, unranked)
         if (own := _of(verdicts, each)).rows:
             print_table(console, replace(own, caption="") if brief else own)
     if grid := tables.grid(findings):
         print_table(console, grid)
+    at_values = (each for answer in answers(findings) for each in answer.rankings if each.at)
+    print_lines(console, (notes.headline(each) for each in at_values if each.ranked))
 
 
-def _of(table: Table, ranking: Ranking) -> Table:
-    return replace(table, rows=[row for row in table.rows if row["sequence"] == ranking.sequence])
+def _of(table: Table, answer: Answer) -> Table:
+    return replace(table, rows=[row for row in table.rows if row["sequence"] == answer.sequence])
 
 
 def _print_failures(findings: Findings, console: Console, *, brief: bool = False) -> None:

@@ -29,7 +29,7 @@ def write_comparison(comparison: Comparison) -> list[Path]:
     charts = [comparison.chart(), *grid_charts(comparison.sweeps)]
     files = [file for chart in charts for file in picture_files(render(chart))]
     files += table_files(comparison.table())
-    for table in (comparison.wide, comparison.differences):
+    for table in (comparison.wide, comparison.verdicts(), comparison.differences):
         files += table_files(table) if table and table.rows else ()
     return publish(comparison.folder, files)
 

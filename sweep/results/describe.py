@@ -19,6 +19,8 @@ def changed_fields(
     base = dataclasses.asdict(get_protocol(protocol.name, sequence))
     if protocol.epochs:  # which leaves the steps without effect, and forbids setting them
         base["steps"] = protocol.steps
+    if protocol.epochs != base["epochs"] or "epochs" in also:  # setting them resets it
+        base["min_steps"] = 0
     return {
         name: option.none_means if value is None else value
         for name, option in options_of(Protocol).items()

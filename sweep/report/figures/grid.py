@@ -14,8 +14,9 @@ from sweep.report.entries import entries_of, grid_keys
 from sweep.report.figures.canvas import Chart, legend, panels, shortened
 from sweep.report.figures.styles import Style, styles_among
 from sweep.report.findings import Findings
-from sweep.report.layout import Layout, numbers_of
+from sweep.report.layout import Layout
 from sweep.report.text import file_name, titled
+from sweep.results.grid import numbers_of
 
 _MOST_TICKS = 7
 

@@ -5,7 +5,7 @@ import shlex
 from sweep.keys.spelling import spell
 from sweep.report.commands import which_seed
 from sweep.report.findings import Findings
-from sweep.report.ranking import rankings
+from sweep.report.ranking import answers
 from sweep.results.describe import train_command
 
 
@@ -20,6 +20,6 @@ def recommended_settings(findings: Findings) -> list[dict[str, str]]:
             "command": train_command(findings.results, trial),
             "seed": which_seed(trial, standing.seeds),
         }
-        for standing in rankings(findings)[0].standings
+        for standing in answers(findings)[0].standings
         if (trial := standing.trial)
     ]
