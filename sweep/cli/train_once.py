@@ -45,7 +45,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
 
     sequence = load_sequence(keys.seq, settings.data)
     protocol = pinned(keys.protocol(protocol_name, sequence.name, sequence.protocol_fields))
-    checked_method(variant, setting, protocol, sequence.labels()[: settings.tasks])
+    checked_method(variant, setting, protocol, sequence.labels(protocol.scenario)[: settings.tasks])
     count = settings.tasks or len(sequence)
     if count > len(sequence):
         raise InputError(
@@ -54,7 +54,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     images = sequence.prepare(
         protocol, [settings.seed], [settings.split], [source] if source else []
     )
-    images = images.first(count)
+    images = images.first(min(count, len(images.summary())))
     console.print(
         f"{variant.label} on seq={sequence.name} protocol={protocol.name} device={device}"
     )

@@ -195,7 +195,8 @@ def scoring(findings: Findings) -> str:
     seeds, most = fresh_seeds(confirmed), max(len(trial.seeds) for trial in confirmed)
     interval = "± is a 95% confidence interval, over seeds and test images."
     ending = interval if most > 1 else "With one seed there is no confidence interval."
-    refit = " These runs also trained on the validation images." * findings.header.protocol.refit
+    refits = findings.header.protocol.refit and findings.header.protocol.train_images is None
+    refit = " These runs also trained on the validation images." * refits
     return f"Confirmed results are means over {seeds} on {images}.{refit} {ending} {_UNITS}"
 
 
