@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from clmodels import InputError
+from clmodels import InputError, get_protocol
+from sweep.plan.methods import read_variants
+from sweep.plan.objectives import check_measures
 from sweep.plan.resources import plan_slots
-from tests.sweep.in_process import plan
+from sweep.report.findings import Findings
+from sweep.store.records import Budget
+from tests.sweep.in_process import launch, plan
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -76,6 +80,98 @@ def test_unequal_tasks_are_refused_under_domain():
     Path("unequal.yaml").write_text("source: digits\nclasses_per_task: 2\nfirst_task_classes: 4\n")
     with pytest.raises(InputError, match="Task 0 has 4, but task 1 has 2"):
         plan("seq=unequal.yaml", "protocol.scenario=domain", "methods=er")
+
+
+SEQUENCES = {
+    "one": "[[0, 1, 2]]",
+    "again": "[[0, 1], [1, 0]]",
+    "late": "[[0, 1], [0, 1], [2, 3]]",
+    "singles": "[[0], [1], [2]]",
+    "same": "[[0], [0], [1]]",
+    "mixed": "[[0, 1], [2, 3], [0, 3]]",
+}
+
+
+def plan_on(keys):
+    for name, tasks in SEQUENCES.items():
+        Path(f"{name}.yaml").write_text(f"source: digits\ntrain_images: 5\ntasks: {tasks}")
+    return plan(*keys.replace(" scenario=", " protocol.scenario=").split())
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("seq=digits-2 scenario=domain objectives=confusion", "same outputs.*always 0"),
+        ("seq=mixed.yaml scenario=domain objectives=forgetting,confusion", "always 0"),
+        ("seq=digits-2 scenario=domain rank_by=confusion", "such as rank_by=final_accuracy"),
+        ("seq=one.yaml objectives=final_accuracy,confusion", "one task.*final_accuracy,seconds"),
+        ("seq=one.yaml", "one has one task, so forgetting cannot be measured"),
+        ("seq=digits-2 confirm_on=one.yaml objectives=backward_transfer", "one has one task"),
+        ("seq=again.yaml scenario=class objectives=confusion", "has all the classes"),
+        (
+            "seq=late.yaml scenario=class objectives=confusion tune_tasks=2",
+            "late with tune_tasks=2",
+        ),
+        ("seq=singles.yaml scenario=class objectives=task_aware_accuracy", "always 100"),
+        ("seq=same.yaml scenario=class tune_tasks=2", "has one class.*Use more tasks"),
+        ("seq=mixed.yaml scenario=domain tune_tasks=2", "which classes share an output"),
+        ("seq=digits-2 methods=vanilla,lwf objectives=forgetting,stored_bytes", "stores anything"),
+        ("seq=digits-2 methods=ewc,er rank_by=stored_bytes", "No searched option changes"),
+    ],
+)
+def test_a_measure_that_no_setting_can_change_is_refused(keys, message, here):
+    with pytest.raises(InputError, match=message):
+        plan_on(keys if "methods" in keys else f"{keys} methods=vanilla")
+    assert not (here / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "seq=again.yaml methods=vanilla objectives=confusion",
+        "seq=late.yaml scenario=class methods=vanilla objectives=confusion",
+        "seq=singles.yaml scenario=class methods=vanilla objectives=confusion",
+        "seq=digits-2 methods=vanilla,ewc objectives=final_accuracy,stored_bytes",
+        "seq=digits-2 methods=vanilla norm_stats=per-task objectives=final_accuracy,stored_bytes",
+    ],
+)
+def test_the_same_measures_are_searched_where_they_can_differ(keys):
+    assert ",".join(plan_on(keys).header.objectives) == keys.rpartition("=")[2]
+
+
+def test_the_accuracy_of_one_task_can_be_searched_and_confirmed():
+    Path("one.yaml").write_text("source: digits\ntrain_images: 5\ntasks: [[0, 1, 2]]")
+    keys = "protocol.scenario=class", "objectives=final_accuracy", "methods=er", "trials=2"
+    done = launch("seq=one.yaml", *keys, "confirm=1")
+    assert [trial.state for trial in done.trials("er", "confirm")] == ["complete"]
+    assert Findings(done.results).objectives == ("final_accuracy", "single_head_accuracy")
+
+
+def test_drift_is_refused_on_a_frozen_backbone_unless_a_method_steers_it():
+    header = plan("seq=digits-2", "methods=vanilla").header
+    frozen = header.model_copy(update={"protocol": get_protocol("pretrained")})
+    budget, labels = Budget.model_construct(defaults={}, space={}), {"digits-2": [(0, 1), (2, 3)]}
+
+    def check(methods):
+        studies = [(variant, budget) for variant in read_variants(methods, {})]
+        check_measures(frozen, "kl_drift", studies, labels)
+
+    check("ncm,l2p")
+    with pytest.raises(InputError, match="frozen, so kl_drift is always 0"):
+        check("ncm,er")
+
+
+@pytest.mark.parametrize(
+    ("keys", "revision"),
+    [
+        ("seq=digits-2 scenario=class", "1"),
+        ("seq=again.yaml scenario=domain", "1"),
+        ("seq=again.yaml scenario=class", "2"),
+    ],
+)
+def test_gdumb_has_a_new_revision_only_where_a_class_recurs(keys, revision):
+    (study,) = plan_on(f"{keys} methods=gdumb").studies
+    assert study.code == {"gdumb": revision}
 
 
 @pytest.mark.parametrize(("more", "count"), [((), 5), (("cpus=7",), 2)])
