@@ -12,7 +12,7 @@ from typing import Any
 
 _LIBRARIES = ("<", sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
 #: Compiled code reads these, so Python is not told when they are opened.
-_NATIVE_ENDINGS = (".safetensors", ".h5", ".hdf5", ".onnx", ".pt", ".pth", ".parquet")
+NATIVE_ENDINGS = (".safetensors", ".h5", ".hdf5", ".onnx", ".pt", ".pth", ".parquet")
 _watchers: list[tuple[str, set[Path]]] = []
 
 
@@ -44,7 +44,7 @@ def read_by(folder: Path) -> Iterator[set[Path]]:
             return
         for value in frame.f_locals.values():
             is_path = issubclass(type(value), str | PurePath)
-            if is_path and str(value).endswith(_NATIVE_ENDINGS) and _called_from(prefix, frame):
+            if is_path and str(value).endswith(NATIVE_ENDINGS) and _called_from(prefix, frame):
                 with suppress(OSError, ValueError):
                     handed.setdefault(Path(value), Path(value).stat().st_mtime_ns)
 

@@ -1,6 +1,5 @@
 """The copies of the user's code and sequence files that a sweep keeps in its folder `inputs/`."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +16,7 @@ INPUTS = Path("inputs")
 
 def copy_of(code: OwnCode) -> CodeCopy:
     """Each version has a folder of its own, so none is ever overwritten."""
-    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in code.beside.items()}
+    hashes = code.hashes
     root = with_room(INPUTS / digest(code.files, hashes), code.beside)
     sources = tuple(code.files)
     return CodeCopy(root=root.as_posix(), script=code.script, sources=sources, beside=hashes)

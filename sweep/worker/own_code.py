@@ -31,10 +31,21 @@ class OwnCode(Model):
     beside: dict[str, bytes] = Field(default_factory=dict, repr=False)
     #: Those of them that it also opens from the working folder: that path, and the one in `beside`.
     working: dict[str, str] = Field(default_factory=dict)
+    #: The hashes of the files that it reads where they are, by absolute path. They are not sent.
+    staying: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Of all that it reads. A file that stays goes by its name, so a home folder may differ."""
+        found = {name: hashlib.sha256(data).hexdigest() for name, data in self.beside.items()}
+        for path, content in self.staying.items():
+            name = f".../{Path(path).name}"
+            found[name] = digest(found[name], content) if name in found else content
+        return found
 
     @property
     def identity(self) -> str:
-        hashes = {name: hashlib.sha256(data).hexdigest() for name, data in self.beside.items()}
+        hashes = self.hashes
         # Stored sweeps know code that reads no file by its sources alone.
         return digest(sorted(self.files.values()), *([hashes] if hashes else []))
 
@@ -96,8 +107,10 @@ def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:
         # An installed package is for the nodes' set-up to install; only its identity travels.
         return OwnCode(root=str(root), files={f"{place}.installed": read_source(path)}, script=None)
     files = source_files(root, script or place, is_script=bool(script))
-    beside, working = data_files(reference, module, root, files, protocol)
-    return OwnCode(root=str(root), files=files, script=script, beside=beside, working=working)
+    beside, working, staying = data_files(reference, module, root, files, protocol)
+    return OwnCode(
+        root=str(root), files=files, script=script, beside=beside, working=working, staying=staying
+    )
 
 
 def with_room(folder: Path, names: Iterable[str]) -> Path:

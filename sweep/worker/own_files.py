@@ -1,5 +1,6 @@
 """Finding the files that a user's own method or network needs: its sources, and what it reads."""
 
+import hashlib
 import os
 import tokenize
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 import clmodels
 from clmodels.errors import InputError
 from clmodels.methods import make_method
-from clmodels.own_code.file_reads import is_library, read_by
+from clmodels.own_code.file_reads import NATIVE_ENDINGS, is_library, read_by
 from clmodels.own_code.folders import OUR_PACKAGES, find_in, own_folder
 from clmodels.protocol import Protocol, get_protocol
 
@@ -20,6 +21,7 @@ from clmodels.protocol import Protocol, get_protocol
 MOST_BYTES = 200 * 10**6
 #: The list in which a user's file names what it reads only later, during training.
 DECLARATION = "NEEDED_FILES"
+_WEIGHTS_ENDINGS = (*NATIVE_ENDINGS, ".bin", ".ckpt", ".tar", ".npy", ".npz", ".pkl")
 
 
 def source_files(root: Path, start: str, *, is_script: bool) -> dict[str, str]:
@@ -44,8 +46,8 @@ def data_files(
     root: Path,
     sources: Mapping[str, str],
     protocol: Protocol | None,
-) -> tuple[dict[str, bytes], dict[str, str]]:
-    """What `OwnCode` calls `beside` and `working`."""
+) -> tuple[dict[str, bytes], dict[str, str], dict[str, str]]:
+    """What `OwnCode` calls `beside`, `working` and `staying`."""
     with read_by(root) as read:
         _set_up(reference, protocol)
     read.update(*(own_folder(root).reads.get(root / name, ()) for name in sources))
@@ -60,7 +62,9 @@ def data_files(
     except OSError as error:
         raise InputError(f"{reference} needs {error.filename}: {error.strerror}.") from error
     relative = [path for path in names if not path.is_absolute() and names[path] in beside]
-    return beside, {_name(path, Path.cwd()): names[path] for path in relative}
+    working = {_name(path, Path.cwd()): names[path] for path in relative}
+    staying = (path.absolute() for path in sorted(read) if path not in names)
+    return beside, working, {str(path): _hash(path) for path in staying if _is_input(path, text)}
 
 
 class _Finder(ModuleFinder):
@@ -105,6 +109,22 @@ def _travels(path: Path, root: Path, sources: str) -> bool:
     # Caches, secrets and the records of installed packages are no part of the code.
     parts = Path(_name(path, root)).parts
     return not any(p != ".." and (p[0] == "." or p.endswith("-info")) for p in parts)
+
+
+def _is_input(path: Path, sources: str) -> bool:
+    """Whether a file is weights, or the code names it. Libraries also read caches and logs."""
+    if not path.is_file() or path.suffix == ".py" or is_library(str(path)):
+        return False
+    if path.parts[1] in ("proc", "sys", "dev"):
+        return False
+    is_hidden = any(part[0] == "." and part != ".." for part in path.parts)
+    is_named = path.name in sources or (len(path.parts) > 3 and str(path.parent) in sources)
+    return path.suffix in _WEIGHTS_ENDINGS or (is_named and not is_hidden)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_found_from(root: Path, path: Path, sources: str) -> bool:

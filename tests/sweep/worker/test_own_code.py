@@ -188,14 +188,36 @@ def test_a_file_that_stayed_behind_is_named_with_the_fix(here):
     assert "NEEDED_FILES" in error.splitlines()[-1]
 
 
-def test_changed_weights_are_another_network(here):
-    network = write_network(here, "layer.load_state_dict(torch.load(HERE / 'start.pt'))")
+@pytest.mark.parametrize("place", ["HERE / 'start.pt'", "'{here}/start.pt'"])
+def test_changed_weights_are_another_network(here, place):
+    network = write_network(here, f"layer.load_state_dict(torch.load({place.format(here=here)}))")
     keys = [*TINY, "methods=vanilla", f"protocol.network={network}"]
     drive(plan(*keys))
     assert drive(plan(*keys)).trained == []
     torch.save(torch.nn.Linear(64, 4).state_dict(), here / "start.pt")
-    with pytest.raises(InputError, match="network"):
+    with pytest.raises(InputError, match=r"network has changed in \S*start\.pt"):
         plan(*keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "body"),
+    [
+        ("table.txt", "open('{path}').close()", "pass"),
+        (".cache/hub/model.pth", "import os", "open(os.environ['WEIGHTS']).close()"),
+        ("a.parquet", "import pyarrow.parquet as q", "q.read_metadata('{path}')"),
+    ],
+)
+def test_a_file_at_an_absolute_path_is_hashed_and_not_sent(here, monkeypatch, name, top, body):
+    path = here / "far/a/b/c" / name
+    path.parent.mkdir(parents=True)
+    monkeypatch.setenv("WEIGHTS", str(path))
+    network = write_network(here / "code/x/y", body.format(path=path), top.format(path=path))
+    found = []
+    for content in 1, 1, 2:
+        pd.DataFrame({"a": [content]}).to_parquet(path)
+        found.append(collect(network, QUICK.replace(network=network)))
+    assert found[0].identity == found[1].identity != found[2].identity
+    assert (found[0].beside, list(found[0].staying)) == ({}, [str(path)])
 
 
 @pytest.mark.parametrize(
@@ -204,7 +226,7 @@ def test_changed_weights_are_another_network(here):
         "pass",
         "torch.save(layer.state_dict(), HERE / 'start.pt')",
         "print(1, file=(HERE / 'size.json').open('a+'))",
-        "torch.load('{here}/start.pt')",
+        "open('/proc/self/stat').close()",
         "(HERE / '.cache/weights').read_text()",
     ],
 )
