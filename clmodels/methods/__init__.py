@@ -148,6 +148,7 @@ def _is_file(source: str, folder: Path) -> bool:
 
 def _find(piece: str, name: str) -> type[Method]:
     from clmodels.methods.shared.method import Method
+    from clmodels.tensors.streams import importing
 
     if not piece:
         raise InputError(
@@ -156,7 +157,8 @@ def _find(piece: str, name: str) -> type[Method]:
     if ":" not in piece and not piece.endswith(".py"):
         found = _ours(match_name(piece, _OURS, "method"))
     else:
-        found = load_object(piece)
+        with importing():
+            found = load_object(piece)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{piece} is not a method. Make it a subclass of clmodels.Method.")
     if found.name in _FIRST_RELEASE and found is not _ours(found.name):

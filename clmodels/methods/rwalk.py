@@ -17,6 +17,7 @@ class RWalk(AnchoredPenalty):
 
     name = "rwalk"
     later_options = ("strength",)
+    _per_weight = ("fisher", "score", "_path")
 
     strength: float = strength_option(1.0, {"quick": 10.0})
     newest: float = option(0.9, "Weight of the newest step in the Fisher", above=0, at_most=1)
@@ -37,6 +38,7 @@ class RWalk(AnchoredPenalty):
 
     def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
         """F is left alone: it weights the newest gradient most, so a rehearsal would replace it."""
+        self._lengthen(lesson)
         self._extend_path(gradient, change)
 
     def _extend_path(self, gradient: Tensor, change: Tensor) -> None:

@@ -15,6 +15,7 @@ class SI(AnchoredPenalty):
     """Weights each parameter by its share in lowering the loss, along the path of training."""
 
     later_options = ("strength",)
+    _per_weight = ("_credit", "_moved")
 
     strength: float = strength_option(1.0, {"quick": 10.0})
     damping: float = option(1e-3, "ξ, added to the squared distance moved", above=0)
@@ -28,6 +29,7 @@ class SI(AnchoredPenalty):
         self._moved += change
 
     def after_extra_update(self, lesson: Lesson, gradient: Tensor, change: Tensor) -> None:
+        self._lengthen(lesson)
         self.after_update(lesson, gradient, change)
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:

@@ -14,6 +14,7 @@ from clmodels.networks.pretrained import pretrained_core
 from clmodels.networks.resnet import resnet18, small_image_resnet18
 from clmodels.own_code.imports import describe, load_object
 from clmodels.protocol import Protocol, is_own
+from clmodels.tensors.streams import importing
 
 
 def is_fast_mlp(protocol: Protocol) -> bool:
@@ -54,7 +55,8 @@ def build_core(protocol: Protocol) -> nn.Module:
         return pretrained_core(protocol)
     if not is_own(protocol.network):
         return BACKBONES[match_name(protocol.network, BACKBONES, "network")](protocol)
-    build, core = load_object(protocol.network), None
+    with importing():
+        build, core = load_object(protocol.network), None
     if callable(build) and not isinstance(build, nn.Module):
         try:
             wants_protocol = "protocol" in inspect.signature(build).parameters

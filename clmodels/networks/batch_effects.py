@@ -7,10 +7,14 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from clmodels.tensors.streams import seeded, stream
 
 
+def has_batch_statistics(core: nn.Module) -> bool:
+    return any(isinstance(one, _BatchNorm) and one.running_mean is None for one in core.modules())
+
+
 def mixes_images(core: nn.Module, shape: tuple[int, ...]) -> bool:
     """Whether, in evaluation mode, an image's features depend on the other images in its batch."""
     # An untrained network can hide this, as behind a residual branch that starts at zero.
-    if any(isinstance(each, _BatchNorm) and each.running_mean is None for each in core.modules()):
+    if has_batch_statistics(core):
         return True
     images = torch.rand(3, *shape, generator=stream("batch effects"))
     darker = torch.cat([images[:1], images[1:] / 4])

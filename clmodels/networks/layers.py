@@ -1,9 +1,12 @@
 """Finding the layers of units in any backbone, and watching their outputs."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
@@ -38,9 +41,19 @@ class Layer:
 
 
 @contextmanager
+def uncompiled() -> Iterator[None]:
+    """Compiled code skips new hooks, and hides its layers from autograd."""
+    if "torch._dynamo" not in sys.modules:  # nothing is compiled, and the import takes seconds
+        yield
+        return
+    with torch.compiler.set_stance("force_eager"):
+        yield
+
+
+@contextmanager
 def watching(modules: Iterable[nn.Module], watcher: Watcher) -> Iterator[None]:
     """Call `watcher(module, inputs, output)` after each of the modules runs."""
-    with ExitStack() as hooks:
+    with uncompiled(), ExitStack() as hooks:
         for module in modules:
             hooks.enter_context(module.register_forward_hook(watcher))
         yield
@@ -48,7 +61,11 @@ def watching(modules: Iterable[nn.Module], watcher: Watcher) -> Iterator[None]:
 
 def find_layers(core: nn.Module, images: Tensor) -> list[Layer]:
     """The backbone's layers, in the order in which `images` pass through them."""
-    names = {module: name.removesuffix(".conv") for name, module in core.named_modules()}
+    names = {
+        module: name.replace("_orig_mod.", "").removesuffix(".conv")  # torch.compile's wrapper
+        for name, module in core.named_modules()
+        if isinstance(module, (nn.Conv2d, nn.Linear, *NORMS))
+    }
     layers: dict[nn.Module, Layer] = {}
     outputs: dict[nn.Module, Tensor] = {}
 
@@ -63,3 +80,15 @@ def find_layers(core: nn.Module, images: Tensor) -> list[Layer]:
     with watching(names, note):
         core(images)
     return list(layers.values())
+
+
+def inputs_in_graph(result: Tensor) -> Iterator[Any]:
+    """Each node of autograd's graph behind `result`, once for each use of it."""
+    pending: list[Any] = [result.grad_fn]
+    visited = set()
+    while pending:
+        if (node := pending.pop()) is not None:
+            yield node
+            if node not in visited:
+                visited.add(node)
+                pending += [earlier for earlier, _ in node.next_functions]

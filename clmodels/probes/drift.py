@@ -47,8 +47,12 @@ class DriftProbe:
     def after_task(self, lesson: Lesson) -> None:
         self._at_dummy.append(self._log_probabilities(self.dummy_head, torch.cat(self.samples)))
         self._at_own.append(self._at_own_head(lesson.task))
-        weights = snapshot(lesson.network.weights.of_backbone)
+        held = lesson.network.follow()
+        weights = snapshot(held.of_backbone)
         if self._weights is not None:
+            if len(self._weights) < len(weights):  # some were thawed or added
+                joined = torch.cat(held.backbone_in(held.as_joined()[0])).cpu()
+                self._weights = torch.cat([self._weights, joined[len(self._weights) :]])
             before, after = self._weights.double(), weights.double()
             self._distance.append(float((after - before).norm()))
             cosine = float(F.cosine_similarity(before, after, dim=0)) if len(after) else 1.0

@@ -1,9 +1,12 @@
 """Random streams, each named by the seed and its purpose, so that none disturbs another."""
 
 import hashlib
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,11 +28,11 @@ def stream(*name: object) -> torch.Generator:
 
 @contextmanager
 def seeded(device: torch.device, *name: object) -> Iterator[None]:
-    """Point PyTorch's global generators at the named stream, and put them back afterwards."""
+    """Point the global generators of PyTorch, NumPy and Python at the named stream for a while."""
     seed = stream(*name).initial_seed()
     on_gpu = device.type in ("cuda", "mps")
     kind = device.type if on_gpu else "cpu"
-    with torch.random.fork_rng([device] if on_gpu else [], device_type=kind):
+    with torch.random.fork_rng([device] if on_gpu else [], device_type=kind), _others_seeded(name):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
@@ -37,6 +40,39 @@ def seeded(device: torch.device, *name: object) -> Iterator[None]:
         elif device.type == "mps":
             torch.mps.manual_seed(seed)
         yield
+
+
+def importing() -> AbstractContextManager[None]:
+    """A user's file is run once in a process, so what it draws then must belong to no run."""
+    return seeded(torch.device("cpu"), "import")
+
+
+@contextmanager
+def _others_seeded(name: tuple[object, ...]) -> Iterator[None]:
+    """All three libraries have the same algorithm, so each needs a seed of its own."""
+    before = _other_states()
+    random.seed(stream(*name, "python").initial_seed())
+    np.random.seed(stream(*name, "numpy").initial_seed() % 2**32)
+    try:
+        yield
+    finally:
+        _set_other_states(*before)
+
+
+def _other_states() -> list[Any]:
+    """Python's and NumPy's, as plain values."""
+    return [random.getstate(), _plain(np.random.get_state(legacy=False))]
+
+
+def _set_other_states(of_python: Any, of_numpy: Any) -> None:
+    random.setstate(of_python)
+    np.random.set_state(of_numpy)
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 class GlobalStream:
@@ -48,9 +84,13 @@ class GlobalStream:
         self._gpu = getattr(torch, device.type) if device.type in ("cuda", "mps") else None
         #: Of the CPU's generator, and then the GPU's.
         self.states: list[Tensor] = []
+        #: Of Python's, and then NumPy's.
+        self.other_states: list[Any] = []
 
-    def go_to(self, states: list[Tensor]) -> None:
+    def go_to(self, states: list[Tensor], other_states: list[Any]) -> None:
         """While it is active."""
+        if other_states:
+            _set_other_states(*other_states)
         if states:
             torch.set_rng_state(states[0])
         if self._gpu and len(states) > 1:
@@ -59,10 +99,10 @@ class GlobalStream:
     @contextmanager
     def active(self) -> Iterator[None]:
         with seeded(self._device, *self._name):
-            self.go_to(self.states)
+            self.go_to(self.states, self.other_states)
             yield
             on_gpu = [self._gpu.get_rng_state(self._device)] if self._gpu else []
-            self.states = [torch.get_rng_state(), *on_gpu]
+            self.states, self.other_states = [torch.get_rng_state(), *on_gpu], _other_states()
 
 
 def draw_epochs(images: int, size: int, epochs: int, generator: torch.Generator) -> list[Tensor]:

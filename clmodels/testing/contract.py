@@ -17,6 +17,7 @@ from clmodels.methods.shared.anchored import AnchoredPenalty
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.methods.vanilla import Vanilla
+from clmodels.networks.changes import trains
 from clmodels.networks.network import Network
 from clmodels.options import Option, options_of
 from clmodels.own_code.imports import describe
@@ -51,7 +52,7 @@ def has_an_effect(method: Method, protocol: Protocol = TOY) -> None:
         parts = [_changed(part, **off) if each is part else each for each in method.parts]
         without = _trained(reduce(operator.add, parts), protocol).network.weights.vector
         _require(
-            not torch.allclose(own, without, rtol=1e-5, atol=1e-6),
+            own.shape != without.shape or not torch.allclose(own, without, rtol=1e-5, atol=1e-6),
             f"{method} trains as it does with {part.name} at {off}. Is that penalty zero, or "
             "detached from the network? For a penalty on the weights, use "
             "lesson.weights_with_grad() instead of lesson.weights.",
@@ -78,16 +79,18 @@ def repeats(method: Method, protocol: Protocol = TOY) -> None:
     torch.rand(1)  # whatever else the process has drawn
     _require(
         equal(_state(first), _state(_trained(method, protocol))),
-        f"{method.name} gave two results with one seed. Use only PyTorch's global generator.",
+        f"{method.name} gave two results with one seed. Use the global generators of PyTorch, "
+        "NumPy and Python, and seed any generator of your own from one of them.",
     )
 
 
 def resumes(method: Method, protocol: Protocol = TOY) -> None:
     """Saved after any task, loaded with `weights_only` and continued, it ends as if unbroken."""
     unbroken = toy_run(method, protocol)
-    files = {done: io.BytesIO() for done in range(1, len(unbroken.tasks))}
+    files = {}
     for done in unbroken:
-        if done in files:
+        if done < len(unbroken.tasks) and unbroken.can_save:
+            files[done] = io.BytesIO()
             torch.save(unbroken.state_dict(), files[done])
     fix = "Use kept() to declare all state that lasts from task to task."
     for done, file in files.items():
@@ -113,7 +116,7 @@ def resumes_within_a_task(method: Method, protocol: Protocol = TOY) -> None:
     try:
         while run.done < len(run.tasks):
             run.advance(seconds=0)
-            if run.step == 3:
+            if run.step == 3 and run.can_save:
                 file = io.BytesIO()
                 torch.save(run.state_dict(), file)
                 run = toy_run(method, protocol)
@@ -128,15 +131,17 @@ def resumes_within_a_task(method: Method, protocol: Protocol = TOY) -> None:
 
 
 def leaves_the_network_alone(method: Method, protocol: Protocol = TOY) -> None:
-    """Its passes between tasks, and evaluation, change no weight, buffer or mode."""
+    """Its passes between tasks, and evaluation, change no weight or buffer, nor end training."""
 
     def guarded(hook: Callable[[Lesson], None], lesson: Lesson) -> None:
-        tensors, modes = lesson.network.checkpoint(), _modes(lesson.network)
+        network = lesson.network
+        before, modes = _tensors(network), _modes(network)
         hook(lesson)
+        after = _tensors(network)
         pretraining = lesson.task == 0 and hook.__name__ == "before_task"
         _require(
-            modes == _modes(lesson.network)
-            and (pretraining or equal(tensors, lesson.network.checkpoint())),
+            all(map(operator.le, modes, _modes(network)))
+            and (pretraining or all(equal(before[n], after[n]) for n in before.keys() & after)),
             f"{hook.__name__} of {method.name} changed the network's weights, statistics or mode. "
             "Run the network inside `with lesson.network.evaluating():`.",
         )
@@ -178,9 +183,10 @@ def follows_the_device(method: Method, protocol: Protocol = TOY) -> None:
         with Elsewhere(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
             list(islice(toy_run(method, protocol, device="meta"), 2))
-            resumed = toy_run(method, protocol, device="meta")
-            resumed.load_state_dict(started.state_dict())
-            next(iter(resumed))
+            if started.can_save:
+                resumed = toy_run(method, protocol, device="meta")
+                resumed.load_state_dict(started.state_dict())
+                next(iter(resumed))
     except (RuntimeError, TypeError) as error:
         raise AssertionError(
             f"{method.name} would fail on a GPU: {describe(error)}. Make tensors on lesson.device."
@@ -290,11 +296,18 @@ def _state(run: Run) -> dict[str, Any]:
 
 
 def _learned(run: Run) -> tuple[Any, ...]:
-    return run.network.checkpoint(), run.outcome().scores["validation"].accuracy
+    checkpoint = run.network.checkpoint() | {"changes": None}  # which a built-in method lacks
+    return checkpoint, run.outcome().scores["validation"].accuracy
+
+
+def _tensors(network: Network) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = network.checkpoint()["tensors"]
+    return tensors
 
 
 def _modes(network: Network) -> list[bool]:
-    return [module.training for module in network.modules()]
+    """A part of the backbone, or a frozen one, is put in evaluation mode on purpose."""
+    return [network.training, network.core.training or not trains(network.core)]
 
 
 def _other_values(option: Option, value: Any) -> list[Any]:

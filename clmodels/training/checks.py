@@ -2,12 +2,16 @@
 
 import math
 
+import torch
+
 from clmodels.errors import InputError
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.heads import Labels
+from clmodels.networks.layers import uncompiled
 from clmodels.networks.network import Network
-from clmodels.protocol import PER_TASK, Protocol
+from clmodels.protocol import PER_TASK, Protocol, is_own
 from clmodels.tensors.streams import seeded
+from clmodels.training.sizes import check_start
 
 #: The default `own_rate` under norm_stats=per-task-affine.
 AFFINE_RATE = 30.0
@@ -21,10 +25,22 @@ def check_run(
     With each task's `labels`, it also checks what depends on the tasks' sizes.
     """
     check_scenario(method, protocol, norm_stats)
-    network = Network(protocol, seed=0, labels=labels)
-    with seeded(network.device, "check"):
-        for part in method.fresh().parts:
-            part.start(network, network.protocol)
+    check_start(method, protocol, labels)
+    if is_own(protocol.network):
+        start_method(method, network := Network(protocol, seed=0, labels=labels))
+        _try_training_mode(network)
+
+
+def _try_training_mode(network: Network) -> None:
+    protocol = network.protocol
+    network.resume_training()
+    with seeded(network.device, "check"), uncompiled():
+        try:
+            network.features(torch.rand(2, protocol.channels, *[protocol.image_size] * 2))
+        except InputError:
+            raise
+        except Exception:  # it may need a larger batch, or a method's preparations
+            return
 
 
 def checked_own_rate(given: float | None, norm_stats: str, protocol: Protocol) -> float:

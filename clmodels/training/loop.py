@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from clmodels.errors import Diverged, NoGradient
 from clmodels.methods.shared.buffered import Buffered, Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
-from clmodels.networks import direct_sgd
+from clmodels.networks import changes, direct_sgd
 from clmodels.networks.layers import watching
 from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol, is_own
@@ -40,9 +40,9 @@ def train_steps(
     Nothing here waits for the device until the last step is over, but for a graph's check.
     """
     network, protocol = lesson.network, lesson.protocol
-    own_head = () if network.heads.shared else lesson.head.parameters()
-    others = [*own_head, *(p for part in parts for p in part.parameters())]
-    lesson.optimizer = Optimizer(protocol, [lesson.weights, *others], network.weights.of_backbone)
+    of_methods = [parameter for part in parts for parameter in part.parameters()]
+    others = _others(lesson, of_methods)
+    lesson.optimizer = Optimizer(protocol, others, network.weights)
     lesson.optimizer.load(optimizer_state or [])
     lesson._observers = [
         part.after_extra_update for part in parts if part.overrides("after_extra_update")
@@ -51,22 +51,28 @@ def train_steps(
     losses = lesson._losses
     losses.begin(len(batches), [part.name for part in parts], lesson.device)
     bf16 = acceleration.precision == "bf16"
-    network.train()
+    network.resume_training()
 
     def plain_step(step: int, inputs: Inputs) -> None:
         frozen = step < protocol.warmup_steps
         batch, views = _forward(lesson, parts, step, inputs, frozen=frozen, bf16=bf16)
         loss = _loss(lesson, parts, batch, views)
         total_loss.add_(loss.detach())
-        if frozen:
-            _update_heads(lesson, loss, others)
-        else:
-            _update(lesson, parts, lesson.gradients(loss, others))
+        if network.followed:
+            others[:] = _others(lesson, of_methods)
+            lesson.optimizer.replace_others(others)
+        with network.weights.same_length():
+            if frozen:
+                _update_heads(lesson, loss, others)
+            else:
+                _update(lesson, parts, *lesson._gradients(loss, others))
         for part, seen in zip(parts, views, strict=True):
             part.observe(lesson, seen)
 
     full_step: Step = plain_step
-    if acceleration.cuda_graph and can_capture(parts, protocol):
+    if network.followed:
+        pass  # the fast paths would not notice what a user's code does
+    elif acceleration.cuda_graph and can_capture(parts, protocol):
         changing = [total_loss, [*losses.sums.values()], network, lesson.optimizer.state, parts]
         full_step = GraphedStep(plain_step, changing, on_graph_fault)
     elif len(parts) == 1 and lesson._own_rate == 1 and direct_sgd.suits(network, lesson.head):
@@ -85,7 +91,8 @@ def train_steps(
             plain_step(step, inputs)
         else:
             # A graph has fixed shapes, and an epoch may end in a short batch.
-            (full_step if index.shape == rows[0].shape else plain_step)(step, inputs)
+            usual = index.shape == rows[0].shape and not network.followed
+            (full_step if usual else plain_step)(step, inputs)
             for part in parts:
                 part.after_step(lesson, step)
         if losses.ends_point(step):
@@ -93,11 +100,21 @@ def train_steps(
             losses.end_point(step, {name: found for name, found in penalties if found is not None})
         yield step + 1
 
+    network.note_modes()
     if not (total_loss.isfinite() and network.is_finite()):
         raise Diverged(
             f"Training diverged: the loss or a weight was NaN or infinite after task "
             f"{lesson.task}. Try a lower learning rate or a lower strength."
         )
+
+
+def _others(lesson: Lesson, of_methods: list[Tensor]) -> list[Tensor]:
+    """What trains beside the vector: the task's own head, the methods' tensors, thawed heads."""
+    heads, weights = lesson.network.heads, lesson.network.follow()
+    if heads.shared:
+        return weights.outside(of_methods)
+    thawed = [each for each in heads.parameters() if each.requires_grad]
+    return weights.outside([*lesson.head.parameters(), *of_methods, *thawed])
 
 
 def _direct_step(lesson: Lesson, method: Method) -> Step | None:
@@ -141,18 +158,22 @@ def _forward(
     for part in parts:
         images = part._mixed(images, step)
     together = [images, *(extra for extra in offered if extra is not None)]
-    dense: list[Tensor] = []
+    watched: dict[nn.Module, Tensor | None] = {}
+
+    def note(module: nn.Module, _inputs: object, output: Tensor) -> Tensor | None:
+        watched[module] = output[: len(index)]
+        return output.clone() if lesson.network.followed else None  # the next may work in place
+
     with ExitStack() as modes:
         if frozen:
             modes.enter_context(torch.no_grad())
         if bf16:
             modes.enter_context(in_bf16(lesson.device))
         if any(part._reads_dense for part in parts):
-            watched = [layer.last for layer in lesson.network.layers if layer.dense]
-            modes.enter_context(
-                watching(watched, lambda *seen: dense.append(seen[2][: len(index)]))
-            )
+            watched |= dict.fromkeys(layer.last for layer in lesson.network.layers if layer.dense)
+            modes.enter_context(watching(watched, note))
         output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
+    dense = [each for each in watched.values() if each is not None]
     if bf16:  # heads and losses stay in single precision
         output, dense = output.float(), [layer.float() for layer in dense]
     sizes = [piece.shape[0] for piece in together]
@@ -197,33 +218,51 @@ def _require_gradient(part: Method, loss: Tensor | float) -> None:
 
 def _update_heads(lesson: Lesson, loss: Tensor, others: list[Tensor]) -> None:
     """A step of the warm-up."""
-    if not lesson.network.heads.shared:
+    network = lesson.network
+    if not (loss.requires_grad or changes.trains(lesson.head)):
+        return
+    if not (network.heads.shared or network.followed):
         lesson.optimizer.step(torch.autograd.grad(loss, others, materialize_grads=True), start=1)
         return
-    backbone = lesson.network.weights.of_backbone  # in one vector with the head
-    held, gradients = backbone.clone(), lesson.gradients(loss, others)
-    gradients[0][: len(backbone)] = 0
-    lesson.optimizer.step(gradients)
-    backbone.copy_(held)
+    gradients, idle = lesson._gradients(loss, others)
+    if not network.heads.shared:
+        lesson.optimizer.step(gradients[1:], start=1, idle=idle)
+        return
+    # The backbone is in one vector with the head. It takes a step without a gradient, which is
+    # undone, so that the vector keeps one count of steps.
+    weights = network.follow()
+    backbone = weights.backbone_in(weights.vector)
+    held = [piece.clone() for piece in backbone]
+    for piece in weights.backbone_in(gradients[0]):
+        piece.zero_()
+    lesson.optimizer.step(gradients, idle=idle and idle.difference(network.core.parameters()))
+    for piece, before in zip(backbone, held, strict=True):
+        piece.copy_(before)
 
 
-def _update(lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor]) -> None:
+def _update(
+    lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor], idle: set[Tensor] | None
+) -> None:
     of_loss = adjusted = gradients[0]
     for part in parts:
         adjusted = part.adjust_gradient(lesson, adjusted)
+    weights = lesson.weights
+    if idle and adjusted is not of_loss:  # a penalty gives a gradient to a weight that is unused
+        pieces = lesson.network.weights.split(adjusted).items()
+        idle -= {one for one, piece in pieces if one.requires_grad and one in idle and piece.any()}
     observers = [part for part in parts if part.overrides("after_update")]
-    before = lesson.weights.clone() if observers else None
+    before = weights.clone() if observers else None
     places = lesson.network.affine_places
     if places is not None and lesson.task:
         # No earlier task reads this one's scale and shift, so no anchor holds them back.
         adjusted = adjusted.index_copy(0, places, of_loss[places])
     if lesson._own_rate == 1:
-        lesson.optimizer.step([adjusted, *gradients[1:]])
+        lesson.optimizer.step([adjusted, *gradients[1:]], idle=idle)
     else:
         with _hastening(lesson, places):
-            lesson.optimizer.step([adjusted, *gradients[1:]])
+            lesson.optimizer.step([adjusted, *gradients[1:]], idle=idle)
     if before is not None:
-        change = torch.sub(lesson.weights, before, out=before)
+        change = torch.sub(weights, before, out=before)
         for part in observers:
             part.after_update(lesson, of_loss, change)
 

@@ -9,12 +9,14 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from clmodels.data import Task
 from clmodels.errors import InputError, match_name
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
+from clmodels.networks.changes import has_unsaved_tensors
 from clmodels.outcome import Outcome
 from clmodels.own_code.imports import load_object
 from clmodels.probes import Probes
@@ -52,7 +54,7 @@ class Run(Training):
         own_rate: float | None = None,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
-        self.method, protocol = method.fresh(), self.protocol
+        protocol = self.protocol
         self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
         check_scenario(method, protocol, self.norm_stats)
         self._own_rate = checked_own_rate(own_rate, self.norm_stats, protocol)
@@ -65,7 +67,13 @@ class Run(Training):
                     f"{method.name} needs unlabelled images from {source}. Pass unlabelled=IMAGES."
                 )
             self._unlabelled = to_pixels(unlabelled, self.device)
-        self._call_parts("start", lambda part: part.start(self.network, protocol))
+        self.method = start_method(method, self.network)
+        self._structure = self.network.structure()
+
+        if all(part.takes_steps for part in self.method.parts):
+            self._standardise()
+        if any(part.needs_images for part in self.method.parts):  # its steps are not cheap
+            self.protocol = protocol = replace(protocol, min_steps=0)
 
         predicting = (part for part in self.method.parts if part.overrides("predict"))
         self.network.rule = next((part.predict for part in predicting), None)
@@ -95,17 +103,25 @@ class Run(Training):
             self.load_state_dict(state)  # with the seconds that the task took
         else:
             super().advance(seconds)
-            if self.done:
+            if self.done and self._can_share():
                 cache._remember(key, self.state_dict())
+
+    def _can_share(self) -> bool:
+        """Whether a checkpoint holds all that training may have changed in the network."""
+        if not self.network.followed:
+            return True
+        unsaved = any(map(has_unsaved_tensors, self.network.core.modules()))
+        return not unsaved and self.network.structure() == self._structure
 
     def _learn(self, task: int) -> Iterator[None]:
         network = self.network
         network.heads.begin(task)
-        network.train()
-        lesson = self._lesson_of(task)
+        network.resume_training()
+        lesson, head = self._lesson_of(task), network.heads[-1]
         trained = self._as_trained(lesson)
         batches = self._draw(trained)
         self._call_parts("before task", lambda part: part.before_task(trained))
+        self._require_head(head)
         if not all(part.takes_steps for part in self.method.parts):
             pass
         elif (
@@ -114,20 +130,30 @@ class Run(Training):
             yield from self._share_steps(trained, batches, self._first_tasks)
         else:
             yield from self._take_steps(trained, batches)
-        self._call_parts("fit", lambda part: part.fit(lesson))
-        self._call_parts("after task", lambda part: part.after_task(lesson))
+        self._require_head(head)
+        self._call_parts("fit", lambda part: part.fit(lesson), after_steps=True)
+        self._call_parts("after task", lambda part: part.after_task(lesson), after_steps=True)
 
-        with self._stopwatch.paused():
+        with self._stopwatch.paused(), seeded(self.device, self.seed, "score", task):
             every = self._probes.interval(self.steps)
             self._scores.after(task, self.steps if every and self.steps % every == 0 else None)
         if self.norm_stats in PER_TASK:
             network.task_statistics.append(snapshot(network.statistics(), self.device))
         network.statistics_frozen = self.norm_stats == "frozen"
-        with self._stopwatch.paused():
+        with self._stopwatch.paused(), seeded(self.device, self.seed, "probes", task):
             if self._drift:
                 self._drift.after_task(lesson)
             if self._units:
                 self._units.after_task(lesson, self.method.parts)
+
+    def _require_head(self, head: nn.Module) -> None:
+        heads = self.network.heads
+        if any(each is not heads[-1] for each in (head, *heads.shared)):
+            raise InputError(
+                f"{self.method.name} has replaced or added a head, so one head would be trained "
+                "and another scored. Change the head's weights instead. For another kind of "
+                "head, use the hooks parameters, task_loss and predict."
+            )
 
     def _lesson_of(self, task: int) -> Lesson:
         network, train = self.network, self.tasks[task].train
@@ -151,6 +177,7 @@ class Run(Training):
         for part in self.method.parts:
             with seeded(self.device, self.seed, part.name, "training set", self.done):
                 chosen = part.training_set(lesson)
+            self._follow(part)
             if chosen:
                 head = self.network.heads.of_task(lesson.task, with_earlier=True)
                 protocol = part._recipe(lesson.protocol)
@@ -167,7 +194,7 @@ class Run(Training):
         if not protocol.epochs:
             return draw_batches(images, size, protocol.steps, order)
         lesson.protocol = replace(protocol, steps=protocol.count_steps(images, size))
-        return draw_epochs(images, size, protocol.epochs, order)
+        return draw_epochs(images, size, protocol.count_epochs(images, size), order)
 
     def _take_steps(self, lesson: Lesson, batches: Batches) -> Iterator[None]:
         every = self._probes.interval(len(batches))
@@ -182,7 +209,7 @@ class Run(Training):
 
     def _share_steps(self, lesson: Lesson, batches: Batches, cache: FirstTasks) -> Iterator[None]:
         if state := cache._recall(self._first_steps_key):
-            self.network.load_state_dict(state["network"])
+            self.network.load(state["network"]["tensors"], state["network"].get("changes"))
             self._optimizer_state = snapshot(state["optimizer"])
             self._scores.load_state_dict(state["scores"])
             self._restore_losses(state)
@@ -191,9 +218,11 @@ class Run(Training):
             return
         before = self._stopwatch.read()
         yield from self._take_steps(lesson, batches)
+        if not self._can_share():
+            return
         with self._stopwatch.paused():
             state = {
-                "network": snapshot(dict(self.network.state_dict())),
+                "network": self.network.checkpoint(),
                 "optimizer": snapshot(self._optimizer_state),
                 "scores": self._scores.state_dict(),
                 "losses": self._losses.state_dict(),
@@ -201,11 +230,19 @@ class Run(Training):
             }
             cache._remember(self._first_steps_key, state)
 
-    def _call_parts(self, moment: str, call: Callable[[Method], None]) -> None:
+    def _call_parts(
+        self, moment: str, call: Callable[[Method], None], *, after_steps: bool = False
+    ) -> None:
         """Each method draws from a stream of its own, which leaves the loop's as vanilla's."""
         for part in self.method.parts:
             with seeded(self.device, self.seed, part.name, moment, self.done):
                 call(part)
+            self._follow(part, after_steps=after_steps)
+
+    def _follow(self, part: Method, *, after_steps: bool = False) -> None:
+        self.network.follow()
+        if not part.is_built_in():
+            self.network.note_modes(after_steps=after_steps)
 
     def model(self) -> Model:
         """The network as it is now, with the classes of the tasks that it has begun."""
@@ -214,7 +251,7 @@ class Run(Training):
 
     def outcome(self) -> Outcome:
         kept = [part.kept_state() for part in self.method.parts]
-        with computing(self.device, self.acceleration):
+        with computing(self.device, self.acceleration), seeded(self.device, self.seed, "probes"):
             drift = self._drift.result() if self._drift else None
         return Outcome(
             deepcopy(self._scores.by_split),

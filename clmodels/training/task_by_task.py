@@ -1,12 +1,15 @@
 """What a run and a reference share: going task by task, timing, pausing and saving."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from clmodels.data import Task
@@ -15,15 +18,19 @@ from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
+from clmodels.own_code.imports import describe
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
+from clmodels.tensors.images import placed
 from clmodels.tensors.losses import Curve, LossLog
 from clmodels.tensors.state import restored, snapshot
 from clmodels.tensors.streams import Batches, GlobalStream
 from clmodels.training.loop import train_steps
 from clmodels.training.stopwatch import Stopwatch
+
+_IMAGES_TO_STANDARDISE_BY = 256
 
 
 class Training(ABC):
@@ -45,6 +52,8 @@ class Training(ABC):
         self.seed = seed
         self.network = Network(protocol, seed, device, [task.labels for task in tasks])
         self.device = self.network.device
+        #: What a run with the same arguments starts with.
+        self._structure = self.network.structure()
         self.acceleration = acceleration if self.device.type == "cuda" else PLAIN
         #: Why the CUDA graph was given up, if it was.
         self.graph_fault: str | None = None
@@ -62,6 +71,15 @@ class Training(ABC):
         #: What was saved within a task, until that task has begun again.
         self._within: dict[str, Any] | None = None
 
+    def _standardise(self) -> None:
+        """By the first task alone, so that no later one changes what the head has learned on."""
+        network, train = self.network, self.tasks[0].train
+        if network.standardiser:
+            rows = np.arange(0, len(train), -(-len(train) // _IMAGES_TO_STANDARDISE_BY))
+            pixels = placed(train.take(rows), self.device)
+            with computing(self.device, self.acceleration), network.evaluating():
+                network.standardiser.fit(network.map_images(network.core, pixels))
+
     def __iter__(self) -> Iterator[int]:
         while self.done < len(self.tasks):
             self.advance()
@@ -73,7 +91,9 @@ class Training(ABC):
             return
         learning, self._learning = self._learning or self._learn(self.done), None
         deadline = monotonic() + seconds
+        self.network.follow(always=True)  # the caller's code has run
         with (
+            self._explaining(),
             flushing_denormals(),
             computing(self.device, self.acceleration),
             self._random.active(),
@@ -86,6 +106,22 @@ class Training(ABC):
         self._steps_taken.append(self.steps)
         self._losses.end_task(self.steps)
         self._stand_before(self.done + 1)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Name the cause where a user's method holds a vector from before the weights grew."""
+        try:
+            yield
+        except RuntimeError as error:
+            weights, numbers = self.network.weights, set(map(int, re.findall(r"\d+", str(error))))
+            now, before = len(weights.vector), numbers.intersection(weights.earlier_lengths)
+            if now not in numbers or not before:
+                raise
+            raise InputError(
+                f"{describe(error)}. Weights were thawed or added, so lesson.weights has grown "
+                f"from {max(before)} to {now} numbers. The new ones are at its end: compare an "
+                "older vector with lesson.weights[: len(older)]."
+            ) from error
 
     def _stand_before(self, task: int) -> None:
         self.network.eval()
@@ -100,12 +136,12 @@ class Training(ABC):
         optimizer = self._optimizer_state
         if within := self._within:
             # Starting the task again has built the methods' objects, and may have changed more.
-            self.network.load_state_dict(within["network"])
+            self.network.load(within["network"], within.get("changes"))
             for part, saved in zip(parts, within["methods"], strict=True):
                 for name, value in saved.items():
                     setattr(part, name, restored(vars(part).get(name), value, self.device))
             self._restore_losses(within)
-            self._random.go_to(within["random"])
+            self._random.go_to(within["random"], within.get("other random", []))
             optimizer, self._within = within["optimizer"], None
         lesson._losses = self._losses
         self._paused, self.steps = (lesson, parts), len(batches)
@@ -138,22 +174,32 @@ class Training(ABC):
 
     @property
     def can_save(self) -> bool:
-        """Between tasks it always can. Within one, if all its methods declare that they can."""
+        """Whether a new run could go on from `state_dict`. It could not add layers, for example."""
+        network = self.network
+        return self._at_rest and not (network.followed and network.structure() != self._structure)
+
+    @property
+    def _at_rest(self) -> bool:
+        """Between tasks it always is. Within one, if all its methods declare that they can save."""
         return not self._paused or all(part.saves_within_task for part in self._paused[1])
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that is needed to go on, which `weights_only=True` can load."""
-        if not self.can_save:
+        if not self._at_rest:
             raise RuntimeError("This method can be saved only between tasks. See Run.can_save.")
+        if self._paused:
+            self.network.note_modes()
         network, within = self.network.checkpoint(), self._within
         if self._paused:
             lesson, parts = self._paused
             within = {
                 "step": self.step,
                 "network": network["tensors"],
+                "changes": network.get("changes"),
                 "optimizer": snapshot(lesson.optimizer.state),
                 "methods": [snapshot(vars(part)) for part in parts],
                 "random": snapshot(self._random.states),
+                "other random": self._random.other_states,
                 "losses": self._losses.state_dict(),
             }
         return {

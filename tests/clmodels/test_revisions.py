@@ -13,6 +13,7 @@ def test_a_protocol_depends_on_its_own_network_alone(monkeypatch):
     shared = {"loop": 1, "reference": 1}
     assert revisions.of_protocol(Protocol()) == shared | {"network cnn": 1}
     assert revisions.of_protocol(Protocol(network="MLP")) == shared | {"network mlp": 7}
-    assert revisions.of_protocol(Protocol(network="mine.py:Net")) == shared
+    own = revisions.of_protocol(Protocol(network="mine.py:Net"))
+    assert own == shared | {"handling of own networks": 2}
     with pytest.raises(InputError, match="Did you mean 'resnet18'"):
         revisions.of_protocol(Protocol(network="resnet"))

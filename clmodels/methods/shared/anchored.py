@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from clmodels.errors import Diverged
+from clmodels.errors import Diverged, InputError
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.options import option
@@ -29,6 +30,8 @@ class AnchoredPenalty(Method, ABC):
     """Eq. 3.7: λ Σ Ω (θ − θ*)² over the shared weights, with θ* the weights after the last task."""
 
     scenarios = EVERY_SCENARIO
+    #: Its other attributes that hold a number for each weight. A weight that joins starts at 0.
+    _per_weight: ClassVar[tuple[str, ...]] = ()
 
     strength: float = strength_option(1.0)
 
@@ -44,8 +47,10 @@ class AnchoredPenalty(Method, ABC):
         return importance if self.importance is None else self.importance + importance
 
     def after_task(self, lesson: Lesson) -> None:
-        self.importance = self.estimate_importance(lesson).detach()
-        self.anchor = lesson.weights.clone()
+        self._lengthen(lesson)
+        with lesson.network.weights.same_length():
+            self.importance = self.estimate_importance(lesson).detach()
+            self.anchor = lesson.weights.clone()
         if not self.importance.isfinite().all():
             raise Diverged(
                 f"Training diverged: an importance of {self.name} was NaN or infinite after task "
@@ -53,13 +58,41 @@ class AnchoredPenalty(Method, ABC):
             )
 
     def adjust_gradient(self, lesson: Lesson, gradient: Tensor) -> Tensor:
+        self._lengthen(lesson)
         if self.anchor is None or self.importance is None:
             return gradient
         moved = lesson.weights - self.anchor
         return torch.addcmul(gradient, self.importance, moved, value=2 * self.strength, out=moved)
 
     def _penalty(self, lesson: Lesson) -> Tensor | None:
+        self._lengthen(lesson)
         if self.anchor is None or self.importance is None:
             return None
         moved = lesson.weights - self.anchor
         return self.strength * torch.dot(moved * self.importance, moved)
+
+    def _lengthen(self, lesson: Lesson) -> None:
+        """Make room for the weights that were thawed or added. None has an importance yet."""
+        if not lesson.network.followed:
+            return
+        weights = lesson.network.follow()
+        for name in self._per_weight:
+            if (held := getattr(self, name, None)) is not None:
+                setattr(self, name, weights.padded(held))
+        if self.anchor is None or self.importance is None:
+            return
+        if (known := len(self.anchor)) == len(weights.vector):
+            return
+        for name in (name for name, length in weights.replaced.items() if length >= known):
+            raise InputError(
+                f"{self.name} protects the weight {name}, which has given way to one of another "
+                "name or shape. Make that change before the first task ends, or add a layer "
+                "beside the old one."
+            )
+        values, new = weights.as_joined()
+        self.anchor = torch.cat([self.anchor, values[known:]])
+        if self.importance.numel() == known:
+            self.importance = weights.padded(self.importance)
+        else:  # one number for all holds for a thawed weight too, which earlier tasks did use
+            new[:known] = False
+            self.importance = self.importance * ~new

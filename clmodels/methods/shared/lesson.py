@@ -1,12 +1,13 @@
 """What a method's hooks are given: the task being learned, and the batch of one step."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 
+from clmodels.errors import NoGradient
 from clmodels.networks.network import Network
 from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol
@@ -89,11 +90,12 @@ class Lesson:
     @property
     def weights(self) -> Tensor:
         """θ: what all tasks train, as one live vector outside autograd. Clone to keep it."""
-        return self.network.weights.vector
+        return self.network.follow().vector
 
     def weights_with_grad(self) -> Tensor:
         """The same numbers in the same order as `weights`, for use in a loss."""
-        return self.network.weights.join(self.network.weights.parameters)
+        weights = self.network.follow()
+        return weights.join(weights.parameters)
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Add a number to the run's curve of this name. A tensor is read only later."""
@@ -137,31 +139,66 @@ class Lesson:
 
     def gradients(self, loss: Tensor, others: Iterable[Tensor] = ()) -> list[Tensor]:
         """The gradient of `loss` for `weights`, as one vector, and then for each of `others`."""
-        core = self.network.weights.parameters
-        found = torch.autograd.grad(loss, [*core, *others], materialize_grads=True)
-        return [self.network.weights.join(found[: len(core)]), *found[len(core) :]]
+        return self._gradients(loss, others)[0]
+
+    def _gradients(
+        self, loss: Tensor, others: Iterable[Tensor] = ()
+    ) -> tuple[list[Tensor], set[Tensor] | None]:
+        """With what `Optimizer.step` calls `idle`. Those parameters' gradients are zeros."""
+        weights, idle = self.network.follow(), None
+        wanted = [*weights.parameters, *others]
+        if self.network.followed:
+            by_tensor = _gradients_of_used(loss, wanted)
+            idle = set(wanted).difference(by_tensor)
+            found = tuple(
+                torch.zeros_like(one) if one in idle else by_tensor[one] for one in wanted
+            )
+        else:
+            found = torch.autograd.grad(loss, wanted, materialize_grads=True)
+        count = len(weights.parameters)
+        return [weights.join(found[:count]), *found[count:]], idle
 
     def update_core(self, loss: Tensor) -> None:
         """One more step of the loop's optimiser, on `weights` and on `loss` alone.
 
         No penalty joins it, as in the thesis's Algorithm 2. `after_extra_update` sees it.
         """
-        (gradient,) = self.gradients(loss)
-        before = self.weights.clone() if self._observers else None
-        self.optimizer.step([gradient])
-        if before is not None:
-            change = torch.sub(self.weights, before, out=before)
-            for observe in self._observers:
-                observe(self, gradient, change)
+        (gradient,), idle = self._gradients(loss)
+        with self.network.weights.same_length():
+            weights = self.weights
+            before = weights.clone() if self._observers else None
+            self.optimizer.step([gradient], idle=idle)
+            if before is not None:
+                change = torch.sub(weights, before, out=before)
+                for observe in self._observers:
+                    observe(self, gradient, change)
 
     def pretrain(
         self, loss: Callable[[int, Tensor], Tensor], parameters: Iterable[Tensor], epochs: int
     ) -> None:
         """Train the backbone and `parameters` on `loss(epoch, index)`, with a new optimiser."""
-        others = list(parameters)
-        optimizer = Optimizer(self.protocol, [self.weights, *others])
+        weights = self.network.follow()
+        others = weights.outside(parameters)
+        optimizer = Optimizer(replace(self.protocol, backbone_rate=1), others, weights)
         count, size = len(self.pixels), self.protocol.batch_size
         for epoch in range(epochs):
             batches = draw_batches(count, size, -(-count // size))
             for index in batches.to(self.device, non_blocking=self.device.type == "cuda"):
-                optimizer.step(self.gradients(loss(epoch, index), others))
+                gradients, idle = self._gradients(loss(epoch, index), others)
+                with weights.same_length():
+                    self.network.follow()
+                optimizer.step(gradients, idle=idle)
+
+
+def _gradients_of_used(loss: Tensor, tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    """Of those that are not frozen, and that `loss` depends on."""
+    training = [tensor for tensor in tensors if tensor.requires_grad]
+    if not training:
+        return {}
+    if not loss.requires_grad:
+        raise NoGradient(
+            "The loss has no gradient, so it would change nothing. Look for detach(), item() or "
+            "no_grad() in your code, and check that a weight which it depends on is not frozen."
+        )
+    found = zip(training, torch.autograd.grad(loss, training, allow_unused=True), strict=True)
+    return {tensor: gradient.to_dense() for tensor, gradient in found if gradient is not None}

@@ -15,6 +15,7 @@ from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.protocol import Protocol, Scenario, Tuning
 from clmodels.tensors.state import Stateful
+from clmodels.tensors.streams import seeded
 
 T = TypeVar("T")
 
@@ -39,9 +40,9 @@ def kept(factory: Callable[[], T] | None = None) -> T:
 class Method:
     """A way to counter forgetting: a dataclass of options, with the hooks that it needs.
 
-    `start`, `before_task` and `after_task` may draw from PyTorch's global generator, which is
-    then a stream of the method's own. The other hooks run at every step: they should draw
-    nothing, and read no value back from the device.
+    The seed fixes the global generators of PyTorch, NumPy and Python. In `start`, `before_task`
+    and `after_task` they are streams of the method's own. The hooks that run at every step share
+    the network's, and should read no value back from the device.
     """
 
     #: The prefix of its keys. By default the class's name, in lower case with hyphens.
@@ -242,6 +243,22 @@ class Combination(Method):
 
     def fresh(self) -> Self:
         return type(self)(*(part.fresh() for part in self._parts))
+
+
+def start_method(method: Method, network: Network) -> Method:
+    """A copy of `method` that has learned nothing, and has started on `network`."""
+    with seeded(network.device, network.seed, "fresh"):
+        method = method.fresh()
+    if not all(part.is_built_in() for part in method.parts):
+        network.followed = True
+        network.resume_training()  # so that an eval() of theirs shows
+    for part in method.parts:
+        with seeded(network.device, network.seed, part.name, "start", 0):
+            part.start(network, network.protocol)
+        if not part.is_built_in():
+            network.note_modes()
+            network.follow()
+    return method
 
 
 def check_parts(parts: Sequence[type[Method]]) -> None:

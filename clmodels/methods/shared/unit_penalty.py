@@ -41,19 +41,29 @@ class UnitPenalty(AnchoredPenalty):
         """Ω of each unit on this task, from its activations: images × units."""
 
     def start(self, network: Network, protocol: Protocol) -> None:
+        self._require_covered(network)
+        self.running = [torch.zeros(layer.units, device=network.device) for layer in network.layers]
+        self.alive = [running.bool() for running in self.running]
+
+    def _require_covered(self, network: Network) -> None:
         covered = {parameter for layer in network.layers for parameter in layer.parameters()}
         for name, parameter in network.core.named_parameters():
             if parameter.requires_grad and parameter not in covered:
                 raise InputError(
-                    f"{self.name} cannot protect the parameter {name} of {protocol.network}. It "
-                    "supports only Conv2d and Linear layers, and a batch norm directly after one. "
-                    "Use a method that gives each parameter its own importance, such as ewc."
+                    f"{self.name} cannot protect the parameter {name} of "
+                    f"{network.protocol.network}. It supports only Conv2d and Linear layers, and a "
+                    "batch norm directly after one. Use a method that gives each parameter its "
+                    "own importance, such as ewc."
                 )
-        self.running = [torch.zeros(layer.units, device=network.device) for layer in network.layers]
-        self.alive = [running.bool() for running in self.running]
 
     def estimate_importance(self, lesson: Lesson) -> Tensor:
         layers = lesson.network.layers
+        self._require_covered(lesson.network)  # a user's code may have thawed or added some
+        if [layer.units for layer in layers] != [len(running) for running in self.running]:
+            raise InputError(
+                f"{self.name} keeps an importance for each unit, but layers were added, removed "
+                "or resized after it started. Use a method such as ewc instead."
+            )
         importance = torch.zeros_like(lesson.weights)
         views = lesson.network.weights.split(importance)
         for number, activations in enumerate(unit_activations(lesson, layers, self.reduction)):

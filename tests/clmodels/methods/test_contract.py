@@ -98,7 +98,7 @@ class Signed(AnchoredPenalty):
 
 class Unseeded(Faulty):
     def extra_loss(self, lesson, batch):
-        return random.random() * batch.features.square().mean()
+        return random.Random().random() * batch.features.square().mean()
 
 
 class Unsaved(Faulty):

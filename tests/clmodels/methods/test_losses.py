@@ -297,7 +297,7 @@ def rehearsals(replay, protocol=TOY):
 
     run = toy_run(replay + spy(after_step=after_step), protocol)
     run.network.core.register_forward_hook(
-        lambda _core, inputs, _out: passes.append(len(inputs[0]))
+        lambda core, inputs, _out: passes.append(len(inputs[0])) if core.training else None
     )
     run.finish()
     return found

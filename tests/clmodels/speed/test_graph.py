@@ -114,6 +114,10 @@ def test_the_cpu_ignores_the_choices(recordings):
 
 @dataclass
 class Growing(Method):
+    @classmethod
+    def is_built_in(cls):
+        return True
+
     def extra_loss(self, lesson, batch):
         return batch.step * batch.features.square().mean()
 
