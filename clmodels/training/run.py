@@ -246,8 +246,9 @@ class Run(Training):
 
     def model(self) -> Model:
         """The network as it is now, with the classes of the tasks that it has begun."""
-        begun = len(self.network.heads.sizes())
-        return Model(self.network, (task.classes for task in self.tasks[:begun]))
+        begun = self.tasks[: len(self.network.heads.sizes())]
+        classes = (task.classes for task in begun)
+        return Model(self.network, classes, (task.preprocessing for task in begun))
 
     def outcome(self) -> Outcome:
         kept = [part.kept_state() for part in self.method.parts]
