@@ -127,21 +127,26 @@ class _SortedImages:
     """The class that the folders give each image, by as much of its path as a table may have."""
 
     def __init__(self, found: Found) -> None:
-        self._by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+        self._classes: dict[str, str] = {}
+        # By the last part of the path and by the last two: every folder may have a 0.png.
+        self._by_end: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for images in found.image_sets.values():
             for row, index in enumerate(images.labels.values.tolist()):
                 path = _without_ending(images.describe(row))
                 name = "" if index == NO_LABEL else images.labels.classes[index]
-                self._by_stem[path.rpartition("/")[2]][f"/{path}"] = name
+                self._classes[path] = name
+                for length in (1, 2):
+                    self._by_end[tuple(path.split("/")[-length:])].append(path)
 
     def find(self, cell: str, table: Path) -> tuple[str, str] | None:
         """The image that this cell names, and its class."""
         written = _without_ending(cell).removeprefix("./")
-        fitting = self._by_stem.get(written.rpartition("/")[2], {})
-        if (exact := f"/{_without_ending(str(table.parent))}/{written}") in fitting:
-            return exact, fitting[exact]
-        paths = [path for path in fitting if path.endswith(f"/{written}")]
-        return (paths[0], fitting[paths[0]]) if len(paths) == 1 else None
+        if (exact := f"{_without_ending(str(table.parent))}/{written}") in self._classes:
+            return exact, self._classes[exact]
+        paths = self._by_end.get(tuple(written.split("/")[-2:]), [])
+        if written.count("/") > 1 and len(paths) > 1:
+            paths = [path for path in paths if path.endswith(written)]
+        return (paths[0], self._classes[paths[0]]) if len(paths) == 1 else None
 
 
 def _without_ending(path: str) -> str:
@@ -183,11 +188,11 @@ def _dispute(file: Path, images: _SortedImages, lines: list[str]) -> str | None:
         pairs = {at: found for at, found in pairs.items() if _are_classes([p[0] for p in found])}
     if not pairs or any(map(_match, pairs.values())):
         return None
-    label = next(iter(pairs))
+    column = next(iter(pairs))
     if roles.get("path") != path or "label" not in roles:
-        names = f"path: {as_yaml(header[path])}, label: {as_yaml(header[label])}"
+        names = f"path: {as_yaml(header[path])}, label: {as_yaml(header[column])}"
         lines = [*lines, f"columns: {{{names}}}"]
-    values = some(dict.fromkeys(value for value, _ in pairs[label]), 4)
+    values = some(dict.fromkeys(value for value, _ in pairs[column]), 4)
     return f"{file} gives the images other classes ({values}) than their folders do. " + (
         "To use these, write in the sequence file:\n  " + "\n  ".join(lines)
         if lines
