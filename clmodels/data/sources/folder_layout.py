@@ -4,9 +4,11 @@ Only the usual layouts are read without a word. Any other gets a warning or an e
 was found and the line that settles it.
 """
 
+import re
+from collections import Counter
 from pathlib import Path
 
-from clmodels.data.names import natural_key, some, split_of
+from clmodels.data.names import folded, natural_key, some, split_of
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
 from clmodels.data.sources.folders import FolderImages, folders_in, has_images, split_folders
@@ -76,6 +78,20 @@ def _unwrapped(folder: Path, reading: Reading) -> Path:
     return inner if ends_well else folder
 
 
+def _may_be_sessions(outer: list[Path], inner: dict[Path, list[Path]]) -> bool:
+    """As in photo/dog and sketch/dog. But dog/day1 and dog/day2 are parts of a class."""
+    counts = Counter(folded(each.name) for path in outer for each in inner[path])
+    recurring = [name for name, count in counts.items() if count > 1]
+    parts = _one_series(recurring) and not _one_series([folded(path.name) for path in outer])
+    return len(recurring) > len(counts) / 2 and not parts
+
+
+def _one_series(names: list[str]) -> bool:
+    """Whether they are one word with different numbers. Bare numbers are often classes."""
+    stems = {re.sub(r"\d+", "", name) for name in names}
+    return len(stems) == 1 and stems != {""}
+
+
 def _levels(
     folder: Path, above: tuple[str, ...], reading: Reading, notes: list[str]
 ) -> tuple[str, ...]:
@@ -105,6 +121,13 @@ def _levels(
             f"To read these, write in the sequence file:\n  source: {reading.spell(deeper[0])}"
         )
     split = [path for path in deeper if has_split_folders(path) and "split" not in above]
+    if not split and _may_be_sessions(deeper, inner):
+        raise InputError(
+            f"Can't tell which folders of {folder} are the classes. {seen(deeper[0])}, and the "
+            "same names recur beside it. If these inner folders are the classes, add this line to "
+            f"the sequence file:{line('session', 'class')}\nIf {deeper[0].name!r} is a class, "
+            f"add this one:{line('class')}"
+        )
     if not split:
         notes.append(
             f"{seen(deeper[0])}. It is read as one class, {deeper[0].name!r}. If that is right, "

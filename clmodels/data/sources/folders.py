@@ -9,6 +9,7 @@ from pathlib import Path
 from clmodels.data.names import is_litter, plain, some, split_of
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.source import Found
+from clmodels.data.sources.tables.rows import check_letter_case
 from clmodels.data.split_images import FileImages
 from clmodels.errors import InputError
 
@@ -53,6 +54,8 @@ class FolderImages:
                 f"{self._folder} contains no images to train on. Make one folder per class, with "
                 f"files that end in {some(SUFFIXES, 20)}.{''.join(f' {n}' for n in self.notes[:3])}"
             )
+        if self._session_of_file:  # Cat in one session and cat in the next
+            check_letter_case(self._classes["train"], self._folder)
         skipped = [
             f"Files that are not supported images are left out: {some(sorted(self._skipped), 3)}."
         ]

@@ -81,9 +81,17 @@ def test_whole_paths_with_accents_as_macos_stores_them(tmp_path):
 
 
 def test_labels_that_may_be_missing_get_a_warning(tmp_path, table):
-    notes = read(tmp_path, table.replace(",dog,", ",NaN,").replace(",ant,test", ",,test", 1)).notes
-    assert "the label 'NaN' is used as a class" in notes[0]
+    notes = read(tmp_path, table.replace(",dog,", ",NA,").replace(",ant,test", ",,test", 1)).notes
+    assert "the label 'NA' is used as a class" in notes[0]
     assert notes[1] == "list: images with no class are left out (1)."
+
+
+@pytest.mark.parametrize(("other", "label"), [("ant", "NaN"), ("ant", "#DIV/0!"), ("3", "n/a")])
+def test_a_missing_value_is_no_class(tmp_path, other, label):
+    files = write_folder(tmp_path / "pets", samples(classes=[other, "gap"]))
+    rows = "".join(f"{file},{file.parent.name.replace('gap', label)}\n" for file in files)
+    with pytest.raises(InputError, match=f"{label}', which stands for a missing value"):
+        read(tmp_path, rows)
 
 
 def test_a_table_for_each_split(pets, table, clean):

@@ -27,8 +27,11 @@ _LEADING_PATH = re.compile(rf"([^\"]+?({'|'.join(map(re.escape, SUFFIXES))}))(\s
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # Programs write the label 3.0 or 3.000e+00. But 3.000 may be three thousand, and stays a name.
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}[.,]00?|\d([.,]\d+)?[eE]\+0\d")
-# Missing values, a spreadsheet's errors, numbers in groups of three, and lists.
-_DOUBTFUL = re.compile(r"NA|NULL|(?i:nan|#?n/a)|#\S+[!?]|\d{1,3}([.,\s]\d{3})+|\[.*,.*\]")
+# What a spreadsheet or a program writes where it has no value.
+_NO_VALUE = re.compile(r"NaN|<NA>|#N/A|#[A-Z/0]+[!?]")
+# Among words, NA may be North America. Then numbers in groups of three, and lists.
+_MISSING = re.compile(r"NA|NULL|(?i:nan|#?n/a)")
+_DOUBTFUL = re.compile(r"#\S+[!?]|\d{1,3}([.,\s]\d{3})+|\[.*,.*\]")
 
 Row = tuple[int, list[str]]  # the line and the cells
 
@@ -132,10 +135,27 @@ def values_in(cells: list[str], columns: Columns) -> dict[str, str]:
 
 
 def check_labels(labels: Iterable[str | None], path: Path) -> list[str]:
-    """Refuse two spellings of a label, and warn of labels that may not be meant as classes."""
+    """Refuse labels that are not meant as classes, and warn of those that may not be."""
     distinct = sorted({label for label in labels if label})
+    check_letter_case(distinct, path)
+    words = [label for label in distinct if not label.isdecimal()]
+    among_numbers = len(words) < len(distinct) and all(map(_MISSING.fullmatch, words))
+    for label in words:
+        if among_numbers or _NO_VALUE.fullmatch(label):
+            raise InputError(
+                f"{path} has the label {label!r}, which stands for a missing value. Fill these "
+                "labels in, or remove their rows. A test image's label may be empty."
+            )
+    return [
+        f"{path}: the label {label!r} is used as a class name. If that is wrong, correct it."
+        for label in words
+        if _MISSING.fullmatch(label) or _DOUBTFUL.fullmatch(label)
+    ]
+
+
+def check_letter_case(labels: Iterable[str], path: Path) -> None:
     seen: dict[str, str] = {}
-    for label in distinct:
+    for label in labels:
         # Single letters may differ by case alone, as in a set of handwriting. Words seldom do.
         if len(label) > 1 and seen.setdefault(folded(label), label) != label:
             raise InputError(
@@ -143,7 +163,3 @@ def check_labels(labels: Iterable[str | None], path: Path) -> list[str]:
                 "If they are one class, spell them the same. If they are two classes, give them "
                 "names that differ in more than upper and lower case."
             )
-    return [
-        f"{path}: the label {label!r} is used as a class name. If that is wrong, correct it."
-        for label in filter(_DOUBTFUL.fullmatch, distinct)
-    ]
