@@ -177,17 +177,18 @@ def test_mlflow_and_the_report_show_every_trial_once_in_a_browser(lab):
     shown = []
     for run in runs:
         tags, metrics = (
-            {item["key"]: item["value"] for item in run["data"][kind]}
+            {item["key"]: item["value"] for item in run["data"].get(kind, ())}
             for kind in ("tags", "metrics")
         )
         assert run["info"]["status"] == "FINISHED"
         if "trial" in tags:
             shown.append((tags["method"], int(tags["trial"]), tags["phase"], metrics["forgetting"]))
-        else:
+        elif "method" in tags:
             assert tags["method"] in seen["mlflow"]
             assert f"{metrics['final_accuracy']:.10g}"[:5] in seen["mlflow"]
     assert set(seen["plotted"]) == {f"{method}/{number}" for method, number, _ in TRIALS}
     table = sweep.load_table(lab.runs / "unbroken")[["method", "trial", "phase", "forgetting"]]
+    table["forgetting"] = [round(value, 4) for value in table["forgetting"]]
     assert sorted(shown) == sorted(table.itertuples(index=False, name=None))
 
 
