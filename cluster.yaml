@@ -4,7 +4,9 @@
 #   python -m sweep.launch seq=c10-k-2
 #   python -m sweep.stop down=true          copies the results, verifies them, and shuts it down
 #
-# docs/cluster.md says what the account needs first. This file has never run on AWS itself.
+# Results are saved in a private S3 bucket, so they outlive `ray down` and a replaced head. It costs
+# about $0.02 per GB a month until you empty it.
+# docs/cluster.md says how, and what the account needs first. This file has never run on AWS.
 
 cluster_name: sweep
 max_workers: 8  # the limit on the bill; each takes 4 vCPUs of the "G and VT Spot" quota
@@ -17,7 +19,10 @@ metadata:
   sweep_python: ~/clsweep/venv/bin/python
 
 provider:
-  type: aws
+  # Ray's own AWS provider, which also makes the bucket and a narrow role for the head, and saves
+  # the results before it deletes a head. Ray warns of two "empty legacy fields" that it adds itself.
+  type: external
+  module: sweep.cluster.provider.Aws
   region: us-west-2
   cache_stopped_nodes: false  # terminate nodes, so that you stop paying for their disks
   # Ray's security group admits ssh from anywhere, and nothing else from outside. To admit only
@@ -60,6 +65,9 @@ file_mounts:
   ~/clsweep/project/search_spaces: search_spaces
   ~/clsweep/project/sweep: sweep
 rsync_exclude: [__pycache__]
+# Ray has no defaults for these two under an external provider.
+cluster_synced_files: []
+worker_setup_commands: []
 
 setup_commands:
   # One release of uv gives every node the same Python, down to the patch, as Ray demands.
@@ -83,6 +91,8 @@ head_setup_commands:
 head_start_ray_commands:
   - *workers_take_the_heads_image  # `ray up --restart-only` skips the setup
   - ray stop
+  # This brings back what earlier heads saved, and then saves each new result within seconds.
+  - ~/clsweep/venv/bin/python -m sweep.cluster.saver
   - >-
     unset LD_LIBRARY_PATH SSH_CLIENT; ulimit -n $(ulimit -Hn);
     RAY_USAGE_STATS_REPORT_URL=disabled://

@@ -45,15 +45,14 @@ class ExportSettings(TableChoice, Location):
 def main(argv: Sequence[str]) -> int:
     from sweep.cli.comparing import compare, tabulate
     from sweep.cli.console import make_console
-    from sweep.cluster import find_cluster
+    from sweep.cluster import copy_results
     from sweep.keys.arguments import read_arguments
     from sweep.results.gaps import load_readable
 
     given = parse_options(ExportSettings, read_arguments(argv))
     settings = ExportSettings(**given)
     out = Path(settings.out)
-    if cluster := find_cluster(settings.cluster):
-        cluster.pull(out)
+    copy_results(settings.cluster, out)
     stores, limit = _find_stores(out, settings.name), settings.max_forgetting
     if given.keys() & options_of(TableChoice).keys():
         tabulate([*map(load_readable, stores)], settings, make_console(), limit)

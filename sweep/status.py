@@ -16,14 +16,13 @@ from sweep.keys.settings import Location
 def main(argv: Sequence[str]) -> int:
     from sweep.cli.console import make_console
     from sweep.cli.status_view import print_status
-    from sweep.cluster import find_cluster
+    from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
     from sweep.store.folder import find_store, sweep_names
 
     where = read_settings(Location, argv)
     out, console = Path(where.out), make_console()
-    if cluster := find_cluster(where.cluster):
-        cluster.pull(out)
+    cluster = copy_results(where.cluster, out)
     names = [where.name] if where.name else sweep_names(out)
     for name in names or [""]:  # with no sweep at all, find_store says so
         print_status(find_store(out, name), cluster, console, in_full=len(names) == 1)

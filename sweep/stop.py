@@ -14,16 +14,15 @@ from sweep.keys.settings import StopSettings
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cluster import find_cluster
+    from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
     from sweep.store.folder import Store, find_store, sweep_names
     from sweep.store.lock import driver_pid, stop_driver
 
     settings = read_settings(StopSettings, argv)
-    out, cluster = Path(settings.out), find_cluster(settings.cluster)
-    if cluster:
-        cluster.pull(out)
-    elif settings.down:
+    out = Path(settings.out)
+    cluster = copy_results(settings.cluster, out)
+    if settings.down and not cluster:
         raise InputError(
             "down=true needs a running cluster, and none was found. "
             "Give its YAML file with cluster=."

@@ -1,11 +1,12 @@
 """The head's side. This file is sent with each question, so the two sides never differ in version.
 
-It needs only the standard library, except to submit, and asks Ray through its REST interface on
-loopback. Under `ROOT`, in the home folder:
+It needs only the standard library, except to submit and to save, and asks Ray through its REST
+interface on loopback. Under `ROOT`, in the home folder:
 
     runs/<name>/      the results stores
     data/<digest>/    each sequence's images
     jobs/<id>/        a launch's job.json, code, log and process id
+    saver/            the process that saves `runs/` in a bucket: its id, and its last error
 """
 
 import json
@@ -27,6 +28,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = "clsweep"
+SAVER_PID, SAVER_FAULT = "saver/pid", "saver/fault"
 ANSWER_MARK = "\nclsweep-answer:"
 DASHBOARD_PORT = 8265
 UNFINISHED = ("PENDING", "RUNNING")
@@ -47,9 +49,9 @@ def survey() -> dict[str, Any]:
     listing = _ray("/api/v0/nodes?limit=10000")
     nodes = listing and listing["data"]["result"]["result"]
     return {
-        "root": str(_root()),
+        "root": str(root()),
         "versions": installed_versions(),
-        "config": _config(),
+        "config": read_config(),
         "nodes": nodes and [node["resources_total"] for node in nodes if node["state"] == "ALIVE"],
     }
 
@@ -65,27 +67,28 @@ def installed_versions() -> dict[str, str]:
 def overview() -> dict[str, Any]:
     """The sweeps that are stored here, and Ray's jobs, oldest first."""
     jobs = sorted(_ray("/api/jobs/") or [], key=lambda job: job["start_time"] or 0)
-    stores = sorted(path.parent for path in _root().glob("runs/*/sweep.json"))
+    stores = sorted(path.parent for path in root().glob("runs/*/sweep.json"))
     return {
         "stored": {
             store.name: any((store / name).is_dir() for name in ("models", "logs", "inputs"))
             for store in stores
         },
         "jobs": [_summary(job) for job in jobs],
+        "unsaved": _why_unsaved(),
     }
 
 
 def prepare() -> list[str]:
     """Make the folders that files are sent to, and list the data that is here, newest first."""
-    _root().mkdir(exist_ok=True)
+    root().mkdir(exist_ok=True)
     for name in ("runs", "data", "jobs"):
-        (_root() / name).mkdir(mode=0o700, exist_ok=True)
-    bundles = sorted((_root() / "data").iterdir(), key=lambda path: -path.stat().st_ctime)
+        (root() / name).mkdir(mode=0o700, exist_ok=True)
+    bundles = sorted((root() / "data").iterdir(), key=lambda path: -path.stat().st_ctime)
     return [path.name for path in bundles]
 
 
 def submit(job: str, labels: dict[str, str], module: str = "sweep.driver") -> None:
-    folder = _root() / "jobs" / job
+    folder = root() / "jobs" / job
     steps = [
         f"cd {shlex.quote(str(folder))}",
         "echo $$ > pid",
@@ -110,12 +113,12 @@ def follow(job: str, name: str, offset: int) -> dict[str, Any]:
     found = _ray(f"/api/jobs/{job}")
     summary = found and _summary(found)
     log = b""
-    with suppress(FileNotFoundError), (_root() / "jobs" / job / "log").open("rb") as file:
+    with suppress(FileNotFoundError), (root() / "jobs" / job / "log").open("rb") as file:
         file.seek(offset)
         log = file.read()
     if summary and summary["running"]:
         log = log[: log.rfind(b"\n") + 1]
-    store = os.walk(_root() / "runs" / name)
+    store = os.walk(root() / "runs" / name)
     return {
         "job": summary,
         "log": log.decode(errors="replace"),
@@ -127,7 +130,7 @@ def follow(job: str, name: str, offset: int) -> dict[str, Any]:
 def stop(job: str) -> None:
     """Signal the driver, and let it end by itself. Ray's stop would kill it after three seconds."""
     with suppress(FileNotFoundError, ValueError, ProcessLookupError):
-        pid = int((_root() / "jobs" / job / "pid").read_text())
+        pid = int((root() / "jobs" / job / "pid").read_text())
         if _is_running(job):
             os.kill(pid, signal.SIGTERM)
             _wait_for(job)
@@ -144,20 +147,52 @@ def stop_ray() -> None:
         subprocess.run([ray, "stop"], check=True, capture_output=True)
 
 
-def _root() -> Path:
+def save() -> None:
+    """Return only when the bucket has every file of every sweep."""
+    if not any(root().glob("runs/*/sweep.json")):
+        return
+    if not _has_bucket():
+        sys.exit("It was started from a YAML file without a bucket")
+    from sweep.cluster.saver import Saver
+    from sweep.errors import SweepError
+
+    try:
+        Saver().save()
+    except SweepError as error:
+        sys.exit(str(error))
+
+
+def root() -> Path:
     return Path.home() / ROOT
 
 
-def _config() -> dict[str, Any] | None:
+def read_config() -> dict[str, Any] | None:
     """The cluster's YAML, which `ray up` leaves here as JSON."""
     with suppress(FileNotFoundError, ValueError):
         return dict(json.loads((Path.home() / "ray_bootstrap_config.yaml").read_bytes())) or None
     return None
 
 
+def _has_bucket() -> bool:
+    return bool((config := read_config()) and config["provider"].get("bucket"))
+
+
+def _why_unsaved() -> str | None:
+    """None unless results should be reaching a bucket, and are not."""
+    if not _has_bucket():
+        return None
+    try:
+        os.kill(int((root() / SAVER_PID).read_text()), 0)
+    except (OSError, ValueError):
+        return "The process that saves them is not running, and `ray up` starts it again"
+    with suppress(FileNotFoundError):
+        return (root() / SAVER_FAULT).read_text()
+    return None
+
+
 def _dashboard() -> str | None:
     """None where `ray up` has never been, and so a Ray would be someone else's."""
-    if not (config := _config()):
+    if not (config := read_config()):
         return None
     given = re.search(r"--dashboard-port[= ]+(\d+)", " ".join(config["head_start_ray_commands"]))
     return f"http://127.0.0.1:{given[1] if given else DASHBOARD_PORT}"

@@ -11,11 +11,12 @@ from pathlib import Path, PurePosixPath
 
 from clmodels.errors import InputError
 from sweep.cluster import agent
-from sweep.cluster.config import ClusterConfig, NodeType, has_gpus
-from sweep.cluster.head import Head, Unreachable
+from sweep.cluster.config import ClusterConfig, NodeType, bucket_upkeep, has_gpus
+from sweep.cluster.head import SAVE_SECONDS, Head, Unreachable
 from sweep.cluster.jobs import RayJob, exit_status, latest_by_sweep
-from sweep.cluster.known import KnownCluster, forget
+from sweep.cluster.known import KnownCluster, forget, remember_launch
 from sweep.cluster.launcher import tear_down
+from sweep.cluster.remains import collect_elsewhere
 from sweep.cluster.shipping import check_versions, send_code, ship
 from sweep.cluster.transfer import Transfer
 from sweep.cluster.unfinished import note_cluster_launch
@@ -97,6 +98,7 @@ class Cluster:
             stored, asked = Store(store.folder).read_new(), (*job.sequences, *job.studies)
             refuse_unlike(store.name, store.header(), stored, job.header, asked)
         self._transfer(store).push(store.name)
+        remember_launch(self._known, store.folder)
         attached = overview.running(store.name)
         if attached:
             _warn_of_other_arguments(job, attached)
@@ -141,6 +143,7 @@ class Cluster:
         try:
             for name in overview.stored:
                 self._pull(Store(out / name), overview, verify=True)
+            collect_elsewhere(self._known, self, out)
         except (InputError, SweepError) as error:
             raise type(error)(f"{str(error).rstrip('.')}. The cluster is still up.") from None
         if self._idle_overview() != overview:
@@ -149,6 +152,8 @@ class Cluster:
                 "Run the command again."
             )
         print(f"Copied to {out} and verified: {', '.join(overview.stored) or 'no sweep'}.")
+        if self._config.has_bucket:
+            self._save_last_results()
         try:
             tear_down(self._known.config)
             if self._known.config.is_lab:  # `ray down` skips it once its file in /tmp is gone
@@ -161,12 +166,26 @@ class Cluster:
         forget(self._known, torn_down=True)
         print(f"The cluster {self.name} is down.")
 
+    def _save_last_results(self) -> None:
+        try:
+            self._head.ask("save", seconds=SAVE_SECONDS)
+        except SweepError as error:
+            log.warning("The bucket may lack some results, but this machine has all. %s.", error)
+        else:
+            print(bucket_upkeep(self._config.bucket_address))
+
     def _require_ray(self) -> None:
         if not self.has_ray:
             raise SweepError(f"Ray is not running on the cluster {self.name!r}. Run `ray up`.")
 
     def _overview(self) -> _Overview:
         answer = self._head.ask("overview")
+        if answer["unsaved"]:
+            log.warning(
+                "The head is not saving new results in the bucket. %s. Until that is fixed, only "
+                "the copies on this machine would outlive a head that fails.",
+                answer["unsaved"],
+            )
         return _Overview(answer["stored"], [RayJob(**job) for job in answer["jobs"]])
 
     def _idle_overview(self) -> _Overview:
@@ -230,10 +249,15 @@ class Cluster:
 
     def _how_to_return(self, store: Store) -> str:
         where = [f"out={store.folder.parent}", f"name={store.name}"]
+        if self._config.has_bucket:
+            kept = f"saved in {self._config.bucket_address}"
+        else:
+            kept = "only on the head node until they are copied"
+            kept += "" if self._config.is_lab else ", so `ray down` would lose them"
         return (
-            f"The sweep continues on the cluster {self.name!r}. Its new results are only on the "
-            "head node until they are copied, so `ray down` would lose them. The same command "
-            "attaches again. To stop the sweep, copy its results and shut the cluster down, run "
+            f"The sweep continues on the cluster {self.name!r}. Its new results are {kept}. "
+            "The same command attaches again. "
+            "To stop the sweep, copy its results and shut the cluster down, run "
             f"`{command('stop', [*where, 'down=true'])}`."
         )
 

@@ -12,6 +12,9 @@ from clmodels.files.yamlfile import read_yaml
 from sweep.store.records import digest
 
 DEFAULT_PYTHON = "~/clsweep/venv/bin/python"
+OUR_PROVIDER = "sweep.cluster.provider.Aws"
+#: Without credentials, boto3 would ask EC2's metadata address for some, even on a laptop.
+NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
 #: A kind of node: its "CPU" and "GPU", and "count", how many of them there can be.
 NodeType = dict[str, float]
@@ -51,8 +54,9 @@ class ClusterConfig:
     @property
     def identity(self) -> str:
         """Equal for two versions of a file that describe the same running cluster."""
-        place = [self._get("provider", key) for key in ("type", "region", "head_ip")]
-        return digest(self.name, place)
+        cloud = "aws" if self.has_bucket else self._get("provider", "type")
+        place = [self._get("provider", key) for key in ("region", "head_ip")]
+        return digest(self.name, [cloud, *place])
 
     @property
     def is_for_sweeps(self) -> bool:
@@ -61,6 +65,25 @@ class ClusterConfig:
     @property
     def is_lab(self) -> bool:
         return bool(self._get("provider", "type") == "local")
+
+    @property
+    def has_bucket(self) -> bool:
+        """Its name is filled in by `ray up`, and the head's copy has only that."""
+        provider = self.content["provider"]
+        return provider.get("module") == OUR_PROVIDER or "bucket" in provider
+
+    @property
+    def bucket_address(self) -> str:
+        return f"s3://{self._get('provider', 'bucket')}/{self.name}/"
+
+    @property
+    def results_are_copied(self) -> bool:
+        """Set by `sweep.stop down=true`, so that the head is deleted even if its bucket fails."""
+        return bool(self._get("provider", "results_are_copied"))
+
+    def with_results_copied(self) -> Self:
+        provider = self.content["provider"] | {"results_are_copied": True}
+        return type(self)(self.content | {"provider": provider})
 
     @property
     def python(self) -> str:
@@ -102,6 +125,14 @@ class ClusterConfig:
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
         return value
+
+
+def bucket_upkeep(address: str) -> str:
+    return (
+        f"The private bucket {address} keeps the cluster's results, for about $0.02 per GB a "
+        f"month. To delete them there, run `aws s3 rm --recursive {address}` while the cluster is "
+        "down."
+    )
 
 
 def has_gpus(nodes: Iterable[NodeType]) -> bool:

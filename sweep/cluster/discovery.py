@@ -11,15 +11,41 @@ from sweep.cluster.existing_ray import address_in_environment, is_address
 from sweep.cluster.head import Unreachable
 from sweep.cluster.known import KnownCluster, forget, known_clusters, remember
 from sweep.cluster.launcher import locate_head
+from sweep.cluster.remains import SavedSweeps, Source, collect_elsewhere
 from sweep.errors import SweepError
 
 log = logging.getLogger(__name__)
 
 
-def find_cluster(cluster: str) -> Cluster | None:
-    """None means that the driver runs in this process, alone or in the Ray at that address."""
+class _NotUp(InputError):
+    def __init__(self, known: KnownCluster, path: Path) -> None:
+        super().__init__(
+            f"The cluster {known.config.name!r} is not up. Start it with `ray up {path}`, "
+            "or give cluster=local."
+        )
+        self.known = known
+
+
+def copy_results(cluster: str, out: Path) -> Cluster | None:
+    """Merge a cluster's sweeps into `out`, whether or not it is up. It is returned if it is."""
+    try:
+        found = find_cluster(cluster, out)
+    except _NotUp as error:
+        if not _collect(error.known, None, out):
+            raise
+        return None
+    if found:
+        found.pull(out)
+    return found
+
+
+def find_cluster(cluster: str, out: Path | None = None) -> Cluster | None:
+    """None means that the driver runs in this process, alone or in the Ray at that address.
+
+    Where `auto` finds that a cluster has gone down, its results are first merged into `out`.
+    """
     if cluster == "auto":
-        return None if address_in_environment() else _the_one_that_is_up()
+        return None if address_in_environment() else _the_one_that_is_up(out)
     if cluster.casefold().endswith((".yaml", ".yml")):
         return _named(Path(cluster).expanduser())
     if cluster == "local" or is_address(cluster):
@@ -40,18 +66,15 @@ def _named(path: Path) -> Cluster:
     except SweepError as error:
         raise SweepError(f"The cluster {config.name!r} can't be reached: {error}.") from None
     if cluster is None:
-        raise InputError(
-            f"The cluster {config.name!r} is not up. Start it with `ray up {path}`, "
-            "or give cluster=local."
-        )
+        raise _NotUp(known if known.config.has_bucket else KnownCluster(config), path)
     return cluster
 
 
-def _the_one_that_is_up() -> Cluster | None:
+def _the_one_that_is_up(out: Path | None) -> Cluster | None:
     clusters = [
         cluster
         for known in known_clusters()
-        if known.config.is_for_sweeps and (cluster := _connect_or_warn(known))
+        if known.config.is_for_sweeps and (cluster := _connect_or_warn(known, out))
     ]
     if len(clusters) > 1:
         raise InputError(
@@ -61,7 +84,7 @@ def _the_one_that_is_up() -> Cluster | None:
     return clusters[0] if clusters else None
 
 
-def _connect_or_warn(known: KnownCluster) -> Cluster | None:
+def _connect_or_warn(known: KnownCluster, out: Path | None) -> Cluster | None:
     name = known.config.name
     try:
         cluster = _connect(known)
@@ -78,8 +101,28 @@ def _connect_or_warn(known: KnownCluster) -> Cluster | None:
         return cluster
     if known.host:
         log.warning("The cluster %r is no longer up. The command continues without it.", name)
-    forget(known)
+    if out:
+        _collect(known, cluster, out)
+        forget(known)
     return None
+
+
+def _collect(known: KnownCluster, head: Cluster | None, out: Path) -> bool:
+    """From a lab's head, or from a bucket. False if there is no such place, or it is empty."""
+    source: Source | None = head
+    try:
+        if known.config.has_bucket and (saved := SavedSweeps(known.config)).names:
+            source = saved
+        if source:
+            source.pull(out)
+            collect_elsewhere(known, source, out)
+    except SweepError as error:
+        raise SweepError(
+            f"The cluster {known.config.name!r} is down, and the results that it left could not be "
+            f"copied. {str(error).rstrip('.')}. Run the command again when that is fixed, or give "
+            "cluster=local to go on without them."
+        ) from None
+    return source is not None
 
 
 def _connect(known: KnownCluster) -> Cluster | None:

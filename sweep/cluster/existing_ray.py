@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from clmodels.errors import InputError
+from sweep.cluster import agent
 from sweep.cluster.config import ClusterConfig, NodeType, has_gpus
 from sweep.cluster.launcher import live_nodes
 from sweep.errors import SweepError
@@ -43,6 +45,16 @@ def find_ray(cluster: str) -> Ray | None:
         ) from None
     kinds = config.node_types(nodes) if config and _own_address() else ()
     return Ray(address, kinds, has_gpus([*kinds, *nodes]))
+
+
+def require_saved_folder(out: Path) -> None:
+    """On a head that has a bucket, only one folder outlives `ray down`."""
+    config = _head_config()
+    if config and config.has_bucket and out.resolve() != (agent.root() / "runs").resolve():
+        raise InputError(
+            f"This machine is the head of the cluster {config.name!r}, so {out} would be deleted "
+            f"with it. Give out=~/{agent.ROOT}/runs, which is saved in the cluster's bucket."
+        )
 
 
 def is_address(text: str) -> bool:

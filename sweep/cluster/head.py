@@ -20,6 +20,8 @@ COMMAND_NOT_FOUND = 127
 #: rsync's statuses for a connection that broke or stalled.
 RSYNC_CUT_OFF = (10, 12, 30, 35, SSH_FAILED)
 RSYNC_FILE_VANISHED = 24
+#: `agent.save` reads every kept model.
+SAVE_SECONDS = 3600
 
 
 class Unreachable(SweepError):

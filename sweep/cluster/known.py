@@ -34,6 +34,10 @@ class KnownCluster:
     def host_keys(self) -> Path:
         return self.note.with_suffix(".hosts")
 
+    @property
+    def launches(self) -> Path:
+        return self.note.with_suffix(".launches")
+
 
 def known_clusters() -> list[KnownCluster]:
     """Each with the configuration that was written last."""
@@ -52,6 +56,18 @@ def remember(cluster: KnownCluster) -> None:
     write_atomically(cluster.note, content.encode())
 
 
+def remember_launch(cluster: KnownCluster, folder: Path) -> None:
+    folders = {*launched_on(cluster), folder.parent.resolve() / folder.name}
+    write_atomically(cluster.launches, json.dumps(sorted(map(str, folders))).encode())
+
+
+def launched_on(cluster: KnownCluster) -> list[Path]:
+    """The folders, on this machine, of the sweeps that were launched there."""
+    with suppress(OSError, ValueError):
+        return [Path(folder) for folder in json.loads(cluster.launches.read_bytes())]
+    return []
+
+
 def forget(cluster: KnownCluster, *, torn_down: bool = False) -> None:
     """Ray's own files are a cache, which the next `ray up` writes again."""
     for path, written, found in _read_files():
@@ -59,6 +75,7 @@ def forget(cluster: KnownCluster, *, torn_down: bool = False) -> None:
         if found.config.identity == cluster.config.identity and settled:
             path.unlink(missing_ok=True)
     cluster.host_keys.unlink(missing_ok=True)
+    cluster.launches.unlink(missing_ok=True)
 
 
 def prepare_state_folder() -> None:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from sweep.cluster.config import ClusterConfig
+from sweep.cluster.config import NO_METADATA, ClusterConfig
 from sweep.driver.tune.environment import QUIET
 from sweep.errors import SweepError
 
@@ -27,7 +27,8 @@ def locate_head(config: ClusterConfig) -> tuple[ClusterConfig, str] | None:
 
 
 def tear_down(config: ClusterConfig) -> None:
-    _in_child("tear-down", _readable(config), TEAR_DOWN_SECONDS)
+    """Only once its results are on this machine."""
+    _in_child("tear-down", _readable(config.with_results_copied()), TEAR_DOWN_SECONDS)
 
 
 def live_nodes(address: str) -> list[dict[str, float]]:
@@ -47,7 +48,7 @@ def _in_child(action: str, argument: object, seconds: int) -> tuple[Any, str]:
         try:
             child = subprocess.run(
                 [sys.executable, "-m", "sweep.cluster.ray_calls", action, exchange],
-                env=os.environ | QUIET,
+                env={NO_METADATA: "true", **os.environ, **QUIET},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -1,18 +1,21 @@
 """Finding where a sweep will run: on a cluster that is up, in an existing Ray, or here."""
 
+from pathlib import Path
+
 import joblib
 
 from sweep.cluster.discovery import find_cluster
-from sweep.cluster.existing_ray import find_ray
+from sweep.cluster.existing_ray import find_ray, require_saved_folder
 from sweep.keys.settings import LaunchSettings, ReproduceSettings
 from sweep.plan.place import Place
 
 
 def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
     on_gpu = settings.device in ("auto", "cuda") and settings.allows_gpu
-    if cluster := find_cluster(settings.cluster):
+    if cluster := find_cluster(settings.cluster, Path(settings.out)):
         has_gpu = on_gpu and cluster.has_gpus
         return Place(f"the cluster {cluster.name}", has_gpu, cluster.node_types, cluster=cluster)
+    require_saved_folder(Path(settings.out))
     if joined := find_ray(settings.cluster):
         has_gpu = on_gpu and joined.has_gpus
         return Place(

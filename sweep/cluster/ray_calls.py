@@ -17,7 +17,7 @@ def _locate(content: dict[str, Any]) -> dict[str, Any] | None:
         if "Head node of cluster" in str(error):
             return None
         raise
-    # Only now that there is a head: this could create a key, a role and a security group.
+    # Only now that there is a head: this could create a key and a security group, or Ray's role.
     if "ssh_private_key" not in content["auth"]:
         content = sdk.bootstrap_config(content, no_config_cache=True)
     return {"config": content, "host": host}

@@ -14,9 +14,11 @@ from sweep.store.folder import HEADER, Store
 from sweep.store.merge import merge
 from sweep.store.records import KINDS, SequenceRecord, StudyRecord
 
-RECORDS = (HEADER, *(f"{kind.folder}/***" for kind in KINDS))
+RECORD_FOLDERS = tuple(kind.folder for kind in KINDS)
 #: They need no check, so they are copied straight into the sweep's folder.
-OTHER_FILES = ("models/***", "logs/***", "inputs/***")
+OTHER_FOLDERS = ("models", "logs", "inputs")
+RECORDS = (HEADER, *(f"{folder}/***" for folder in RECORD_FOLDERS))
+OTHER_FILES = tuple(f"{folder}/***" for folder in OTHER_FOLDERS)
 
 
 class Transfer:

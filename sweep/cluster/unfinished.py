@@ -28,7 +28,12 @@ def unfinished_elsewhere(out: Path, sequence: str) -> list[str]:
         if (found := _read(store := Store(out / name)))
         and found.sequence == sequence
         and _last_launched(store) <= found.launched
+        and not _has_finished(store, found)
     ]
+
+
+def was_left_on_a_cluster(store: Store) -> bool:
+    return _path(store).exists()
 
 
 def note_cluster_launch(store: Store, cluster_launch: ClusterLaunch | None) -> None:
@@ -47,6 +52,15 @@ def _read(store: Store) -> ClusterLaunch | None:
     with suppress(OSError, ValidationError):
         return ClusterLaunch.model_validate_json(_path(store).read_bytes())
     return None
+
+
+def _has_finished(store: Store, cluster_launch: ClusterLaunch) -> bool:
+    """Its last results may have come after the head, and Ray's record of the job, were gone."""
+    from sweep.results.progress import measure_progress
+    from sweep.results.trials import Results
+
+    has_begun = store.exists() and _last_launched(Store(store.folder)) == cluster_launch.launched
+    return has_begun and measure_progress(Results.load(Store(store.folder))).done
 
 
 def _last_launched(store: Store) -> float:

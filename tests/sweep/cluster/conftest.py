@@ -3,9 +3,13 @@ import json
 import os
 import tempfile
 
+import numpy as np
 import pytest
 
-from tests.sweep.cluster.nearby import SSH, NearbyHead
+from sweep.plan.build import make_plan
+from sweep.plan.place import Place
+from sweep.plan.request import read_request
+from tests.sweep.cluster.nearby import NAME, SSH, NearbyHead
 
 
 class Laptop:
@@ -53,6 +57,26 @@ def laptop(tmp_path, monkeypatch):
     yield laptop
     for head in laptop.started:
         head.close()
+
+
+@pytest.fixture(scope="session")
+def planned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own data")
+    images = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
+    np.savez(folder / "noise.npz", images=images, labels=np.arange(80) % 4)
+    (folder / "noise.yaml").write_text("source: noise.npz\nclasses_per_task: 2\ntrain_images: all")
+    arguments = [f"seq={folder}/noise.yaml", "methods=l2", f"out={folder}", f"name={NAME}"]
+    return make_plan(read_request(arguments), Place("anywhere", False, ())).job
+
+
+@pytest.fixture
+def out(laptop):
+    return laptop.home / "my runs"
+
+
+@pytest.fixture
+def job(planned, out):
+    return planned.model_copy(update={"folder": out / NAME})
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import yaml
 
+from sweep.store.folder import Store
+from sweep.store.records import TrialRecord
 from tests.sweep.cluster.lab import ROOT
+from tests.sweep.cluster.study import records
 
+#: Neither a shell nor rsync's filters may trip over it.
+NAME = "it's [a] $weep"
 SSH = """\
 #!/bin/sh
 while [ "${1#-}" != "$1" ]; do
@@ -31,6 +36,20 @@ def config(file, **changes):
     content = yaml.safe_load((ROOT / file).read_text()) | changes
     content["metadata"]["sweep_python"] = shlex.quote(sys.executable)
     return content
+
+
+def fill(folder, job, numbers, **header):
+    store = Store(folder)
+    store.create(job.header.model_copy(update=header))
+    for record in (*job.sequences, *job.studies, job.launch):
+        store.write(record)
+    for number in numbers:
+        about = {"phase": "search", "origin": "random", "sequence": "noise", "setting": {}}
+        store.write(TrialRecord(study=job.studies[0].id, number=number, **about))
+
+
+def trials(folder):
+    return sorted(record.number for record in records(folder, TrialRecord))
 
 
 class NearbyHead:

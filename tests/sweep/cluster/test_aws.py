@@ -35,11 +35,11 @@ def test_the_cloud_is_asked_only_about_a_cluster_that_is_named(aws):
     assert "There is no sweep" in aws.run("python -m sweep.status", status=2).stderr
     assert aws.calls == 0
     assert "is not up" in aws.run("python -m sweep.status cluster=cluster.yaml", status=2).stderr
-    assert aws.calls == 1
+    assert aws.calls == 2  # for its head, and for the account that would have its bucket
 
 
 def test_ray_up_starts_a_head_that_only_ssh_can_reach(aws):
-    aws.ray_up()
+    assert "The private bucket s3://clsweep-" in aws.ray_up().output
     [head] = aws.instances()
     [group] = [
         group
@@ -55,7 +55,7 @@ def test_a_launch_grows_a_spot_worker_from_zero_and_packs_its_gpu(aws):
     assert "protocol=thesis" in aws.run(f"{LAUNCH} dry_run=true").stdout  # the file promises GPUs
     [worker] = aws.workers
     hold([worker], task=1)
-    launch = aws.start(f"{LAUNCH} {ON_THE_CPU}")
+    launch = aws.start(f"{LAUNCH} {ON_THE_CPU} keep_models=true")
     wait_for(
         lambda: launch.still_running() and [task for _, task in begun(worker)].count(1) == 2,
         "two runs at once on the worker",
@@ -72,6 +72,21 @@ def test_the_idle_worker_is_terminated(aws):
     wait_for(lambda: not aws.workers[0].has_process("raylet"), "the worker to leave")
     wait_for(lambda: states(aws)[1] == ("g6.xlarge", "terminated"), "its instance to end")
     assert states(aws)[0] == ("m6i.xlarge", "running")
+    assert "DENIED" not in aws.moto.stderr  # the head's role had every right that Ray used
+
+
+def test_a_head_that_replaces_an_edited_one_has_its_results_and_trains_nothing_again(aws):
+    before = figures(aws.runs / "spot")
+    shutil.rmtree(aws.runs)
+    file = aws.checkout / aws.file
+    file.write_text(file.read_text().replace("m6i.xlarge", "m6i.large"))
+    aws.ray_up()
+    aws.head.power_off()
+    assert not aws.run(f"{LAUNCH} {ON_THE_CPU}").stderr.count("bucket")
+
+    assert figures(aws.runs / "spot") == before
+    assert {path.stem for path in (aws.runs / "spot/models").iterdir()} >= before.keys()
+    assert [state for _, state in states(aws)] == ["terminated", "terminated", "running"]
 
 
 def test_down_works_from_a_laptop_that_knows_only_the_file_and_the_key(aws):
@@ -81,7 +96,7 @@ def test_down_works_from_a_laptop_that_knows_only_the_file_and_the_key(aws):
     assert len(figures(aws.runs / "spot")) == 11
     assert {state for _, state in states(aws)} == {"terminated"}
 
-    aws.head.power_off()
+    aws.machines["next-head"].power_off()
     calls = aws.calls
     assert "spot: finished" in aws.run("python -m sweep.status").stdout
     assert aws.calls == calls

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -21,7 +22,7 @@ LAB, AWS = config("cluster-lab.yaml"), config("cluster.yaml")
 
 @pytest.fixture
 def cloud(monkeypatch):
-    """Says where the head is, and counts the questions."""
+    """Says where the head is, and counts the questions. Its bucket is empty."""
 
     class Cloud:
         host, questions = None, 0
@@ -32,6 +33,7 @@ def cloud(monkeypatch):
 
     cloud = Cloud()
     monkeypatch.setattr(discovery, "locate_head", cloud.locate_head)
+    monkeypatch.setattr(discovery, "SavedSweeps", lambda _: SimpleNamespace(names=[]))
     return cloud
 
 
@@ -105,7 +107,7 @@ def test_a_cluster_that_was_torn_down_is_mentioned_once_and_forgotten(laptop, cl
     for path in laptop.tmp.iterdir():
         os.utime(path, (0, 0))
 
-    assert find_cluster("auto") is find_cluster("auto") is None
+    assert find_cluster("auto", laptop.home) is find_cluster("auto", laptop.home) is None
     assert caplog.messages == [
         "The cluster 'sweep' is no longer up. The command continues without it."
     ]
@@ -114,7 +116,7 @@ def test_a_cluster_that_was_torn_down_is_mentioned_once_and_forgotten(laptop, cl
 
 def test_a_ray_up_that_has_no_head_yet_is_not_forgotten(laptop, cloud):
     laptop.ray_up(AWS, host="192.0.2.1")
-    assert find_cluster("auto") is None
+    assert find_cluster("auto", laptop.home) is None
     cloud.host = "192.0.2.1"
     assert find_cluster("auto").name == "sweep"
 

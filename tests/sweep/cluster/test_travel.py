@@ -4,56 +4,27 @@ import json
 import shutil
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 import pytest
 
 import clmodels
 from clmodels.data import load_sequence
 from clmodels.errors import InputError
 from clmodels.pretrained.files import hash_of
-from sweep.cluster import agent, find_cluster, unfinished_elsewhere
+from sweep.cluster import agent, copy_results, find_cluster, unfinished_elsewhere
 from sweep.cluster.config import ClusterConfig
 from sweep.cluster.head import Head
 from sweep.cluster.jobs import RayJob, latest_by_sweep
-from sweep.cluster.known import KnownCluster
+from sweep.cluster.known import KnownCluster, known_clusters
 from sweep.cluster.shipping import check_versions, ship
 from sweep.cluster.transfer import Transfer
 from sweep.errors import SweepError
 from sweep.plan.backbone import Backbone
-from sweep.plan.build import make_plan
 from sweep.plan.job import Job
-from sweep.plan.place import Place
-from sweep.plan.request import read_request
-from sweep.store.folder import Store
-from sweep.store.records import TrialRecord
-from tests.sweep.cluster.nearby import config
-from tests.sweep.cluster.study import records
+from tests.sweep.cluster.nearby import NAME, config, fill, trials
 
 pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="Install rsync.")
 
 LAB = config("cluster-lab.yaml")
-#: Neither a shell nor rsync's filters may trip over it.
-NAME = "it's [a] $weep"
-
-
-@pytest.fixture(scope="module")
-def planned(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("own data")
-    images = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
-    np.savez(folder / "noise.npz", images=images, labels=np.arange(80) % 4)
-    (folder / "noise.yaml").write_text("source: noise.npz\nclasses_per_task: 2\ntrain_images: all")
-    arguments = [f"seq={folder}/noise.yaml", "methods=l2", f"out={folder}", f"name={NAME}"]
-    return make_plan(read_request(arguments), Place("anywhere", False, ())).job
-
-
-@pytest.fixture
-def out(laptop):
-    return laptop.home / "my runs"
-
-
-@pytest.fixture
-def job(planned, out):
-    return planned.model_copy(update={"folder": out / NAME})
 
 
 @pytest.fixture
@@ -77,20 +48,6 @@ def torn_down(monkeypatch):
     calls = []
     monkeypatch.setattr("sweep.cluster.cluster.tear_down", calls.append)
     return calls
-
-
-def fill(folder, job, numbers, **header):
-    store = Store(folder)
-    store.create(job.header.model_copy(update=header))
-    for record in (*job.sequences, *job.studies, job.launch):
-        store.write(record)
-    for number in numbers:
-        about = {"phase": "search", "origin": "random", "sequence": "noise", "setting": {}}
-        store.write(TrialRecord(study=job.studies[0].id, number=number, **about))
-
-
-def trials(folder):
-    return sorted(record.number for record in records(folder, TrialRecord))
 
 
 def test_a_shipped_job_has_the_code_and_the_images_and_no_path_of_the_laptop(job, head, ssh):
@@ -275,3 +232,23 @@ def test_the_cluster_stays_up_unless_all_is_safe(job, head, cluster, out, torn_d
         cluster.down(out)
     assert not torn_down
     assert find_cluster("auto")
+
+
+@pytest.mark.parametrize("ending", ["ray down", "down=true"])
+def test_a_lab_that_is_down_leaves_its_results_in_each_out(job, head, cluster, torn_down, ending):
+    head.set_job(RayJob.of(job), "RUNNING")
+
+    def leave():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cluster.run(job, leave)
+    fill(head.runs / NAME, job, [0])
+    head.has_ray = False
+    elsewhere = job.folder.parent.with_name("elsewhere")
+    if ending == "ray down":
+        assert copy_results("auto", elsewhere) is None
+    else:
+        cluster.down(elsewhere)
+    assert trials(job.folder) == trials(elsewhere / NAME) == [0]
+    assert not any(known.host for known in known_clusters())
