@@ -135,3 +135,32 @@ def test_a_full_disk_is_named_and_the_old_file_stays(result, tmp_path, monkeypat
     with pytest.raises(clmodels.InputError, match=r"model\.pt: No space left on device"):
         result.model.save(file)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("change", "keys"),
+    [
+        (lambda image: image.astype(np.uint16) * 4, "white_level: 1023"),
+        (lambda image: image.astype(np.uint16) * 16, ""),
+        (lambda image: image // 16, "white_level: 16"),
+        (lambda image: image / np.float32(127.5) - 1, ""),
+    ],
+    ids=["10 bits", "12 bits", "4 bits", "centred"],
+)
+@pytest.mark.filterwarnings("ignore:.*is taken as black to white")
+def test_a_saved_model_is_right_as_often_as_the_run_on_any_range(tmp_path, change, keys):
+    chosen = np.flatnonzero(DIGITS.target[:200] < 4)
+    for at in chosen:
+        file = tmp_path / f"deep/{'test' if at < 80 else 'train'}/{DIGITS.target[at]}/{at}.tif"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(change(IMAGES[at])).save(file)
+    (seq := tmp_path / "deep.yaml").write_text(f"source: deep\nclasses_per_task: 4\n{keys}")
+    protocol = SMALL.replace(train_images=None, network="mlp", mlp=(32,))
+    result = clmodels.train(seq, protocol=protocol, split="test", reference=False)
+    result.model.save(tmp_path / "model.pt")
+    model, files = clmodels.load_model(tmp_path / "model.pt"), sorted(tmp_path.glob("*/test/*/*"))
+    right = np.equal(found := model.predict(files), [file.parent.name for file in files])
+    assert 100 * right.mean() == pytest.approx(result.final_accuracy)
+    assert result.final_accuracy > 80
+    pictures = [Image.open(file) for file in files]
+    assert model.predict(pictures) == model.predict([*map(np.asarray, pictures)]) == found
