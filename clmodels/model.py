@@ -18,7 +18,7 @@ from clmodels.errors import InputError
 from clmodels.files import tensorfile
 from clmodels.files.atomic import written_whole
 from clmodels.methods import make_method
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.own_code.imports import reference_to
@@ -143,8 +143,7 @@ def load_model(
         name = rule["name"] if rule["built_in"] else _given(method, "method", rule["name"])
         if rule["built_in"] and is_own(name):
             raise InputError(f"{path} is damaged: {name} is not a built-in method.")
-        owner = make_method(name, rule["options"], protocol)
-        owner.start(loaded, protocol)
+        owner = start_method(make_method(name, rule["options"], protocol), loaded)
         owner.load_kept_state(snapshot(rule["state"], loaded.device))
         loaded.rule = owner.predict
     try:

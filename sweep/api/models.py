@@ -53,9 +53,8 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         # A new key means that the stored weights have other inputs or outputs.
         fits = fingerprint.keys() == stored.fingerprint.keys()
         # A method's own way to predict needs more than the weights.
-        if kept.exists() and fits and not spec.tasks and not run.network.rule:
-            load_weights(run.network, kept)
-        else:
+        usable = kept.exists() and fits and not spec.tasks and not run.network.rule
+        if not (usable and load_weights(run.network, kept)):
             revised = changed_revisions([first], [current_revisions(protocol)])
             if revised or fingerprint != stored.fingerprint:
                 log.warning(

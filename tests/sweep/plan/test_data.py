@@ -44,7 +44,7 @@ def test_a_sweep_that_trained_on_copies_gives_its_model_and_is_not_extended(
         released.setattr(splits.Splits, "_drop_copies", lambda *_: None)
         launch(with_a_copy, *KEYS, trainer=Worker)
     with pytest.raises(InputError, match=r"the data of pets differ \(train\)"):
-        plan(with_a_copy, *KEYS, "confirm=2")
+        plan(with_a_copy, *KEYS)
     assert sweep.load("runs/s").model("vanilla").classes == [["ant", "bee"], ["cat", "dog"]]
     assert "will not have the accuracy in the sweep's tables" in caplog.text
 
