@@ -1,6 +1,7 @@
 """What the report says of two methods, and how many more seeds it asks for."""
 
 import shlex
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +18,10 @@ from sweep.report.verdicts import verdicts_of
 from sweep.results.measures import MEASURES
 from sweep.results.samples import Sample
 from sweep.results.stats import Noise, holm, level_of
+from sweep.results.trials import Results
+from sweep.store.folder import Store
 from sweep.worker.training import Worker
-from tests.commands import TINY
+from tests.commands import ROOT, TINY
 from tests.sweep.formula import Formula
 from tests.sweep.in_process import launch
 
@@ -176,3 +179,13 @@ def test_each_accuracy_has_pulls_and_a_bound_above_them(tmp_path):
     assert sample_of(trial, "stored_bytes").estimate().margin == 0
     shared = sample_of(replace(trial, shares_images=True), "final_accuracy")
     assert shared.bound > 1.5 * sample_of(trial, "final_accuracy").bound
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_released_sweep_counts_its_looks(name, tmp_path):
+    shutil.copytree(ROOT / "tests/released" / name, tmp_path / name)
+    keys = f"config={ROOT}/tests/released/{name}.yaml", f"out={tmp_path}"
+    stored = rankings(Findings(Results.load(Store(tmp_path / name))))[0]
+    assert {item.noise.bounded for item in stored.differences} == {True}
+    sweeps = (launch(*keys, f"confirm={seeds}") for seeds in (5, 6))
+    assert [rankings(Findings(sweep.results))[0].look for sweep in sweeps] == [1, 2]
