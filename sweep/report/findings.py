@@ -11,6 +11,7 @@ from sweep.results import fronts
 from sweep.results.choice import judge_of
 from sweep.results.estimates import Curve, Estimates, estimates_of
 from sweep.results.measures import plane
+from sweep.results.references import usable
 from sweep.results.samples import Sample, with_errors
 from sweep.results.stats import Estimate
 from sweep.results.trials import Results, Trial, is_settled
@@ -81,13 +82,12 @@ class Findings:
         self.results = results
         self.name = results.store.name
         self.header = results.header
+        objectives = usable(results, results.header.objectives, None)
         #: The two axes of the figures and fronts, also where the search had one objective.
         self.objectives = plane(
-            results.header.objectives,
-            results.header.protocol.scenario,
-            one_task=results.has_one_task,
+            objectives, results.header.protocol.scenario, one_task=results.has_one_task
         )
-        self.rank_by = results.rank_by
+        (self.rank_by,) = usable(results, [results.rank_by], None)
         self.max_forgetting = max_forgetting
         self.methods = [self._method(study) for study in results.studies]
 
@@ -145,7 +145,7 @@ class Findings:
             search,
             _finished(self.results.trials(study, "confirm")),
             fronts.front(search, self.objectives, judge),
-            fronts.recommended(allowed, self.rank_by, judge),
+            fronts.recommended(allowed, self.results.rank_by, judge),
             estimates_of(self.results, study),
         )
 

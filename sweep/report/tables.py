@@ -47,9 +47,10 @@ def ranking(findings: Findings) -> Table:
     ]
     columns = [_sequence(findings), *ranking_columns(findings.measures, rows)]
     said = [notes.choice(findings), notes.scoring(findings), *notes.unequal_seeds(findings)]
-    caption = " ".join(
-        [*said, *[_AT_EQUAL_VALUES] * bool(at_column(rows)), notes.identity(findings)]
-    )
+    said += notes.unsound_reference(findings) + notes.on_the_data(findings)
+    said += notes.unsearched(findings)
+    said += [_AT_EQUAL_VALUES] * bool(at_column(rows))
+    caption = " ".join([*said, notes.identity(findings)])
     table = Table("ranking", "Ranking", caption, columns, rows, groups=("sequence", "at"))
     if findings.header.protocol.scenario != "task":
         table = table.hiding("needs_task_identity")

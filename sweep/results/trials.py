@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from clmodels.outcome import Outcome
 from sweep.results.measures import MEASURES, Figures, run_figures
+from sweep.results.references import fault_of, usable
 from sweep.store.folder import Store
 from sweep.store.records import (
     SPLITS,
@@ -110,7 +111,8 @@ class Results:
     @property
     def rank_by(self) -> str:
         """The measure that chooses the settings and ranks the methods, as last asked."""
-        return self.launches[-1].rank_by if self.launches else "final_accuracy"
+        asked = self.launches[-1].rank_by if self.launches else "final_accuracy"
+        return usable(self, [asked], "search")[0]
 
     @property
     def has_one_task(self) -> bool:
@@ -170,7 +172,8 @@ class Results:
             elif run and run.outcome and reference and reference.outcome:
                 runs[seed], references[seed] = run, reference.outcome
                 for split, by_seed in samples.items():
-                    by_seed[seed] = run_figures(run.outcome, reference.outcome, split)
+                    sound = None if fault_of(self, reference, split) else reference.outcome
+                    by_seed[seed] = run_figures(run.outcome, sound, split)
         state = _state([run.verdict for run in runs.values()], len(seeds))
         means = {split: _means(samples[split]) for split in samples if state == "complete"}
         study, number = self.all_studies[record.study], self._number(record)

@@ -9,6 +9,7 @@ from sweep.results.choice import baseline_of, judge_of, leader_of, recommended_o
 from sweep.results.estimates import estimates_of
 from sweep.results.grid import are_one_step_apart, rivals_of
 from sweep.results.measures import MEASURES, plane
+from sweep.results.references import objectives_of
 from sweep.results.stats import FEWEST_SEEDS, FIRST_LOOK, Noise
 from sweep.results.trials import Results
 from sweep.store.records import StudyRecord, TrialRecord
@@ -32,7 +33,7 @@ def settings_to_confirm(
             )
         ]
     trials = results.trials(study, "search")
-    axes = plane(header.objectives, header.protocol.scenario, one_task=results.has_one_task)
+    axes = plane(objectives_of(results), header.protocol.scenario, one_task=results.has_one_task)
     chosen = fronts.worth_confirming(
         trials, axes, budget.confirm_points, results.rank_by, judge_of(results, study)
     )
