@@ -3,15 +3,18 @@
 import hashlib
 import json
 import re
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from huggingface_hub import constants
 
 from clmodels import InputError
 from clmodels.data.sequence_spec import HubAddress
 from clmodels.data.sequencefile import read_spec
 from tests.clmodels.data.samples import content, prepare, samples, write, write_parquet
+from tests.clmodels.data.test_metadata import write_set
 from tests.commands import run
 
 COMMIT = "1" * 40
@@ -90,6 +93,41 @@ def test_an_id_is_downloaded_without_its_scripts_and_then_serves_offline(hub):
 @pytest.mark.slow
 def test_an_unknown_id_is_explained(hub):
     assert "Can't download the data set lab/cats" in preview("lab/cats", hub, status=2).stderr
+
+
+@pytest.fixture
+def online(hub, tmp_path, monkeypatch):
+    """Points this process's client at the server. Returns the data set's folder in its cache."""
+    address = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path / "cache/datasets--lab--pets"
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_half_a_download_is_refused_offline_and_completed_online(
+    online, tmp_path, clean, monkeypatch, listed
+):
+    prepare(tmp_path, "lab/pets")
+    next(online.rglob("test-*.parquet")).unlink()
+    if not listed:  # as older clients leave it, and programs that fetch single files
+        shutil.rmtree(online / "trees")
+    with monkeypatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(InputError, match=r"earlier download of lab/pets .*incomplete"):
+            prepare(tmp_path, "lab/pets")
+    assert content(prepare(tmp_path, "lab/pets")) == clean
+
+
+def test_an_image_folder_is_downloaded_with_its_labels(online, hub, tmp_path, clean):
+    write_set(hub.root / "photos", "metadata.jsonl", "{split}/part{half}/{at}.Png")
+    with pytest.raises(InputError, match=r"metadata\.jsonl gives the images other classes"):
+        prepare(tmp_path, "hf://datasets/lab/pets/photos/train")
+    assert content(prepare(tmp_path, "hf://datasets/lab/pets/photos")) == clean
 
 
 def test_a_clone_is_read_and_one_without_its_large_files_is_explained(clone, clean):
