@@ -75,7 +75,7 @@ class TaskClasses:
     def notes_under(self, scenario: str) -> list[str]:
         """What was guessed."""
         first_label: dict[int, int] = {}
-        doubtful = {}
+        doubtful: dict[str, None] = {}
         for block, labels, named in zip(self.blocks, self._labels, self._by_name, strict=True):
             for name, label, by_name in zip(block.class_names, labels, named, strict=True):
                 if first_label.setdefault(by_name, label) != label:
