@@ -23,6 +23,7 @@ from clmodels.files.atomic import written_whole
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels")
+_SESSIONS = ("session", "session_id")
 _BATCH = 256
 _LFS_POINTER = b"version https://git-lfs"
 # Hugging Face's SVHN also has `full_numbers`: whole photographs, with no single label.
@@ -133,7 +134,7 @@ class _Shard:
             schema = file.schema_arrow
             self._images = self._column(schema.names, given.get("path"), _IMAGE_COLUMNS)
             self.label_column = self._column(schema.names, given.get("label"), _LABEL_COLUMNS)
-            self.session_column = self._column(schema.names, given.get("session"), ())
+            self.session_column = self._column(schema.names, given.get("session"), _SESSIONS)
             if not self._images:
                 raise InputError(
                     f"{path} has no column `image` or `img`, only {some(schema.names, 20)}. "

@@ -89,18 +89,33 @@ def by_session(folder, keys):
     return sequence.prepare(TINY, [0], BOTH)
 
 
-def test_sessions_do_not_become_classes_in_silence(recorded):
-    note = prepare(recorded).notes[0]
+def test_sessions_do_not_become_classes(recorded):
+    with pytest.raises(InputError, match="ant, bee, cat, dog, and the same names") as refusal:
+        prepare(recorded)
+    assert advised_lines(refusal.value) == ["levels: session/class", "levels: class"]
+
+
+@pytest.fixture
+def nested(tmp_path):
+    for at, outer in enumerate(SESSIONS):
+        write_folder(
+            tmp_path / "pets" / outer, samples(outer, [name + "x" * at for name in CLASSES])
+        )
+    return tmp_path
+
+
+def test_inner_folders_do_not_become_one_class_in_silence(nested):
+    note = prepare(nested).notes[0]
     assert "but the folders ant, bee, cat, dog. It is read as one class, 's1'" in note
     assert advised_lines(note) == ["levels: class", "levels: session/class"]
-    confirmed = prepare(recorded, keys="levels: class")
-    assert content(confirmed) == content(prepare(recorded))
+    confirmed = prepare(nested, keys="levels: class")
+    assert content(confirmed) == content(prepare(nested))
     assert not any("one class" in note for note in confirmed.notes)
 
 
-def test_an_error_that_a_misread_layout_causes_comes_with_the_warning(recorded):
+def test_an_error_that_a_misread_layout_causes_comes_with_the_warning(nested):
     with pytest.raises(InputError, match="more than the 4 classes") as refusal:
-        sequence_of(recorded, "source: pets\nclasses_per_task: 5")
+        sequence_of(nested, "source: pets\nclasses_per_task: 5")
     assert "levels: session/class" in advised_lines(refusal.value)
 
 
@@ -136,6 +151,11 @@ def test_a_column_gives_the_sessions_as_the_folders_do(recorded):
     keys = "sessions_per_task: 1\ntest_sessions: s3"
     listed = sequence_of(recorded, f"source: list.csv\ncolumns: {{session: day}}\n{keys}")
     assert content(listed.prepare(TINY, [0], BOTH)) == content(by_session(recorded, keys))
+    write(recorded / "list.csv", "path,label,Session ID\n" + rows)
+    unasked = sequence_of(recorded, "source: list.csv\nclasses_per_task: 2").prepare(
+        TINY, [0], BOTH
+    )
+    assert content(unasked) == content(by_session(recorded, "classes_per_task: 2"))
 
 
 @pytest.mark.parametrize(
@@ -160,7 +180,7 @@ def test_sessions_travel_to_a_cluster(recorded, keys):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("sessions_per_task: 1", "has no sessions. Say which folders they are"),
+        ("levels: class\nsessions_per_task: 1", "has no sessions. Say which folders they are"),
         ("levels: session/class\nsessions: [s4]", "session 's4'. Choose from s1, s2, s3, s10"),
         ("levels: session/class\nsessions: [s1, S1]", "listed twice"),
         ("levels: session/class\ntest_sessions: [s1, s2, s3, s10]", "no session to train on"),

@@ -15,6 +15,7 @@ _HEADERS = {
     "path": ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img"),
     "label": ("label", "class", "classname", "labels", "finelabel", "category", "target"),
     "split": ("split", "subset", "set"),
+    "session": ("session", "sessionid"),
 }
 
 

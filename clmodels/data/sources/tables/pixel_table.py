@@ -55,11 +55,12 @@ def find_pixel_columns(table: Table, given: dict[str, str]) -> Columns | None:
         at = roles_in(first, given, f"{table.path}, line {line}")
         if "path" in (at or {}) or any(cell.lower().endswith(SUFFIXES) for cell in wide[-1][1]):
             return None
-        if at is None or "session" in at:
+        if at is None or "session" in given:
             raise InputError(
                 f"{table.path} has a column for each pixel, and `columns` does not fit it. It can "
                 f"name the `label` and the `split`. The first row is {some(map(repr, first))}."
             )
+        at.pop("session", None)  # it is then named among the columns that are left out
         counts_up = any(first[start : start + 16] in _COUNTING for start in range(4))
         if _numbers(first) < _FEWEST_PIXELS or counts_up:
             return Columns(delimiter, line + 1, first, at)
