@@ -89,8 +89,9 @@ class RunQueue:
 
     def _say_if_unsound(self, reference: RunRecord) -> None:
         """At once, so that the user can stop a long sweep, but only for the first."""
+        wanted = "intransigence" in (*self._results.header.objectives, self._launch.rank_by)
         found = unsound(self._results)
-        if found and all(each.reference is reference for each in found):
+        if wanted and found and all(each.reference is reference for each in found):
             log.warning("%s Intransigence is left out. %s", found[0], BETTER_REFERENCE)
 
     def _queue_references(self) -> None:

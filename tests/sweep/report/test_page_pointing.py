@@ -32,6 +32,30 @@ def test_every_point_answers_as_itself_or_is_offered(opened, ordinary):
         assert shown in (trial.name, *picks)
 
 
+def test_a_hover_gives_the_place_at_which_its_mark_is_drawn(opened, ordinary):
+    tab, methods = opened(ordinary), Findings(ordinary).methods
+
+    def hover(place):
+        tab.mouse.move(*place)
+        return tab.locator("#hint div").all_inner_texts()
+
+    def in_words(x, y):
+        return {f"Forgetting {x:z.1f}", f"Intransigence {y:z.1f}"}
+
+    for method in methods[1:]:
+        for each in methods:
+            tab.get_by_label(each.label).set_checked(each is method)
+        drawn = "plot.data.filter(each => each.visible && each.mode == '%s').at(-1)"
+        mark, line = (tab.evaluate(drawn % mode) for mode in ("markers", "lines"))
+        lines = hover(place_of(tab, method.pick.name, chosen=True))
+        assert {text.partition(" ±")[0] for text in lines} >= in_words(*mark["x"], *mark["y"])
+        own = method.pick.means["validation"]
+        assert own["forgetting"] != pytest.approx(mark["x"][0], abs=0.01)
+        assert lines[-1].startswith(f"Its own runs: Forgetting {own['forgetting']:z.1f} ")
+        on_curve = tab.evaluate("at => linesFor(([x]) => (x === at ? 10 : 99))", line["x"][3])
+        assert set(on_curve) >= in_words(line["x"][3], line["y"][3])
+
+
 def test_of_points_at_one_place_the_winner_goes_first_and_all_can_be_opened(opened, ordinary):
     tab, methods = opened(ordinary), Findings(ordinary).methods
     winner = tab.locator("#trial h3").inner_text().split()[0]

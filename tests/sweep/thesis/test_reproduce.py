@@ -299,7 +299,8 @@ def test_as_a_user_runs_it(here, data):
     done = run("reproduce", *keys, *SMALL, "protocol.steps=2", f"data={data}", cwd=here)
     assert done.stdout.index("of training") < done.stdout.index("Training ")
     assert re.search(r"^lwf +-?[\d.]+ ± [\d.]+ \(18\.3\)", done.stdout, re.M)
-    assert done.stderr == ""
+    (warning,) = done.stderr.splitlines()  # two steps teach nothing
+    assert "the reference is no better than a guess" in warning
     (folder,) = here.glob("runs/reproduce-forgetting-thesis-*")
     assert (folder / "report/pareto.png").exists()
     assert "finished, 4 of 4 runs" in run("status", "cluster=local", cwd=here).stdout
