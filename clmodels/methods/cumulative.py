@@ -33,6 +33,8 @@ class Cumulative(Method):
         return images
 
     def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | None:
+        if lesson.protocol.fits_head and len(self.memory):
+            lesson.network.reset()  # a head that has learned fewer classes favours the new
         return with_stored(lesson, self.memory)
 
     def after_task(self, lesson: Lesson) -> None:

@@ -38,6 +38,7 @@ class Reference(Training):
         acceleration: Acceleration = PLAIN,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
+        self._standardise()
         self._cumulative = protocol.scenario == "class"
         columns, labels = self.network.heads.columns, self.network.heads.labels
         if protocol.scenario == "task":
@@ -63,12 +64,14 @@ class Reference(Training):
         """Batches for the time of `tasks` tasks."""
         protocol, size = self.protocol, self.protocol.batch_size
         if protocol.epochs and not protocol.reference_steps:
-            return draw_epochs(images, size, protocol.epochs, order)
+            return draw_epochs(images, size, protocol.count_epochs(images), order)
         whole = protocol.reference_steps or protocol.steps * len(self.tasks)
         return draw_batches(images, size, -(-whole * tasks // len(self.tasks)), order)
 
     def _learn(self, task: int) -> Iterator[None]:
         if self._cumulative:
+            if self.protocol.fits_head:  # a head that has learned fewer classes favours the new
+                self.network.reset()
             self.network.heads.begin(task)
             order = stream(self.seed, "reference batches", task)
             batches = self._draw(int(self._starts[task + 1]), 1, order)

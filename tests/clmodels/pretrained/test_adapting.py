@@ -69,7 +69,9 @@ def test_the_backbone_learns_at_its_share_of_the_rate(optimizer):
     plain = kind(groups, lr=1e-3, weight_decay=0.01, **more)
     for batch in batches:
         plain.zero_grad()
-        F.cross_entropy(head(core(batch.images))[:, :2], batch.targets).backward()
+        F.cross_entropy(
+            head(run.network.standardiser(core(batch.images)))[:, :2], batch.targets
+        ).backward()
         plain.step()
     expected = run.network.weights.join([*core.parameters(), *head.parameters()]).detach()
     found, size = run.network.weights.vector, len(start)
@@ -90,9 +92,7 @@ def test_lora_starts_as_the_model_and_trains_only_its_adapters(kind):
     run = toy_run(method("vanilla"), tiny_protocol(kind, tune="lora", lora_rank=2))
     images = to_images(torch.tensor(run.tasks[0].train.pixels))
     with run.network.evaluating():
-        torch.testing.assert_close(
-            run.network.features(images), frozen_encoder(run.protocol)(images)
-        )
+        torch.testing.assert_close(run.network.core(images), frozen_encoder(run.protocol)(images))
     before = deepcopy(run.network.core.state_dict())
     run.finish()
     moved = {k for k, v in run.network.core.state_dict().items() if not torch.equal(v, before[k])}
@@ -180,6 +180,7 @@ def prompted_by_hand(encoder, pool, image):
 
 def test_a_step_of_l2p_follows_the_papers_loss():
     protocol = tiny_protocol(optimizer="sgd", momentum=0, steps=1, learning_rate=0.5)
+    protocol = protocol.replace(standardise=False)  # as in the paper
     batches = []
     watcher = spy(observe=lambda _, batch: batches.append(batch))
     run = toy_run(small("l2p", pull=0.3) + watcher, protocol)

@@ -132,13 +132,16 @@ def test_a_cache_that_cannot_be_written_only_warns(digits, protocol, tmp_path, c
     assert "set CLMODELS_CACHE to another folder" in caplog.text
 
 
-@pytest.mark.parametrize(("side", "limit", "held"), [(10, 512, 10), (40, 512, 16), (40, 12, 12)])
+@pytest.mark.parametrize(
+    ("size", "limit", "held"),
+    [((10, 10), 512, 10), ((20, 10), 512, 16), ((80, 40), 512, 16), ((80, 40), 12, 12)],
+)
 def test_images_are_held_no_larger_than_they_are_or_than_the_model_takes(
-    tmp_path, side, limit, held
+    tmp_path, size, limit, held
 ):
     for number in range(20):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (2 * side, side), (number, 99, 0)).save(folder / f"{number}.png")
+        Image.new("RGB", size, (number, 99, 0)).save(folder / f"{number}.png")
     (tmp_path / "photos.yaml").write_text("source: photos\nclasses_per_task: 2")
     images = load_sequence(tmp_path / "photos.yaml").prepare(tiny_protocol(image_size=limit), [0])
     assert images.tasks(0)[0].train.shape == (held, held, 3)
@@ -163,7 +166,10 @@ def test_a_method_ends_on_cached_features_as_it_does_with_the_backbone_running(
     slow, fast = (run.finish().scores["validation"].accuracy for run in runs)
     assert slow == fast
     torch.testing.assert_close(*(run.network.weights.vector for run in runs), atol=1e-3, rtol=1e-3)
-    assert set(runs[1].network.state_dict()) == {"heads.0.weight", "heads.0.bias"}
+    assert {key.partition(".")[0] for key in runs[1].network.state_dict()} == {
+        "heads",
+        "standardiser",
+    }
 
 
 @pytest.mark.parametrize(
