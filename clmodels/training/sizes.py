@@ -3,27 +3,24 @@
 import torch
 
 from clmodels.data.limits import check_fits
-from clmodels.methods.shared.method import Method
+from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.heads import Labels
 from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.protocol import Protocol, is_own
 from clmodels.tensors.state import count_bytes
-from clmodels.tensors.streams import seeded
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
-def check_start(method: Method, protocol: Protocol, labels: Labels) -> None:
+def check_start(method: Method, protocol: Protocol, labels: Labels) -> Network:
     """What may be large gets tensors that have only a shape. A user's code may need values."""
-    parts = method.fresh().parts
-    ours = not is_own(protocol.network) and all(part.is_built_in() for part in parts)
+    ours = not is_own(protocol.network) and all(part.is_built_in() for part in method.parts)
     device = _META if ours and _may_be_large(protocol) else _CPU
     with device if protocol.tuning == "scratch" else _CPU:
         network = Network(protocol, 0, device, labels)
-    with device, seeded(_CPU, "check"):
-        for part in parts:
-            part.start(network, network.protocol)
+    with device:
+        parts = start_method(method, network).parts
     if device == _META:
         weights = count_bytes(network.weights.vector)
         check_fits(weights, "The network's weights", "Choose a smaller network.")
@@ -35,6 +32,7 @@ def check_start(method: Method, protocol: Protocol, labels: Labels) -> None:
                 f"What {part.name} keeps",
                 f"Lower {keys}." if keys else "Choose a smaller network.",
             )
+    return network
 
 
 def _may_be_large(protocol: Protocol) -> bool:

@@ -4,12 +4,14 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 import clmodels
-from clmodels.data import Prepared
+from clmodels.data import Images, Prepared
 from clmodels.data.extraction import Extraction
 from clmodels.methods import find_parts, method_names
+from clmodels.methods.gdumb import GDumb
 from clmodels.methods.shared.pretraining import Pretraining
 from clmodels.speed.cuda_graph import CHECKED_STEPS
 from clmodels.speed.devices import computing
@@ -20,6 +22,8 @@ from sweep.store.records import Phase
 from sweep.worker.training import Choice, start_run
 
 _SECONDS_EACH, _MOST_STEPS = 0.3, 1000
+#: The most that are trained on before the timed task, and that a CPU gives a backbone at once.
+_MOST_IMAGES, _BACKBONE_BATCH = 1000, 4
 _VANILLA = Choice("vanilla", {})
 
 
@@ -38,7 +42,7 @@ class Timing:
         if not (new := {c.method: c for c in choices if c.method not in self._of_a_step}):
             return
         images = plan.images[job.header.sequence, "search"]
-        images = images.first(min(2, len(images.summary())))
+        images = images.first(1 if protocol.pretrained else min(2, len(images.summary())))
         if protocol.pretrained and protocol.caches_features:
             (images,) = Extraction([images], protocol.pretrained).so_far()
         seed = job.header.seeds_of("search", 1)[0]
@@ -71,7 +75,7 @@ def _choices(plan: Plan) -> dict[str | None, Choice]:
         study.label: Choice(study.method, job.launch.budgets[study.id].defaults)
         for study in job.studies
         if not job.header.protocol.pretrained and set(study.method.split("+")) <= built_in
-        if all(part.takes_steps for part in find_parts(study.method))
+        if all(part.takes_steps and part is not GDumb for part in find_parts(study.method))
     }
 
 
@@ -91,6 +95,10 @@ def _time(
     """The seconds of each choice's step in the last task, and those of scoring an image."""
     torch.set_num_threads(1)
     brief, steps = protocol.replace(steps=1, epochs=None, warmup_steps=0), []
+    batches = 1.0
+    if protocol.pretrained and not protocol.caches_features and device == "cpu":
+        batches = min(protocol.batch_size, images.summary()[0].train) / _BACKBONE_BATCH
+        brief = brief.replace(batch_size=_BACKBONE_BATCH, standardise=False)
     for choice in choices:
         setting = choice.setting | dict.fromkeys(_pretraining_keys(choice), 0)
         if "learning_rate" in setting:  # a bad one is for the sweep to report
@@ -99,11 +107,14 @@ def _time(
             Choice(choice.method, setting), images, brief,
             seed=seed, device=device, acceleration=acceleration, probes=clmodels.Probes(),
         )  # fmt: skip
-        steps.append(_seconds_a_step(run))
+        steps.append(batches * _seconds_a_step(run))
     return steps, _seconds_an_image(run)
 
 
 def _seconds_a_step(run: clmodels.Run | clmodels.Reference) -> float:
+    if len(run.tasks) > 1 and len(train := run.tasks[0].train) > _MOST_IMAGES:
+        rows = np.linspace(0, len(train) - 1, _MOST_IMAGES, dtype=np.int64)
+        run.tasks[0] = replace(run.tasks[0], train=Images(train.take(rows), train.targets[rows]))
     while run.done < len(run.tasks) - 1:
         run.advance()
     run.protocol = replace(run.protocol, steps=_MOST_STEPS)
@@ -116,7 +127,8 @@ def _seconds_a_step(run: clmodels.Run | clmodels.Reference) -> float:
 
 def _seconds_an_image(run: clmodels.Run | clmodels.Reference) -> float:
     network = run.network
-    pixels = to_pixels(run.tasks[0].train.pixels, run.device)
+    train = run.tasks[0].train
+    pixels = to_pixels(train.take(np.arange(min(len(train), _MOST_IMAGES))), run.device)
     pixels = pixels[next(network.chunks(pixels))]
     with computing(run.device, run.acceleration), network.evaluating():
         features = network.fast_features()
