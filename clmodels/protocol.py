@@ -133,7 +133,10 @@ class Protocol:
     augment: Literal["none", "crop", "crop-flip"] = option(
         "none", "Random shifts of up to an eighth of an image, and horizontal flips"
     )
-    refit: bool = option(False, "Runs that are scored on test also train on the validation images")
+    refit: bool = option(
+        False,
+        "Runs that are scored on test also train on the validation images, if train_images is all",
+    )
     mlp: tuple[int, ...] = option(
         (400, 400), "Widths of the layers of mlp", at_least=1, at_most=65536
     )
@@ -337,7 +340,7 @@ PROTOCOLS = {
             backbone_rate=0.01,
             scenario="class",
             epochs=10,
-            min_steps=300,
+            min_steps=500,
             standardise=True,
             batch_size=128,
             learning_rate=3e-3,

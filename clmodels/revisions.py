@@ -19,6 +19,10 @@ REFIT = 2
 NETWORKS = {"cnn": 1, "mlp": 1, "resnet18": 1, "resnet18-cifar": 1, "resnet18-slim": 1}
 #: How a pretrained model is loaded, given its images, and adapted. It names the cached features.
 PRETRAINED = 1
+#: The same, only for a model whose features are not read in the usual place.
+READOUT = 2
+#: LoRA, only in a model that does not call all of its layers.
+SKIPPED_LAYERS = 2
 #: How a user's own network or method is trained and seeded.
 OWN_CODE = 2
 #: Pairs of methods whose results changed only when they are combined.
@@ -42,6 +46,10 @@ def of_protocol(protocol: Protocol) -> dict[str, int]:
         revisions["refit"] = REFIT
     if protocol.tuning != "scratch":
         revisions["pretrained backbone"] = PRETRAINED
+        if (model := protocol.pretrained) and model.readout != "usual":
+            revisions["pretrained features"] = READOUT
+        if model and model.skips_layers and protocol.tune == "lora":
+            revisions["adapters"] = SKIPPED_LAYERS
     elif not is_own(protocol.network):
         name = match_name(protocol.network, NETWORKS, "network")
         revisions[f"network {name}"] = NETWORKS[name]

@@ -28,7 +28,8 @@ class FeatureCache:
     """Files are only ever added, each under a new name, so any number of sweeps may share it."""
 
     def __init__(self, model: Pretrained) -> None:
-        self.folder = cache_folder() / "features" / f"{model.hash}-{revisions.PRETRAINED}"
+        readout = "" if model.readout == "usual" else f"-{model.readout}-{revisions.READOUT}"
+        self.folder = cache_folder() / "features" / f"{model.hash}-{revisions.PRETRAINED}{readout}"
         self._width = model.width
         self._warned = False
 

@@ -62,8 +62,9 @@ class L2P(CurrentClasses):
             raise InputError(f"l2p.top={self.top} must be at most l2p.pool ({self.pool}).")
         if frozen_encoder(protocol).embedding is None:
             raise InputError(
-                f"l2p needs a plain vision transformer, and {protocol.network} is not one. Leave "
-                "it out, or set protocol.network=google/vit-base-patch16-224."
+                "l2p needs a plain vision transformer: a ViT, DeiT or DINOv2 whose features are as "
+                f"wide as its class token. It can't put prompts into {protocol.network}. Leave it "
+                "out, or set protocol.network=google/vit-base-patch16-224."
             )
         assert isinstance(network.core, Frozen)
         self.learned = PromptPool(self.pool, self.length, self.top, network.width)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from clmodels.errors import InputError
+from clmodels.pretrained.checks import adaptable_layers, layers_in_use
 from clmodels.pretrained.encoder import Encoder
 from clmodels.pretrained.libraries import library
 from clmodels.pretrained.loading import frozen_encoder
@@ -36,6 +38,25 @@ class Frozen(nn.Module):
         return self.steering(encoder, images) if self.steering else encoder.forward(images)
 
 
+class _AdaptedWeight(nn.Module):
+    """For a layer whose weight the model reads without calling it. peft gives the frozen one."""
+
+    def __init__(self, adapted: Any) -> None:
+        super().__init__()
+        self._modules = adapted._modules  # so its weights keep peft's names
+
+    @property
+    def weight(self) -> Tensor:
+        layers: Any = self._modules
+        frozen: Tensor = layers["base_layer"].weight
+        down, up = (layers[name]["default"].weight.flatten(1) for name in ("lora_A", "lora_B"))
+        return frozen + torch.mm(up, down).view(frozen.shape)
+
+    @property
+    def bias(self) -> Tensor | None:
+        return getattr(self.base_layer, "bias", None)
+
+
 class Adapted(nn.Module):
     """Only the adapters train: those of the dense layers or, without any, of the convolutions."""
 
@@ -43,14 +64,25 @@ class Adapted(nn.Module):
         super().__init__()
         peft = library("peft")
         self.encoder = deepcopy(frozen_encoder(protocol))
-        layers = dict(self.encoder.named_modules())
-        dense = [name for name, each in layers.items() if isinstance(each, nn.Linear)]
-        convolutions = [
-            name for name, each in layers.items() if type(each) is nn.Conv2d and each.groups == 1
-        ]
+        assert protocol.pretrained
+        called = dict.fromkeys(adaptable_layers(self.encoder), True)
+        if protocol.pretrained.skips_layers:
+            called = layers_in_use(self.encoder)
+        if not called:
+            raise InputError(
+                f"protocol.tune=lora needs dense layers or plain convolutions, and "
+                f"{protocol.network} has none. Set protocol.tune=all or head."
+            )
         rank = protocol.lora_rank
-        config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=dense or convolutions)
+        config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=list(called))
         peft.inject_adapter_in_model(config, self.encoder)
+        for name, is_called in called.items():
+            if not is_called:
+                self.encoder.set_submodule(name, _AdaptedWeight(self.encoder.get_submodule(name)))
+            adapted: Any = self.encoder.get_submodule(name)
+            for setting in adapted.base_layer.__constants__:  # a model may read its stride
+                if not hasattr(adapted, setting):
+                    setattr(adapted, setting, getattr(adapted.base_layer, setting))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder.forward(images)
@@ -80,8 +112,8 @@ class Standardiser(nn.Module):
         mean = features.mean(0)
         size, spread = mean.square().mean().sqrt(), (features - mean).square().mean().sqrt()
         spread = torch.where(spread > 1e-6 * size, spread, size)  # equal images have none
-        # A class at the origin could win only by the bias, which Adam moves too slowly.
-        self.centre.copy_(mean * (1 - spread / (2 * size)).nan_to_num(0).clamp(min=0))
+        # A part of the mean stays: a class at the origin could win only by the slow bias.
+        self.centre.copy_(mean * (1 - spread / size).nan_to_num(0).clamp(min=0))
         self.scale.copy_(torch.where(spread > 0, 1 / spread, 1))
 
     def forward(self, features: Tensor) -> Tensor:

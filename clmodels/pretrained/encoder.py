@@ -1,8 +1,9 @@
 """A library's model as a module from images in [0, 1] to features."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,19 +12,32 @@ from torch import Tensor, nn
 
 from clmodels.protocol import Framing
 
+#: The shares of red, green and blue in grey, as in Pillow.
+_LUMA = 0.299, 0.587, 0.114
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How a model wants its images."""
+
+    framing: Framing
+    #: One number, or one for each channel.
+    mean: Any
+    deviation: Any
+    #: "L" is grey.
+    colours: Literal["RGB", "BGR", "L"]
+
 
 class Encoder(nn.Module, ABC):
     """Takes square images. Those of another size than the model's are resized as it expects."""
 
     mean: Tensor
     deviation: Tensor
-    #: The number of features.
-    width: int
 
-    def __init__(self, model: Any, framing: Framing, mean: Any, deviation: Any) -> None:
+    def __init__(self, model: Any, inputs: Inputs) -> None:
         super().__init__()
-        self.model, self.framing = model, framing
-        for name, values in (("mean", mean), ("deviation", deviation)):
+        self.model, self.framing, self.colours = model, inputs.framing, inputs.colours
+        for name, values in (("mean", inputs.mean), ("deviation", inputs.deviation)):
             self.register_buffer(name, torch.tensor(values).float().view(-1, 1, 1), False)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -36,7 +50,12 @@ class Encoder(nn.Module, ABC):
             with torch.autocast("cuda", enabled=False):  # bytes after each axis, as in Pillow
                 rows = ((images * 255) @ weights.T).round().clamp(0, 255)
                 images = (weights @ rows).round().clamp(0, 255) / 255
-        return (images.expand(-1, 3, -1, -1) - self.mean) / self.deviation
+        if self.colours != "L":
+            images = images.expand(-1, 3, -1, -1)
+        elif images.shape[1] == 3:
+            images = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        inputs = (images - self.mean) / self.deviation
+        return inputs.flip(1) if self.colours == "BGR" else inputs
 
     def with_prompts(self, images: Tensor, prompts: Tensor) -> Tensor:
         """The outputs at `prompts`, which are tokens to put after the class token."""
@@ -49,17 +68,17 @@ class Encoder(nn.Module, ABC):
             return self.tokens(self.prepared(images))[:, 1 : 1 + prompts.shape[1]]
 
     @property
-    @abstractmethod
     def embedding(self) -> nn.Module | None:
         """In a plain vision transformer, the module that gives the tokens with their positions."""
+        return None
 
     @abstractmethod
     def pooled(self, inputs: Tensor) -> Tensor:
-        """What the model's own classifier would get."""
+        """The features: one row for each image."""
 
-    @abstractmethod
     def tokens(self, inputs: Tensor) -> Tensor:
-        """A transformer's last outputs."""
+        """The last outputs of a model that has an `embedding`."""
+        raise NotImplementedError
 
 
 @cache

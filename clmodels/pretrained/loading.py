@@ -1,19 +1,28 @@
 """From `protocol.network` to a loaded model. A process loads each model once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
-from PIL import Image
+from torch import Tensor
 
 from clmodels.errors import InputError
+from clmodels.pretrained.checks import (
+    adaptable_layers,
+    check_features,
+    checked_inputs,
+    layers_in_use,
+)
 from clmodels.pretrained.encoder import Encoder
 from clmodels.pretrained.files import (
     CONFIG,
     EXAMPLE,
+    WEIGHTS,
     Files,
     commit_of,
     find_files,
@@ -21,26 +30,36 @@ from clmodels.pretrained.files import (
     is_timm,
     read_json,
 )
-from clmodels.pretrained.framing import framed
-from clmodels.pretrained.libraries import Preparation, Unsupported, from_timm, from_transformers
-from clmodels.protocol import Pretrained, Protocol
+from clmodels.pretrained.libraries import (
+    Folder,
+    TimmFolder,
+    TransformersFolder,
+    Unsupported,
+    library,
+)
+from clmodels.protocol import Pretrained, Protocol, Readout
 
 _CPU = torch.device("cpu")
-#: Both by the model's hash.
+#: All by the model's hash.
 _files: dict[str, Files] = {}
-_encoders: dict[tuple[str, torch.device], Encoder] = {}
+_models: dict[str, Pretrained] = {}
+_encoders: dict[tuple[str, Readout, torch.device], Encoder] = {}
 
 
 def pinned(protocol: Protocol, commit: str | None = None) -> Protocol:
-    """With `pretrained` filled in, if its network is such a model. This may download it."""
+    """With `pretrained` filled in, if its network is such a model. This may download it.
+
+    Without a `commit`, it is the hub's main branch as it was at the first download.
+    """
     if protocol.pretrained or protocol.tuning == "scratch":
         return protocol
     files = find_files(protocol.network, commit)
     _files[found := hash_of(files)] = files
-    encoder = _loaded(protocol.network, found)
+    if found not in _models:
+        with _opened(protocol.network, files) as folder:
+            _models[found] = _examined(folder, found)
     commit = commit_of(protocol.network, files)
-    model = Pretrained(found, encoder.width, encoder.framing, commit=commit)
-    return replace(protocol, pretrained=model)
+    return replace(protocol, pretrained=replace(_models[found], commit=commit))
 
 
 def files_of(protocol: Protocol) -> Files:
@@ -66,54 +85,56 @@ def use_files(files: Files) -> None:
 def frozen_encoder(protocol: Protocol, device: torch.device = _CPU) -> Encoder:
     """The one that all runs of this process share. Change only a copy of it."""
     assert protocol.pretrained
-    wanted = protocol.pretrained.hash
-    if (wanted, device) not in _encoders:
-        if (wanted, _CPU) not in _encoders:
-            files_of(protocol)
-        encoder = _loaded(protocol.network, wanted)
-        _encoders[wanted, device] = encoder if device == _CPU else deepcopy(encoder).to(device)
-    return _encoders[wanted, device]
+    model = protocol.pretrained.hash, protocol.pretrained.readout
+    if (*model, _CPU) not in _encoders:
+        with _opened(protocol.network, files_of(protocol)) as folder:
+            _encoders[*model, _CPU] = _frozen(folder.encoder(protocol.pretrained.readout))
+    if (*model, device) not in _encoders:
+        _encoders[*model, device] = deepcopy(_encoders[*model, _CPU]).to(device)
+    return _encoders[*model, device]
 
 
-def _loaded(network: str, its_hash: str) -> Encoder:
-    if (its_hash, _CPU) not in _encoders:
-        try:
-            _encoders[its_hash, _CPU] = _load(_files[its_hash])
-        except InputError:
-            raise
-        except Exception as error:  # the libraries raise all kinds on files that they can't use
-            cause = " ".join(str(error).split())[:500].rstrip(".")
-            if not isinstance(error, Unsupported):
-                cause = f"loading it failed ({type(error).__name__}: {cause})"
-            raise InputError(
-                f"protocol.network={network} can't be used, because {cause}. If its files are "
-                f"damaged, get them again. Otherwise choose another model, such as {EXAMPLE}."
-            ) from error
-    return _encoders[its_hash, _CPU]
+def _examined(folder: Folder, its_hash: str) -> Pretrained:
+    """Finds where its features are, and refuses it if they can't be trusted."""
+
+    @cache
+    def tried(readout: Readout) -> tuple[Encoder, Tensor, Tensor]:
+        encoder = _frozen(folder.encoder(readout))
+        inputs = checked_inputs(encoder, folder)
+        return encoder, inputs, encoder.pooled(inputs)
+
+    readout = folder.own_readout(lambda each: tried(each)[2])
+    encoder, inputs, features = tried(readout)
+    tried.cache_clear()
+    check_features(encoder, inputs, features)
+    skips_layers = sum(layers_in_use(encoder).values()) < len(adaptable_layers(encoder))
+    _encoders[its_hash, readout, _CPU] = encoder
+    return Pretrained(its_hash, features.shape[1], encoder.framing, readout, skips_layers)
 
 
-def _load(files: Files) -> Encoder:
-    load = from_timm if is_timm(read_json(files[CONFIG])) else from_transformers
-    # The library finds no file but those of the hash, and its draws disturb no run's.
-    with TemporaryDirectory() as folder, torch.random.fork_rng([]), torch.no_grad():
-        for name, path in files.items():
-            Path(folder, name).symlink_to(path)
-        encoder, preparation = load(Path(folder))
-        encoder.eval().requires_grad_(False)
-        _, encoder.width = encoder.pooled(_checked_input(encoder, preparation)).shape
-    return encoder
+def _frozen(encoder: Encoder) -> Encoder:
+    return encoder.eval().requires_grad_(False)
 
 
-def _checked_input(encoder: Encoder, preparation: Preparation) -> torch.Tensor:
-    """An image that is prepared our way, once that has proved to be the library's way too."""
-    side = encoder.framing.resize
-    patches = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
-    image = Image.fromarray(patches).resize((2 * side, 3 * side // 2), Image.Resampling.BICUBIC)
-    pixels = torch.tensor(np.asarray(framed(image, encoder.framing.side, encoder.framing)))
-    ours, theirs = encoder.prepared(pixels.permute(2, 0, 1)[None] / 255), preparation(image)[None]
-    if ours.shape != theirs.shape or ((ours - theirs) * encoder.deviation).abs().mean() > 0.01:
-        raise Unsupported(
-            "it prepares images in another way than by resizing, cutting a square from the "
-            "centre, and normalising three colours"
-        )
-    return ours
+@contextmanager
+def _opened(network: str, files: Files) -> Iterator[Folder]:
+    """The library finds no file but those of the hash, and its draws disturb no run's."""
+    kind = TimmFolder if is_timm(read_json(files[CONFIG])) else TransformersFolder
+    refusal = f"protocol.network={network} can't be used, because"
+    try:
+        with TemporaryDirectory() as folder, torch.random.fork_rng([]), torch.no_grad(), _CPU:
+            for name, path in files.items():
+                Path(folder, name).symlink_to(path)
+            yield kind(Path(folder))
+    except InputError:
+        raise
+    except Unsupported as error:
+        raise InputError(f"{refusal} {error}. Choose another model, such as {EXAMPLE}.") from None
+    except Exception as error:  # the libraries raise all kinds on files that they can't use
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:500].rstrip('.')}"
+        if isinstance(error, library("safetensors").SafetensorError):
+            raise InputError(f"{refusal} {WEIGHTS} is damaged ({cause}). Get it again.") from error
+        raise InputError(
+            f"{refusal} its library fails to load it, or to run it on one image ({cause}). Choose "
+            f"another model, such as {EXAMPLE}."
+        ) from error

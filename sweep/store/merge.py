@@ -100,9 +100,11 @@ def _keys(header: Header) -> dict[str, Any]:
 
 def _fields(protocol: Protocol) -> dict[str, Any]:
     fields = dataclasses.asdict(protocol)
+    model = fields.pop("pretrained") or {}
     named = {
         "protocol": fields.pop("name"),
-        "the hash of the pretrained weights": (fields.pop("pretrained") or {}).get("hash"),
+        "the hash of the pretrained weights": model.get("hash"),
+        "the readout of the pretrained features": model.get("readout"),
     }
     return named | {f"protocol.{key}": fields[key] for key in fields}
 

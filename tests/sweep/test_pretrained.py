@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ import sweep
 from clmodels import InputError
 from clmodels.data import load_sequence
 from clmodels.data.feature_cache import FeatureCache
-from clmodels.pretrained import loading
+from clmodels.pretrained import files, loading
+from clmodels.pretrained.encoder import Encoder
+from clmodels.protocol import PROTOCOLS
 from sweep.keys.arguments import read_arguments
 from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
@@ -50,6 +53,51 @@ def test_other_weights_are_refused_by_name(model):
         InputError, match=r"hash of the pretrained weights was \w+ and is now \w+\."
     ):
         plan("name=one")
+
+
+def test_a_sweep_fetches_its_own_commit_after_main_has_moved(here, monkeypatch):
+    folders = {"1" * 40: tiny_model("timm-vit"), "2" * 40: tiny_model("timm-vit", seed=1)}
+    commits = [shutil.copytree(folder, here / commit) for commit, folder in folders.items()]
+    main, asked = commits[0].name, set()
+
+    def from_hub(_repository, commit, name):
+        asked.add(commit or main)
+        return here / (commit or main) / name
+
+    monkeypatch.setattr(files, "_from_hub", from_hub)
+    keys = *KEYS[:2], "protocol.network=lab/eyes", *FEW[1:], "methods=ridge"
+    protocol = launch(*keys).results.header.protocol
+    assert protocol.pretrained.commit == commits[0].name
+    main = commits[1].name
+    asked.clear()
+    monkeypatch.setattr(loading, "_files", {})  # as in a later process
+    assert loading.files_of(protocol)[files.WEIGHTS].parent == commits[0]
+    assert launch(*keys).trained == []
+    assert asked == {commits[0].name}
+    assert plan(*keys, "name=new").header.protocol.pretrained.commit == main
+
+
+@pytest.mark.parametrize("keys", [KEYS[:3], KEYS])
+def test_a_stored_sweep_keeps_the_way_that_it_trains_the_head(monkeypatch, keys):
+    with monkeypatch.context() as earlier:
+        protocol = replace(PROTOCOLS["pretrained"], min_steps=0, standardise=False)
+        earlier.setitem(PROTOCOLS, "pretrained", protocol)
+        stored = launch(*keys, *FEW[1:], "methods=ridge").results
+    assert launch(*keys, *FEW[1:], "methods=ridge").trained == []
+    assert plan(f"name={stored.store.name}", "add=er").header.protocol == stored.header.protocol
+    new = plan(*keys, "name=new")
+    assert new.header.protocol.standardise
+    assert (min(new.sequences[0].steps) >= 500) == (keys != KEYS)
+
+
+def test_a_dry_run_gives_a_backbone_that_trains_only_a_few_images(monkeypatch):
+    planned = make_plan(read_request([*KEYS, "methods=er", "protocol.tune=all"]), LAPTOP)
+    sizes, forward = set(), Encoder.forward
+    monkeypatch.setattr(
+        Encoder, "forward", lambda own, images: sizes.add(len(images)) or forward(own, images)
+    )
+    assert "The estimate is" in describe_cost(planned, LAPTOP)[-1]
+    assert max(sizes) <= 16
 
 
 def test_methods_that_no_seed_changes_get_the_sampling_error_of_the_images():

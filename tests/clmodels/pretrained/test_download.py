@@ -23,6 +23,7 @@ FILES = {
     "lab/words": {"config.json": {"vocab_size": 9}, "model.safetensors": "weights"},
     "lab/pickled": {"config.json": {"architecture": "resnet18"}, "pytorch_model.bin": "a pickle"},
 }
+FIRST, SECOND = "1" * 40, "2" * 40
 FIND = """
 import sys
 from clmodels import InputError
@@ -33,17 +34,30 @@ for name in sys.argv[1:]:
     except InputError as error:
         print(error)
 """
+FIND_BY_COMMIT = """
+import sys
+from clmodels.pretrained.files import WEIGHTS, commit_of, find_files
+for commit in sys.argv[1:]:
+    files = find_files("lab/eyes", commit or None)
+    print(commit_of("lab/eyes", files), files[WEIGHTS].read_text())
+"""
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        found = re.fullmatch(r"/(\w+/\w+)/resolve/\w+/(.+)", self.path.partition("?")[0])
+        found = re.fullmatch(r"/(\w+/\w+)/resolve/(\w+)/(.+)", self.path.partition("?")[0])
         if not found:
             return self.send_error(404)
-        model, name = found.groups()
+        model, revision, name = found.groups()
+        commits = self.server.commits
+        commit = commits[-1] if revision == "main" else revision
         self.server.asked.append(f"{model}/{name}")
-        body = json.dumps(FILES.get(model, {}).get(name, "")).encode()
-        if name in FILES.get(model, ()):
+        content = FILES.get(model, {}).get(name, "")
+        body = json.dumps(f"weights of {commit}" if content == "weights" else content).encode()
+        if commit not in commits:
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RevisionNotFound")
+        elif name in FILES.get(model, ()):
             self.send_response(200)
         elif model in FILES:
             self.send_response(404)
@@ -51,7 +65,7 @@ class Hub(BaseHTTPRequestHandler):
         else:
             self.send_response(401)
             self.send_header("X-Error-Code", "GatedRepo" if "gated" in model else "RepoNotFound")
-        self.send_header("X-Repo-Commit", "1" * 40)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -67,18 +81,18 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.home, server.asked = tmp_path, []
+        server.home, server.asked, server.commits = tmp_path, [], [FIRST]
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
 
 
-def find(hub, *models):
+def find(hub, *models, script=FIND):
     """In a process of its own, because the client reads its address when it is imported."""
     variables = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(hub.home)}
     variables |= {"no_proxy": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    command = [sys.executable, "-c", FIND, *models]
+    command = [sys.executable, "-c", script, *models]
     return subprocess.check_output(command, cwd=ROOT, env=variables, text=True).splitlines()
 
 
@@ -88,6 +102,12 @@ def test_only_the_configuration_and_the_safe_weights_are_fetched_and_only_once(h
     hub.asked.clear()
     assert find(hub, "lab/eyes") == ["config.json model.safetensors"]
     assert hub.asked == []
+
+
+def test_a_commit_gives_its_own_files_after_main_has_moved_and_main_stands_in_for_a_lost_one(hub):
+    hub.commits.append(SECOND)
+    found = find(hub, "", FIRST, "3" * 40, script=FIND_BY_COMMIT)
+    assert found == [f'{commit} "weights of {commit}"' for commit in (SECOND, FIRST, SECOND)]
 
 
 def test_each_refusal_names_the_way_out(hub):

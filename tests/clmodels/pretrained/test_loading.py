@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_images
 
 from clmodels import InputError, Network, get_protocol
-from clmodels.data.given_images import pixels_of
+from clmodels.data.preprocessing import Preprocessing, new_images
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained import loading
 from clmodels.pretrained.loading import files_of, pinned
@@ -57,7 +57,7 @@ def by_its_library(kind, folder, images):
 
 def ours(folder, images, size=None):
     protocol = pinned(get_protocol("pretrained").replace(network=str(folder)))
-    pixels = pixels_of(images, size or protocol.largest_size, 3, protocol.framing)
+    pixels = np.array([*new_images(images, [Preprocessing.of(protocol, {size} if size else ())])])
     return torch.tensor(features_of(protocol, "cpu", pixels))
 
 
@@ -95,7 +95,9 @@ def test_a_thin_strip_is_cut_from_its_centre():
     strip = np.zeros((4, 4000, 3), np.uint8)
     strip[:, 1990:2010] = 200
     framing = pinned(tiny_protocol("dinov2")).framing
-    assert (pixels_of([Image.fromarray(strip)], 16, 3, framing) == 200).all()
+    assert (
+        next(new_images([Image.fromarray(strip)], [Preprocessing(16, 3, framing)])) == 200
+    ).all()
 
 
 @pytest.fixture
@@ -182,7 +184,7 @@ def _drop_a_weight(folder):
             "no image processor",
         ),
         (lambda f: change(f / "config.json", backbone="resnet50"), "not a plain image backbone"),
-        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "damaged, get them again"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), r"model\.safetensors is damaged"),
         (_drop_a_weight, "lacks 1 of the weights, such as layernorm.bias"),
         (
             lambda f: change(f / "preprocessor_config.json", rescale_factor=1 / 127),
