@@ -69,7 +69,7 @@ class RunPulls:
         self, scores: Scores, last: Array, given: Array, without: Array
     ) -> dict[str, list[float]]:
         """From the pulls after the last task: as the scenario scores, with the task and without."""
-        final, learned = _average(last, scores), np.mean([*self.learned, last[-1]], axis=0)
+        final, learned = _average(last, scores), np.mean([*self.learned, last[-1].tolist()], axis=0)
         found = {
             "intransigence": -learned,
             "learning_accuracy": learned,
