@@ -14,7 +14,7 @@ import sweep
 from sweep.errors import SweepError
 from sweep.report.findings import Findings
 from sweep.report.folder import publish, published
-from tests.sweep.report.factory import by_hand
+from tests.sweep.report.factory import by_hand, margin_by_hand
 
 FIGURES = ["forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion"]
 PICTURES = ["accuracy", "task_accuracy", "matrix", "heads", "drift", "capacity", "units"]
@@ -93,7 +93,8 @@ def test_the_pareto_plot_holds_confirmed_intervals_and_no_broken_trial(ordinary,
     points = pd.read_csv(report / "pareto.csv")
     assert len(points) == len(ordinary.trials()) - 2
     (row,) = points.query(f"method == 'ewc' & split == 'test' & trial == {ewc.number}").itertuples()
-    wanted = stats.ttest_1samp(by_hand(ordinary, ewc).forgetting, 0).confidence_interval()
+    forgetting = by_hand(ordinary, ewc).forgetting
+    wanted = forgetting.mean() + np.array([-1, 1]) * margin_by_hand(forgetting, 1500)
     assert (row.forgetting_low, row.forgetting_high) == pytest.approx(tuple(wanted))
     assert points.query("phase == 'search'")["forgetting_low"].isna().all()
     assert list(points.query("thesis_default")["strength"]) == [1e3, 1e3]
