@@ -22,6 +22,14 @@ def structure(root: nn.Module) -> dict[str, str]:
     return found
 
 
+def count_hooks(root: nn.Module) -> int:
+    """Of modules and of weights. No checkpoint holds them."""
+    held = [each._backward_hooks or () for each in root.parameters()]
+    for module in root.modules():
+        held += [module._forward_pre_hooks, module._forward_hooks, module._backward_hooks]
+    return sum(map(len, held))
+
+
 def settings(root: nn.Module) -> dict[str, Any]:
     """Which weights are frozen, and the modules' plain attributes, such as a dropout's `p`."""
     found: dict[str, Any] = {name: each.requires_grad for name, each in root.named_parameters()}

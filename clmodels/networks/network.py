@@ -92,7 +92,7 @@ class Network(nn.Module):
         self.statistics_frozen = False
         self._find_norms()
         self._core_modules = list(core.modules())
-        self._as_built = self.structure(), self._settings()
+        self._first_outline, self._first_settings = self.outline(), self._settings()
         self._graph_checked = False
 
     @property
@@ -171,11 +171,8 @@ class Network(nn.Module):
         return lambda images: folded(self._normalised(images))
 
     def _is_altered(self) -> bool:
-        hooked = (
-            each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each)
-            for each in self.core.modules()
-        )
-        return any(hooked) or self.structure() != self._as_built[0]
+        patched = any("forward" in vars(module) for module in self.core.modules())
+        return patched or self.outline() != self._first_outline
 
     def _normalised(self, images: Tensor) -> Tensor:
         return images if self._moments is None else (images - self._moments[0]) / self._moments[1]
@@ -347,7 +344,7 @@ class Network(nn.Module):
             self.follow(always=True).restore(changed["late"])
             if changed["structure"]:
                 self._require_structure(changed["structure"], self.structure(), "be loaded")
-            changes.apply_settings(self, self._as_built[1] | changed["settings"])
+            changes.apply_settings(self, self._first_settings | changed["settings"])
             self._in_eval = set(changed["in_eval"])
             self.followed |= bool(self._in_eval)
         self.load_state_dict(tensors)
@@ -361,23 +358,32 @@ class Network(nn.Module):
         parts = dict(zip(("core", "head"), (self.core, *self.heads.shared), strict=False))
         return changes.structure(nn.ModuleDict(parts))
 
+    def outline(self) -> tuple[dict[str, str], int]:
+        """What no checkpoint brings back: the structure, and the number of hooks."""
+        return self.structure(), changes.count_hooks(self)
+
     def needs_more_than_weights(self) -> bool:
         """Whether a new network with this one's `state_dict` could predict something else."""
         if not self.followed:
             return False
-        changed = self._changes()
-        attributes = (key for key in changed["settings"] if key.startswith("core") and ":" in key)
-        return bool(changed["structure"] or changed["late"] or any(attributes))
+        first = self._first_settings
+        differs = any(first.get(key, ...) != value for key, value in self.attributes().items())
+        return differs or self._is_altered() or bool(self.weights.earlier_lengths)
+
+    def attributes(self) -> dict[str, Any]:
+        """The plain attributes of the backbone's modules, for `changes.apply_settings`."""
+        found = self._settings().items() if self.followed else ()
+        return {key: value for key, value in found if key.startswith("core") and ":" in key}
 
     def _settings(self) -> dict[str, Any]:
         return {key: value for key, value in changes.settings(self).items() if key[0] != ":"}
 
     def _changes(self) -> dict[str, Any]:
         """What a user's code has done since the network was built."""
-        structure, (first_structure, first) = self.structure(), self._as_built
+        structure, first = self.structure(), self._first_settings
         now = self._settings().items()
         return {
-            "structure": None if structure == first_structure else structure,
+            "structure": None if structure == self._first_outline[0] else structure,
             "settings": {key: value for key, value in now if first.get(key, ...) != value},
             "in_eval": sorted(self._in_eval),
             "late": snapshot(self.follow().late_weights()),

@@ -121,7 +121,9 @@ class Weights:
 
     def _marks(self) -> tuple[list[object], list[object]]:
         """Cheap signs of any change, with the objects whose ids must not be used again."""
-        modules = list(self.owner.modules())
+        modules: list[nn.Module] = [self.owner]
+        for module in modules:  # several times as fast as `modules()`
+            modules += [child for child in module._modules.values() if child is not None]
         held = [each for module in modules for each in module._parameters.values()]
         signs = [
             (id(each), each.requires_grad, each.data_ptr(), each.shape, each.stride())

@@ -68,7 +68,7 @@ class Run(Training):
                 )
             self._unlabelled = to_pixels(unlabelled, self.device)
         self.method = start_method(method, self.network)
-        self._structure = self.network.structure()
+        self._outline = self.network.outline()
 
         if all(part.takes_steps for part in self.method.parts):
             self._standardise()
@@ -108,10 +108,8 @@ class Run(Training):
 
     def _can_share(self) -> bool:
         """Whether a checkpoint holds all that training may have changed in the network."""
-        if not self.network.followed:
-            return True
-        unsaved = any(map(has_unsaved_tensors, self.network.core.modules()))
-        return not unsaved and self.network.structure() == self._structure
+        modules = self.network.core.modules() if self.network.followed else ()
+        return self._is_as_started and not any(map(has_unsaved_tensors, modules))
 
     def _learn(self, task: int) -> Iterator[None]:
         network = self.network

@@ -16,6 +16,7 @@ from clmodels.data import Task
 from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
+from clmodels.networks.changes import apply_settings
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
 from clmodels.own_code.imports import describe
@@ -53,7 +54,7 @@ class Training(ABC):
         self.network = Network(protocol, seed, device, [task.labels for task in tasks])
         self.device = self.network.device
         #: What a run with the same arguments starts with.
-        self._structure = self.network.structure()
+        self._outline = self.network.outline()
         self.acceleration = acceleration if self.device.type == "cuda" else PLAIN
         #: Why the CUDA graph was given up, if it was.
         self.graph_fault: str | None = None
@@ -70,6 +71,7 @@ class Training(ABC):
         self._paused: tuple[Lesson, Sequence[Method]] | None = None
         #: What was saved within a task, until that task has begun again.
         self._within: dict[str, Any] | None = None
+        self._first_attributes: dict[str, Any] = {}
 
     def _standardise(self) -> None:
         """By the first task alone, so that no later one changes what the head has learned on."""
@@ -89,6 +91,10 @@ class Training(ABC):
         """Train to the end of the task, or pause at the first step that ends after `seconds`."""
         if self.done == len(self.tasks):
             return
+        if not self._learning:
+            # What a method derives as a task begins, such as a teacher, must be the same again.
+            apply_settings(self.network, (self._within or {}).get("first attributes", {}))
+            self._first_attributes = self.network.attributes()
         learning, self._learning = self._learning or self._learn(self.done), None
         deadline = monotonic() + seconds
         self.network.follow(always=True)  # the caller's code has run
@@ -174,9 +180,13 @@ class Training(ABC):
 
     @property
     def can_save(self) -> bool:
-        """Whether a new run could go on from `state_dict`. It could not add layers, for example."""
-        network = self.network
-        return self._at_rest and not (network.followed and network.structure() != self._structure)
+        """Whether a new run could go on from `state_dict`."""
+        return self._at_rest and self._is_as_started
+
+    @property
+    def _is_as_started(self) -> bool:
+        """A new run would lack the layers and hooks that a user's code has added since."""
+        return not self.network.followed or self.network.outline() == self._outline
 
     @property
     def _at_rest(self) -> bool:
@@ -196,6 +206,7 @@ class Training(ABC):
                 "step": self.step,
                 "network": network["tensors"],
                 "changes": network.get("changes"),
+                "first attributes": self._first_attributes,
                 "optimizer": snapshot(lesson.optimizer.state),
                 "methods": [snapshot(vars(part)) for part in parts],
                 "random": snapshot(self._random.states),

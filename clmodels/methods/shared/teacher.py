@@ -44,7 +44,8 @@ def _copy_of(network: Network) -> Network:
     instead: dict[int, object] = {
         id(each): each.detach() for each in held if isinstance(each, Tensor) and not each.is_leaf
     }
-    return deepcopy(network, instead | {id(network.rule): None})
+    with torch.no_grad():  # or TorchScript's copies of the weights would stay in their graph
+        return deepcopy(network, instead | {id(network.rule): None})
 
 
 def _require_apart(copy: Network, lesson: Lesson) -> None:

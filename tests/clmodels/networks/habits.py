@@ -110,7 +110,7 @@ class Counting(Net):
         if not self.ready:
             self.shift.data, self.ready = -hidden.detach().mean(0), True
         self.calls += self.training
-        return hidden + self.shift + super().finish(hidden) * min(self.calls / 8, 1)
+        return hidden + self.shift + super().finish(hidden) * min(self.calls / 20, 1)
 
 
 class Merging(Net):

@@ -128,7 +128,7 @@ def saved(state):
 )
 def test_a_habit_lasts_through_checkpoints(name, penalty, norm_stats):
     def new():
-        protocol = on(build, PROTOCOLS[0].replace(warmup_steps=1))
+        protocol = on(build, PROTOCOLS[0].replace(warmup_steps=1, augment="crop-flip"))
         chosen, probes = method(penalty) + acting(moments), Probes(drift=True)
         return toy_run(chosen, protocol, norm_stats=norm_stats, probes=probes)
 
@@ -224,6 +224,14 @@ def test_a_grown_network_is_not_resumed_and_loads_into_one_of_its_size(tmp_path)
         load_model(tmp_path / "model.pt", network=build)
     loaded = load_model(tmp_path / "model.pt", network=full_size)
     assert torch.equal(loaded.network(images), run.network(images))
+
+
+def test_a_gradient_hook_acts_and_ends_the_checkpoints():
+    masking = in_second_task(lambda core: core.first.weight.register_hook(torch.zeros_like))
+    run = toy_run(masking, on(Net, SHORT.replace(weight_decay=0)))
+    after = [(run.can_save, run.network.core.first.weight.detach().clone()) for _ in run]
+    assert [can_save for can_save, _ in after] == [True, False, False]
+    assert torch.equal(after[0][1], after[2][1])
 
 
 def test_drift_counts_a_thawed_layer():

@@ -237,6 +237,21 @@ def test_code_that_reads_no_file_beside_it_keeps_the_identity_of_its_sources(her
     assert collect(network, QUICK.replace(network=network)).identity == digest(sources)
 
 
+def test_results_from_another_handling_of_own_code_are_not_mixed_in(here, monkeypatch):
+    mine, network = write_method(here / "code", "mine"), write_network(here)
+    sweeps = {
+        "mine: the handling of own methods has changed.*redo=mine ": [f"methods=l2,{mine}"],
+        "own networks was 1": ["name=net", "methods=l2", f"protocol.network={network}"],
+    }
+    with monkeypatch.context() as earlier:
+        earlier.setattr("clmodels.revisions.OWN_CODE", 1)
+        for keys in sweeps.values():
+            drive(plan(*TINY, *keys))
+    for message, keys in sweeps.items():
+        with pytest.raises(InputError, match=message):
+            plan(*TINY, *keys)
+
+
 def test_nothing_is_installed_outside_the_workers_folder(here):
     write(here, {"far.txt": "", "a/b/c/mine.py": "NEEDED_FILES = ['../../../far.txt']\nMine = 1"})
     CodeBundle(references={"mine": collect("a/b/c/mine.py:Mine")}).install(here / "node/worker")
