@@ -5,7 +5,7 @@ import math
 import torch
 
 from clmodels.errors import InputError
-from clmodels.methods.shared.method import Method, start_method
+from clmodels.methods.shared.method import Method
 from clmodels.networks.heads import Labels
 from clmodels.networks.layers import uncompiled
 from clmodels.networks.network import Network
@@ -25,9 +25,8 @@ def check_run(
     With each task's `labels`, it also checks what depends on the tasks' sizes.
     """
     check_scenario(method, protocol, norm_stats)
-    check_start(method, protocol, labels)
+    network = check_start(method, protocol, labels)
     if is_own(protocol.network):
-        start_method(method, network := Network(protocol, seed=0, labels=labels))
         _try_training_mode(network)
 
 
