@@ -42,7 +42,7 @@ class UiSettings(Location):
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.cluster import find_cluster
+    from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
     from sweep.mirror.backend import Backend
     from sweep.mirror.follower import Follower
@@ -51,8 +51,7 @@ def main(argv: Sequence[str]) -> int:
 
     settings = read_settings(UiSettings, argv)
     out = Path(settings.out)
-    if cluster := find_cluster(settings.cluster):
-        cluster.pull(out)
+    cluster = copy_results(settings.cluster, out)
     names = sweep_names(out)
     latest = max(names, key=lambda name: _last_change(out / name), default=None)
     shown = find_store(out, settings.name or latest)
@@ -73,7 +72,13 @@ def main(argv: Sequence[str]) -> int:
             f"MLflow: {followers[shown.name].address(server.url)}\nPress Ctrl-C to stop.",
             flush=True,
         )
-        _follow(out, cluster, followers, server.check)
+        try:
+            _follow(out, cluster, followers, server.check)
+        finally:
+            try:
+                backend.back_up()
+            except SweepError as error:
+                log.warning("%s", error)
     return DONE
 
 

@@ -13,7 +13,8 @@ def mlflow_runs(folder):
     experiment = client.get_experiment_by_name(folder.name)
     runs = client.search_runs([experiment.experiment_id]) if experiment else []
     children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
-    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    parents = [run for run in runs if "progress" in run.data.tags]
+    assert len(runs) - len(parents) - len(children) <= 1  # the run with the sweep's result
     by_method = {run.data.tags["method"]: run for run in parents}
     assert len(by_method) == len(parents)
     return by_method, children

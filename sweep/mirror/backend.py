@@ -4,9 +4,10 @@ import logging
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from filelock import FileLock
 from clmodels.errors import InputError
 from sweep.errors import SweepError
 from sweep.report.text import file_name
+from sweep.store.records import LaunchRecord
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -45,6 +47,7 @@ class Backend:
     def __init__(self, out: Path) -> None:
         self.out = out.absolute()
         self.database = self.out / "mlflow.db"
+        self.backup = self.out / "mlflow.backup.db"
         self.artifacts = self.out / "mlartifacts"
         named = os.environ.get("MLFLOW_TRACKING_URI", "")
         path = named.removeprefix("sqlite:///")
@@ -82,6 +85,22 @@ class Backend:
     def has_database(self) -> bool:
         return self.database.is_file() and self.database.stat().st_size > 0
 
+    def is_abandoned(self, launch: str) -> bool:
+        """Whether the sweep with this launch was deleted. Only our own database can tell."""
+        return self.is_own and not any(self.out.glob(f"*/{LaunchRecord.folder}/{launch}.json"))
+
+    def back_up(self) -> None:
+        """What the user typed into MLflow is the one thing that the stores can't give back."""
+        if not (self.is_own and self.has_database()):
+            return
+        draft = self.backup.with_name(f".{self.backup.name}.{os.getpid()}")
+        try:
+            with self.explaining(), closing(sqlite3.connect(self.database)) as database:
+                database.execute("VACUUM INTO ?", [str(draft)])  # which fails on a damaged file
+                draft.replace(self.backup)
+        finally:
+            draft.unlink(missing_ok=True)
+
     @contextmanager
     def explaining(self) -> Iterator[None]:
         try:
@@ -97,9 +116,10 @@ class Backend:
 
     def _fix(self, error: Exception) -> str:
         if self.is_own:
+            restore = f"copy {self.backup.name} over it, which has your notes, or "
             return (
-                "If another program has locked the file, close that program. "
-                "If the file is damaged, delete it to have it rebuilt."
+                "If another program has locked the file, close that program. If the file is "
+                f"damaged, {restore * self.backup.exists()}delete it to have it rebuilt."
             )
         fix = "Check that it is up and that the address is right."
         code = getattr(error, "error_code", None)

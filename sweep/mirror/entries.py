@@ -1,12 +1,16 @@
-"""What MLflow should hold for a trial and for a method, as plain data."""
+"""What MLflow should hold for a sweep, a method and a trial, as plain data."""
 
+import math
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from sweep.keys.spelling import spell
-from sweep.mirror.series import Point, is_searched
+from sweep.mirror import view
+from sweep.mirror.edits import NAME, NOTE
+from sweep.report import notes
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import (
     Findings,
@@ -15,125 +19,314 @@ from sweep.report.findings import (
     mishap,
     outcomes_of,
     split_of,
+    strength_of,
 )
-from sweep.report.text import counted
-from sweep.results.describe import searched, train_command
+from sweep.report.ranking import Ranking
+from sweep.report.text import counted, listed, markdown, name_of, show
+from sweep.results.describe import changed_fields, searched, train_command
+from sweep.results.grid import shared_name
 from sweep.results.progress import repeats_of
+from sweep.results.references import unsound
 from sweep.results.trials import Results, Trial
-from sweep.store.records import digest
+from sweep.store.records import Setting, StudyRecord, digest
+
+#: Raise it when parameters, metrics or figures are logged differently. Every run is then replaced.
+LAYOUT = 2
+SUMMARY = "summary"
+#: A metric's name, value and step.
+Point = tuple[str, float, int]
+
+_COLOUR = "mlflow.runColor"
+_COMMAND_WIDTH = 72
+#: Leaves room in MLflow's 8,000 characters for the user's own words.
+_LONGEST_NOTE = 6000
 
 
 @dataclass(frozen=True)
 class Entry:
     """One MLflow run. Times come from the store, so that writing it again adds nothing."""
 
-    name: str
+    #: MLflow can't change a parameter or remove a metric, so a new version takes a new run.
+    version: str
+    #: Its place in the saved view's list, which sorts by this text.
+    order: str
     status: str
     started: float
     ended: float
     params: dict[str, str]
+    #: With its name and its description.
     tags: dict[str, str]
     points: list[Point]
+    #: The command in its description, on one line.
+    command: str = ""
 
 
-def trial_version(trial: Trial) -> str:
-    """Changes when a finished trial does: with more seeds, or a failed run that now succeeded."""
-    return digest(trial.number, sorted(run.id for run in trial.runs.values()))
-
-
-def trial_entry(results: Results, trial: Trial) -> Entry:
-    record, split = trial.record, split_of(trial)
-    name = f"{trial.name} {searched(results, trial)}".strip()
-    if record.phase == "confirm":
-        name += f" (confirmed on {record.sequence})"
+def summary_entry(findings: Findings, ranked: Sequence[Ranking]) -> Entry:
+    """The run that holds the report's picture. MLflow shows its name above that."""
+    results, said = findings.results, [*map(notes.headline, ranked), *notes.warnings(findings)]
     tags = {
-        "method": trial.study.label,
-        "trial": str(trial.number),
-        "phase": record.phase,
-        "split": split,
-        "state": trial.state,
-        "origin": record.origin,
-        "sequence": record.sequence,
-        "mlflow.note.content": _note(results, trial),
+        NAME: f"Result: {_answer(ranked)}"[:250],
+        NOTE: "\n\n".join(map(markdown, said))[:_LONGEST_NOTE],
+        _COLOUR: "#FFFFFF",
+        "mlflow.loggedImages": "True",
     }
-    params = _params(results, {"method": trial.study.method, **record.setting})
-    complete = trial.state == "complete"
-    points = _trial_points(trial) if complete else []
-    status = "FINISHED" if complete else "FAILED"
-    return Entry(name, status, record.created, _ended(trial), params, tags, points)
+    done = all(_is_searched(findings, method) for method in findings.methods)
+    started = results.launches[0].created
+    ended = max([started, *(run.created for run in results.runs.values())])
+    params = _params(results, findings.header.sequence, {})
+    return Entry(digest(LAYOUT), "0", _status(done), started, ended, params, tags, [])
 
 
-def method_entry(findings: Findings, method: MethodFindings) -> Entry:
+def method_entry(findings: Findings, method: MethodFindings, ranked: Sequence[Ranking]) -> Entry:
     """Its figures are those of its recommended trial, at a step that counts trials and repeats."""
-    results, done = findings.results, len(method.search)
+    results, study, done = findings.results, method.study, len(method.search)
     progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
-    tags = {"method": method.label, "progress": progress, "split": "validation"}
-    tags["mlflow.runColor"] = styles_of(results.studies)[method.label].colour  # as in the figures
+    tags = {NAME: method.label[:250], **_of_study(results, study)}
+    tags |= {"progress": progress, "split": "validation"}
+    confirmed = [trial for trial in method.confirmations if method.is_pick(trial)]
+    tags |= _standing(confirmed, ranked)
     points: list[Point] = []
+    command = ""
     if pick := method.pick:
         figures = {name: findings.figure(pick, name) for name in pick.means["validation"]}
         means = {name: figure.mean for name, figure in figures.items() if figure}
-        points += _figures(means, step=done + repeats_of(results, method.study)[0])
-        tags["recommended"] = pick.name
-        tags["mlflow.note.content"] = _method_note(results, pick)
-    # Never RUNNING, which would stay behind if the sweep were killed.
-    status = "FINISHED" if is_searched(findings, method) else "SCHEDULED"
-    ended = max(map(_ended, method.search), default=method.study.created)
-    params = _params(results, {"method": method.study.method, **method.study.pins})
-    return Entry(method.label, status, method.study.created, ended, params, tags, points)
+        points += _figures(means, step=done + repeats_of(results, study)[0])
+        command = train_command(results, pick)
+        tags |= {"recommended": pick.name, NOTE: _method_note(results, tags, command)}
+    places = (standing.method for ranking in ranked for standing in ranking.standings)
+    place = next(index for index, each in enumerate(places) if each is method)
+    return Entry(
+        digest(LAYOUT, findings.rank_by, bool(unsound(results))),
+        f"1.{place:04}",
+        _status(_is_searched(findings, method)),
+        study.created,
+        max(map(_ended, method.search), default=study.created),
+        _params(results, findings.header.sequence, _options(study, study.pins)),
+        tags,
+        points,
+        command,
+    )
 
 
-def _trial_points(trial: Trial) -> list[Point]:
+def trial_version(findings: Findings, trial: Trial) -> str:
+    """Changes when a finished trial does: with more seeds, or a failed run that now succeeded."""
+    runs = sorted(run.id for run in trial.runs.values())
+    return digest(LAYOUT, findings.objectives, trial.number, runs, trial.means)
+
+
+def trial_order(method: MethodFindings, trial: Trial) -> str:
+    """MLflow loads a page of runs. The first one has the fronts, and each method's first trials."""
+    is_best = trial is method.pick or any(trial is each for each in method.front)
+    group = 2 if trial.record.phase == "confirm" else 3 if is_best else 4
+    return f"{group}.{trial.number:06}"
+
+
+def trial_entry(
+    findings: Findings, method: MethodFindings, trial: Trial, ranked: Sequence[Ranking]
+) -> Entry:
+    results, record = findings.results, trial.record
+    name = f"{trial.name} {searched(results, trial)}".strip()
+    if record.phase == "confirm":
+        name += f" (confirmed on {record.sequence})"
+    command = train_command(results, trial)
+    tags = {
+        NAME: name[:250],
+        NOTE: _trial_note(trial, command),
+        **_of_study(results, trial.study),
+        "trial": str(trial.number),
+        "phase": record.phase,
+        "split": split_of(trial),
+        "state": trial.state,
+        "origin": record.origin,
+        "sequence": record.sequence,
+        **_standing([trial], ranked),
+    }
+    complete = trial.state == "complete"
+    return Entry(
+        trial_version(findings, trial),
+        trial_order(method, trial),
+        "FINISHED" if complete else "FAILED",
+        record.created,
+        _ended(trial),
+        _params(results, record.sequence, _options(trial.study, record.setting)),
+        tags,
+        _trial_points(trial, findings.objectives) if complete else [],
+        command,
+    )
+
+
+def experiment_tags(findings: Findings) -> dict[str, str]:
+    description = markdown(
+        f"{findings.header.sequence} under the {notes.protocol(findings)} protocol. "
+        "The run named Result has the answer and the report's picture. A method's run shows its "
+        "recommended setting, holds its trials as children, and has the report among its artifacts."
+    )
+    return {NOTE: description, view.TAG: view.view(findings)}
+
+
+def _answer(ranked: Sequence[Ranking]) -> str:
+    """In one short line."""
+    decided = [ranking for ranking in ranked if ranking.ranked]
+    if len(ranked) == len(decided) == 1:
+        first, level = ranked[0].ranked[0], _level_with_first(ranked[0])
+        figure = show(first.figures[ranked[0].measure], ranked[0].measure)
+        said = f"{first.method.label} ranks first ({figure} on test)"
+        return f"{said}, not clearly ahead of {listed(level)}" if level else said
+    firsts = []
+    for ranking in decided:
+        label = ranking.ranked[0].method.label
+        where = _on_sequence(ranking, ranked) if ranking.at in label else _where(ranking, ranked)
+        firsts.append(label + where + " (not clearly)" * bool(_level_with_first(ranking)))
+    return f"first place for {listed(firsts)}" if firsts else "no method is confirmed yet"
+
+
+def _level_with_first(ranking: Ranking) -> list[str]:
+    """The methods that the first in rank is not shown to be better than."""
+    first, *rest = (standing.method.label for standing in ranking.ranked)
+    beaten = {
+        label
+        for item in ranking.differences
+        if item.measure == ranking.measure and item.winner == first
+        for label in (item.first, item.second)
+    }
+    return [label for label in rest if label not in beaten]
+
+
+def _standing(trials: Sequence[Trial], ranked: Sequence[Ranking]) -> dict[str, str]:
+    """Where these confirmations stand in the report. They may be in several of its rankings."""
+    places = [
+        (ranking, standing)
+        for ranking in ranked
+        for standing in ranking.ranked
+        if any(standing.trial is trial for trial in trials)
+    ]
+    own = [ranking for ranking, _ in places]
+    tests = (
+        f"{name_of(r.measure)} {show(s.figures[r.measure], r.measure)}{_on_sequence(r, own)}"
+        for r, s in places
+    )
+    tags = {
+        "rank": "; ".join(f"{s.rank}{_where(r, own)}" for r, s in places),
+        "test": "; ".join(dict.fromkeys(tests)),
+        "verdict": " ".join(notes.headline(r) for r, s in places if s.rank == 1),
+    }
+    return {key: value[:2000] for key, value in tags.items() if value}
+
+
+def _where(ranking: Ranking, among: Sequence[Ranking]) -> str:
+    """What tells it from the other rankings."""
+    at = f" at {ranking.at}" * any(each.at != ranking.at for each in among)
+    return at + _on_sequence(ranking, among)
+
+
+def _on_sequence(ranking: Ranking, among: Sequence[Ranking]) -> str:
+    return f" on {ranking.sequence}" * any(each.sequence != ranking.sequence for each in among)
+
+
+def _of_study(results: Results, study: StudyRecord) -> dict[str, str]:
+    return {"method": study.label, _COLOUR: styles_of(results.studies)[study.label].colour}
+
+
+def _is_searched(findings: Findings, method: MethodFindings) -> bool:
+    done, planned = repeats_of(findings.results, method.study)
+    return len(method.search) >= method.budget.trials and done >= planned
+
+
+def _status(is_done: bool) -> str:
+    """Never RUNNING, which would stay behind if the sweep were killed."""
+    return "FINISHED" if is_done else "SCHEDULED"
+
+
+def _trial_points(trial: Trial, objectives: Sequence[str]) -> list[Point]:
     split = split_of(trial)
     points = _figures(trial.means[split])
     if trial.record.phase == "confirm":
         points += _figures(trial.means.get("validation", {}), "validation/")
         found = {name: estimate_of(trial, name) for name in trial.means[split]}
         points += _figures({n: value.margin for n, value in found.items() if value}, "margin95/")
+    else:
+        placed = {name: trial.means[split][name] for name in objectives}
+        if (strength := strength_of(trial) or 0) > 0:  # MLflow's scatter has no logarithmic axis
+            placed[view.STRENGTH] = math.log10(strength)
+        points += _figures(placed, view.SEARCH)
     scores = [outcome.scores[split] for outcome in outcomes_of(trial)]
     matrices = [each.accuracy for each in scores]
     digits = len(str(len(matrices[0]) - 1))
     for step, rows in enumerate(zip(*matrices, strict=True)):
         row = [fmean(values) for values in zip(*rows, strict=True)]
-        points.append(("accuracy/average", scores[0].average(row), step))
-        points += [(f"accuracy/task_{j:0{digits}}", value, step) for j, value in enumerate(row)]
+        by_task = {f"task_{j:0{digits}}": value for j, value in enumerate(row)}
+        points += _figures({"average": scores[0].average(row), **by_task}, "accuracy/", step)
     return points + _loss_points(trial)
 
 
 def _loss_points(trial: Trial) -> list[Point]:
     """Of its first seed. The step counts training steps."""
     return [
-        ("loss/" + re.sub(r"[^\w\- ]", "_", name), value, step)
+        ("loss/" + re.sub(r"[^\w\- ]", "_", name), float(f"{value:.4g}"), step)
         for name, curve in outcomes_of(trial)[0].losses.items()
         for step, value in curve
     ]
 
 
 def _figures(figures: Mapping[str, float | None], prefix: str = "", step: int = 0) -> list[Point]:
-    return [(prefix + name, value, step) for name, value in figures.items() if value is not None]
+    """Rounded, because a cell of MLflow's table cuts the exponent off -1.776e-15."""
+    return [
+        (prefix + name, round(value, 4) + 0.0, step)  # adding 0.0 turns -0.0 into 0.0
+        for name, value in figures.items()
+        if value is not None
+    ]
 
 
-def _params(results: Results, values: Mapping[str, object]) -> dict[str, str]:
-    values = {"protocol": results.header.protocol.name, **values}
+def _options(study: StudyRecord, setting: Setting) -> dict[str, object]:
+    """A grid's `buffer` sets `er.buffer` and `derpp.buffer`. One name makes them one column."""
+    grid = {shared_name(key): value for key, value in study.grid.items()}
+    own = {
+        key: value
+        for key, value in setting.items()
+        if (shared_name(key), value) not in grid.items()
+    }
+    return {"method": study.method, **own, **grid}
+
+
+def _params(results: Results, sequence: str, values: Mapping[str, object]) -> dict[str, str]:
+    record = results.sequences.get(sequence)
+    protocol = record.protocol if record else results.header.protocol
+    fields = {f"protocol.{key}": value for key, value in changed_fields(protocol, sequence).items()}
+    values = {"protocol": protocol.name, **fields, **values}
     return {re.sub(r"[^\w.\- ]", "_", key)[:250]: spell(values[key])[:6000] for key in values}
 
 
-def _method_note(results: Results, pick: Trial) -> str:
+def _method_note(results: Results, tags: Mapping[str, str], command: str) -> str:
     kind = "estimates" if results.header.spread else "means"
-    said = (
-        f"The metrics without a prefix are {kind} for the recommended setting, on the validation "
-        "split. Those under `curve/` and `front/` are series along the strength. MLflow lists only "
-        "their last point, so look at them in a chart. This command trains the recommended setting:"
-    )
-    return f"{said}\n\n{_code(train_command(results, pick))}"[:8000]
+    said = [tags["verdict"]] if "verdict" in tags else []
+    if not said and "rank" in tags:
+        said = [f"Rank {tags['rank']}. On the test split: {tags['test']}."]
+    said += [
+        f"The metrics are {kind} for the recommended setting, on the validation split. "
+        "This command trains that setting:"
+    ]
+    return "\n\n".join([*map(markdown, said), _code(_in_lines(command))])[:_LONGEST_NOTE]
 
 
-def _note(results: Results, trial: Trial) -> str:
+def _trial_note(trial: Trial, command: str) -> str:
     said = mishap(trial) or f"Means over {counted(len(trial.seeds), 'seed')}"
     errors = [run.error[-3000:] for run in trial.runs.values() if run.error][:1]
     logs = [run.log for run in trial.runs.values() if run.log and run.error][:1]
-    blocks = map(_code, [train_command(results, trial), *logs, *errors])
-    return "\n\n".join([f"{said}, on the {split_of(trial)} split.", *blocks])[:8000]
+    blocks = map(_code, [_in_lines(command), *logs, *errors])
+    note = "\n\n".join([f"{said}, on the {split_of(trial)} split.", *blocks])
+    return note[:_LONGEST_NOTE].rstrip()
+
+
+def _in_lines(command: str) -> str:
+    """The same command to a shell."""
+    first, *words = map(shlex.quote, shlex.split(command))
+    lines = [first]
+    for word in words:
+        if len(lines[-1]) + len(word) < _COMMAND_WIDTH:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"  {word}")
+    return " \\\n".join(lines)
 
 
 def _code(text: str) -> str:

@@ -1,8 +1,10 @@
-"""One sweep's MLflow experiment: its runs, and writing one so that a repeat is harmless."""
+"""One sweep's MLflow experiment. Writing a run twice is harmless, and the user's additions stay."""
 
+import json
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,27 +12,53 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.store.entities import PagedList
 
+from sweep.mirror import edits, released, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.entries import Entry
 from sweep.mirror.gate import Gate
+from sweep.store.records import digest
 
 #: A run is created with these: the trial or study that it mirrors, and a launch of its store.
-KEY, LAUNCH = "sweep.key", "sweep.launch"
+KEY, STUDY, LAUNCH = "sweep.key", "sweep.study", "sweep.launch"
+PARENT, VERSION = "mlflow.parentRunId", "sweep.version"
+#: The versions of the pictures and of the report among its artifacts.
+FIGURE, REPORT = "sweep.figure", "sweep.report"
 #: Without this tag the UI opens on its pages for language models.
 KIND = ("mlflow.experimentKind", "custom_model_development")
+#: The start of the tags that say which folder an experiment mirrors.
+FOLDER = "sweep.folder."
+
+#: Hashes: of the entry that was last written in full, and of our parameters' and files' names.
+_WRITTEN, _PARAMS, _FILES = (f"mlflow.sweep.{name}" for name in ("entry", "params", "files"))
+#: A successor names its predecessor, which is marked once all that the user added has been copied.
+_REPLACES, _COPIED = "mlflow.sweep.replaces", "mlflow.sweep.copied"
+_INTERNAL = {KEY, STUDY, LAUNCH, PARENT, VERSION, FIGURE, REPORT, view.ORDER}
+_INTERNAL |= {_WRITTEN, _PARAMS, _FILES, _REPLACES, _COPIED}
+_SERVERS_OWN = ("mlflow.user", "mlflow.rootRunId", "mlflow.databricks.")
 
 Item = TypeVar("Item")
 
 
 @dataclass
 class Mirrored:
-    """What MLflow holds for one trial or method."""
+    """What MLflow holds for one trial or method, or for the sweep."""
 
     id: str
+    experiment_id: str
     artifact_uri: str
     tags: dict[str, str]
     #: False where a writer was killed before it had ended the run.
     whole: bool
+
+
+@dataclass(frozen=True)
+class _Additions:
+    """What the user added to one of our runs, apart from tags."""
+
+    params: dict[str, str]
+    metrics: list[Metric]
+    files: list[str]
+    children: list[Mirrored]
 
 
 class MlflowExperiment:
@@ -53,70 +81,190 @@ class MlflowExperiment:
             if self._tags.get(key) != value:
                 self._client.set_experiment_tag(self.id, key, value)
 
-    def read(self, is_ours: Callable[[str], bool]) -> dict[str, Mirrored]:
-        """The runs by key, after removing duplicates. `is_ours` judges a run's launch."""
-        runs: dict[str, Mirrored] = {}
-        for run in sorted(self._search(), key=lambda run: (not run.whole, run.id)):
-            if is_ours(run.tags.get(LAUNCH, "")):
-                if runs.setdefault(run.tags[KEY], run) is not run:
-                    self.delete(run)
-            elif self._backend.is_own:  # left by a deleted sweep of the same name
-                self.delete(run)
-        return runs
+    def describe(self, ours: Mapping[str, str]) -> None:
+        """Write the tags that the user may edit."""
+        if self._tags.get(edits.WROTE) != edits.remembered(ours):
+            self._tags = self._client.get_experiment(self.id).tags
+            self.set_tags(edits.merged(released.without_ours(self._tags), ours))
 
-    def hand_over(self, name: str, is_ours: Callable[[str], bool]) -> None:
-        """The sweep is now called `name`. Renaming keeps the notes that the user typed here."""
-        runs = list(self._runs())
-        ours = [run for run in runs if is_ours(run.tags.get(LAUNCH, ""))]
-        if len(ours) == len(runs) and self._client.get_experiment_by_name(name) is None:
-            self._client.rename_experiment(self.id, name)
-            return
-        for run in ours:
-            self.delete(run)
-        if len(ours) == len(runs):
+    def delete_if_unused(self) -> None:
+        """After its sweep has moved out."""
+        tags = edits.users_own(released.without_ours(self._tags))
+        is_bare = all(key == KIND[0] or key.startswith(FOLDER) for key in tags)
+        if is_bare and not self._client.search_runs([self.id], max_results=1):
             self._client.delete_experiment(self.id)
 
-    def write(self, run: Mirrored | None, entry: Entry, tags: Mapping[str, str]) -> Mirrored:
-        """Create the run, or add to it what it lacks."""
-        tags, ended = {**entry.tags, **tags}, int(1000 * entry.ended)
-        with self._gate.passing():
-            if run is None:
-                started = int(1000 * entry.started)
-                run = _mirrored(self._client.create_run(self.id, started, tags, entry.name[:250]))
-            self._client.log_batch(
-                run.id,
-                [Metric(name, value, ended, step) for name, value, step in entry.points],
-                [Param(key, value) for key, value in entry.params.items()],
-                [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value],
-                synchronous=True,
-            )
-            self._client.set_terminated(run.id, entry.status, ended)
-        return Mirrored(run.id, run.artifact_uri, run.tags | tags, whole=True)
+    def read(
+        self, launches: Collection[str], former: Sequence["MlflowExperiment"]
+    ) -> dict[str, Mirrored]:
+        """These launches' runs by key, here and in `former`, after removing duplicates."""
+        ids = [self.id, *(experiment.id for experiment in former)]
+        found = {run.id: run for run in self._search(ids) if KEY in run.tags}
+        ours = [run for run in found.values() if run.tags.get(LAUNCH) in launches]
+        runs: dict[str, Mirrored] = {}
+        for run in sorted(ours, key=_precedence):
+            before = found.get(run.tags.get(_REPLACES, ""))
+            if before and _COPIED not in before.tags and not _is_edited(run, before):
+                # The copying was cut short, and is done again.
+                self.tag(run, _COPIED, _state(self._client.get_run(run.id)))
+                self._delete(run)
+            elif runs.setdefault(run.tags[KEY], run) is not run:
+                self.remove(run)
+        others = {run.tags.get(LAUNCH, "") for run in found.values()} - set(launches)
+        for launch in filter(self._backend.is_abandoned, others):
+            for run in found.values():
+                if run.tags.get(LAUNCH, "") == launch and run.experiment_id == self.id:
+                    self.remove(run)
+        return runs
+
+    def has(self, run: Mirrored | None, tags: Mapping[str, str]) -> bool:
+        """Whether the run is written in full, in this experiment and with these tags."""
+        if run is None or not run.whole or run.experiment_id != self.id:
+            return False
+        return tags.items() <= run.tags.items()
+
+    def write(self, run: Mirrored | None, entry: Entry, internal: Mapping[str, str]) -> Mirrored:
+        """Create the run, add to it what it lacks, or replace it."""
+        internal = {**internal, VERSION: entry.version, view.ORDER: entry.order}
+        written = digest(entry.status, entry.tags, entry.points, internal)
+        if run and self.has(run, {_WRITTEN: written}):
+            return run
+        old = run and self._client.get_run(run.id)  # the user may have edited it since
+        found = old.data.tags if old else {}
+        tags = edits.merged(released.without_ours(_editable(found), entry), entry.tags) | internal
+        if old and old.info.experiment_id == self.id and found.get(VERSION) == entry.version:
+            with self._gate.passing():
+                run = self._update(_mirrored(old), entry, tags)
+        else:
+            tags |= {_PARAMS: _hashes(entry.params), _WRITTEN: written}
+            run = self._create(entry, tags, old and (old, self._additions(old, entry)))
+        self.tag(run, _WRITTEN, written)
+        return run
+
+    def remove(self, run: Mirrored) -> None:
+        """For a run that has no place in the sweep. What the user added stays in a new run."""
+        old = self._client.get_run(run.id)
+        if old.data.tags.get(_COPIED) == _state(old):
+            self._delete(run)
+            return
+        tags, added = _users_tags(old.data.tags), self._additions(old, None)
+        if not (tags or any(vars(added).values()) or old.inputs.dataset_inputs):
+            self._delete(run)
+            return
+        name = f"{old.info.run_name[:200]} (your notes on a removed result)"
+        started, ended = old.info.start_time / 1000, (old.info.end_time or 0) / 1000
+        entry = Entry("", "", "FINISHED", started, ended, old.data.params, {}, [])
+        self._create(entry, {edits.NAME: name, **tags, LAUNCH: run.tags[LAUNCH]}, (old, added))
 
     def tag(self, run: Mirrored, key: str, value: str) -> None:
         if run.tags.get(key) != value:
             self._client.set_tag(run.id, key, value, synchronous=True)
             run.tags[key] = value
 
-    def delete(self, run: Mirrored) -> None:
-        if not run.whole:
-            self._client.set_terminated(run.id, "KILLED")
-        self._client.delete_run(run.id)
-        self.keep_only(run, "report", ())  # megabytes that its successor holds too
-
     def lacks_file(self, run: Mirrored, name: str) -> bool:
         folder = self._backend.artifact_folder(run.artifact_uri)
         return folder is not None and not (folder / name).exists()
 
     def keep_only(self, run: Mirrored, prefix: str, names: Collection[str]) -> None:
-        """Remove a run's other files under `prefix`. MLflow's client can't, so a server's stay."""
+        """Remove our other files under `prefix`. MLflow's client can't, so a server's stay."""
         if folder := self._backend.artifact_folder(run.artifact_uri):
-            for path in (folder / prefix).rglob("*"):
-                if path.is_file() and path.relative_to(folder / prefix).as_posix() not in names:
-                    path.unlink()
+            for name in self._files(run):
+                if name.startswith(prefix) and name not in names and _is_our_file(run, name):
+                    (folder / name).unlink()
 
-    def upload(self, run: Mirrored, source: Path, name: str) -> None:
-        """Add `source` to a run's artifacts as `name`, which ends in the file's own name."""
+    def upload(self, run: Mirrored, files: Mapping[str, Path]) -> None:
+        """Add our files to a run's artifacts. Each name ends in its file's own name."""
+        known = json.loads(run.tags.get(_FILES, "[]"))
+        self.tag(run, _FILES, json.dumps(sorted({*known, *map(_hash, files)})))
+        for name, source in files.items():
+            self._put(run, source, name)
+
+    def _create(
+        self, entry: Entry, tags: dict[str, str], before: tuple[Run, _Additions] | None
+    ) -> Mirrored:
+        if before:
+            tags = tags | {_REPLACES: before[0].info.run_id}
+            entry = replace(entry, params=before[1].params | entry.params)
+        with self._gate.passing():
+            started = int(1000 * entry.started)
+            created = self._client.create_run(self.id, started, tags, tags.get(edits.NAME))
+            run = _mirrored(created)
+            run = self._update(run, entry, run.tags)
+        if before:
+            self._take_over(run, *before)
+        return run
+
+    def _update(self, run: Mirrored, entry: Entry, tags: dict[str, str]) -> Mirrored:
+        ended = int(1000 * entry.ended)
+        gone = _editable(run.tags).keys() - tags.keys()
+        for key in gone:
+            self._client.delete_tag(run.id, key)
+        self._client.log_batch(
+            run.id,
+            [Metric(name, value, ended, step) for name, value, step in entry.points],
+            [Param(key, value) for key, value in entry.params.items()],
+            [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value],
+            synchronous=True,
+        )
+        self._client.set_terminated(run.id, entry.status, ended)
+        kept = {key: value for key, value in run.tags.items() if key not in gone}
+        return replace(run, tags=kept | tags, whole=True)
+
+    def _additions(self, old: Run, entry: Entry | None) -> _Additions:
+        run = _mirrored(old)
+        known = json.loads(run.tags.get(_PARAMS, "[]"))
+        params = {
+            key: value
+            for key, value in old.data.params.items()
+            if not (_hash(key) in known if known else released.is_our_param(key, entry))
+        }
+        rewritten = {name for name, _, _ in entry.points} if entry else set()
+        names = [n for n in old.data.metrics.keys() - rewritten if not released.is_series(n)]
+        # Ours are logged together, at a time from the store, and this one is always among them.
+        times = {m.timestamp for m in self._history(run, ["final_accuracy"] * bool(names))}
+        metrics = [each for each in self._history(run, names) if each.timestamp not in times]
+        files = [name for name in self._files(run) if not _is_our_file(run, name)]
+        nested = self._search([run.experiment_id], f"tags.`{PARENT}` = '{run.id}'")
+        return _Additions(params, metrics, files, [each for each in nested if KEY not in each.tags])
+
+    def _take_over(self, run: Mirrored, old: Run, added: _Additions) -> None:
+        source = _mirrored(old)
+        if added.metrics:
+            self._client.log_batch(run.id, added.metrics, synchronous=True)
+        if old.inputs.dataset_inputs:
+            self._client.log_inputs(run.id, old.inputs.dataset_inputs)
+        for name in added.files:
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = self._backend.artifact_folder(source.artifact_uri)
+                path = folder / name if folder else self._download(source, name, scratch)
+                self._put(run, path, name)
+        for child in added.children:
+            self.tag(child, PARENT, run.id)
+        self.tag(source, _COPIED, _state(old))
+        self.remove(source)  # which looks for an edit of the last moment
+
+    def _delete(self, run: Mirrored) -> None:
+        if not run.whole:
+            self._client.set_terminated(run.id, "KILLED")
+        self._client.delete_run(run.id)
+        self.keep_only(run, "report/", ())  # megabytes that its successor holds too
+
+    def _history(self, run: Mirrored, names: Sequence[str]) -> list[Metric]:
+        return [each for name in names for each in self._client.get_metric_history(run.id, name)]
+
+    def _files(self, run: Mirrored, under: str | None = None) -> list[str]:
+        if folder := self._backend.artifact_folder(run.artifact_uri):
+            return [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()]
+        return [
+            name
+            for item in self._client.list_artifacts(run.id, under)
+            for name in (self._files(run, item.path) if item.is_dir else [item.path])
+        ]
+
+    def _download(self, run: Mirrored, name: str, folder: str) -> Path:
+        return Path(self._client.download_artifacts(run.id, name, folder))
+
+    def _put(self, run: Mirrored, source: Path, name: str) -> None:
         folder = self._backend.artifact_folder(run.artifact_uri)
         if folder is None:
             self._client.log_artifact(run.id, str(source), name.rpartition("/")[0] or None)
@@ -132,11 +280,9 @@ class MlflowExperiment:
         partial.replace(target)
         partial.unlink(missing_ok=True)  # renaming onto a link to the same file does nothing
 
-    def _search(self) -> Iterator[Mirrored]:
-        return (run for run in self._runs() if KEY in run.tags)
-
-    def _runs(self) -> Iterator[Mirrored]:
-        return map(_mirrored, every_page(self._client.search_runs, experiment_ids=[self.id]))
+    def _search(self, ids: Sequence[str], condition: str = "") -> Iterator[Mirrored]:
+        search = self._client.search_runs
+        return map(_mirrored, every_page(search, experiment_ids=ids, filter_string=condition))
 
 
 def every_page(search: Callable[..., PagedList[Item]], **query: Any) -> Iterator[Item]:
@@ -149,5 +295,41 @@ def every_page(search: Callable[..., PagedList[Item]], **query: Any) -> Iterator
 
 
 def _mirrored(run: Run) -> Mirrored:
-    whole = run.info.status != "RUNNING"
-    return Mirrored(run.info.run_id, run.info.artifact_uri, dict(run.data.tags), whole)
+    info, whole = run.info, run.info.status != "RUNNING"
+    return Mirrored(info.run_id, info.experiment_id, info.artifact_uri, dict(run.data.tags), whole)
+
+
+def _precedence(run: Mirrored) -> tuple[bool, bool, bool, str]:
+    """Among runs with one key, as after the user has restored a deleted one."""
+    return _COPIED in run.tags, not _users_tags(run.tags), not run.whole, run.id
+
+
+def _editable(tags: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in tags.items() if k not in _INTERNAL and not k.startswith(_SERVERS_OWN)}
+
+
+def _users_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    return edits.users_own(released.without_ours(_editable(tags)))
+
+
+def _is_edited(successor: Mirrored, before: Mirrored) -> bool:
+    return not _users_tags(successor.tags).items() <= _users_tags(before.tags).items()
+
+
+def _state(run: Run) -> str:
+    """Changes when the user writes on a run."""
+    return digest(_editable(run.data.tags), sorted(run.data.metrics), run.data.params)
+
+
+def _is_our_file(run: Mirrored, name: str) -> bool:
+    if edits.WROTE not in run.tags:
+        return released.is_our_file(name)
+    return _hash(name) in json.loads(run.tags.get(_FILES, "[]"))
+
+
+def _hashes(names: Collection[str]) -> str:
+    return json.dumps(sorted(map(_hash, names)))
+
+
+def _hash(name: str) -> str:
+    return digest(name)[:8]

@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -14,13 +13,11 @@ from sweep.errors import SweepError
 from sweep.mirror import entries, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.gate import Gate
-from sweep.mirror.series import curve_series
-from sweep.report import notes
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.folder import published
-from sweep.report.text import markdown
+from sweep.report.ranking import rankings
 from sweep.results.gaps import require_readable
-from sweep.results.trials import Results, Trial
+from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 from sweep.store.folder import HEADER, Store
 from sweep.store.records import LaunchRecord, digest
@@ -30,11 +27,7 @@ if TYPE_CHECKING:
 
     from sweep.mirror.experiment import Mirrored, MlflowExperiment
 
-_PARENT = "mlflow.parentRunId"
-_VERSION, _CURVE, _FIGURE, _REPORT = (
-    f"sweep.{n}" for n in ("version", "ladder", "figure", "report")
-)
-#: While a sweep runs, a method's figure is drawn at most this often.
+#: While a sweep runs, each figure is drawn at most this often.
 _REDRAW_SECONDS = 120
 _LOCK_SECONDS = 100
 
@@ -54,7 +47,11 @@ class Follower:
         #: When a pass is due even if the store has nothing new.
         self._due = -math.inf
         self._drawn: dict[str, float] = {}
+        #: The figure that was drawn last, after its version.
+        self._picture = ("", b"")
         self._name: str | None = None
+        #: Experiments that still have this sweep's runs, from before its folder was renamed.
+        self._former: list[MlflowExperiment] = []
         self.experiment_id: str | None = None
 
     def connect(self) -> None:
@@ -110,135 +107,110 @@ class Follower:
                 return
             require_readable(self._results)
             tokens = {launch.token for launch in self._results.launches}
-            experiment = self._open(client, self._results.launches[0], tokens)
+            experiment = self._open(client, self._results.launches[0])
             self.experiment_id = experiment.id
             # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
             turn = self._store.scratch / "mirror.turn"
             last = turn.read_text() if turn.exists() else None
             turn.write_text(mark := uuid.uuid4().hex)
-            if thorough or self._seen != (last, experiment.identity):
-                self._runs = experiment.read(tokens.__contains__)
+            if thorough or self._former or self._seen != (last, experiment.identity):
+                self._runs = experiment.read(tokens, self._former)
             self._due = math.inf
             self._write(experiment, Findings(self._results), thorough)
+            while self._former:
+                self._former.pop().delete_if_unused()
             self._seen = (mark, experiment.identity)
 
-    def _open(
-        self, client: "MlflowClient", first: LaunchRecord, tokens: set[str]
-    ) -> "MlflowExperiment":
+    def _open(self, client: "MlflowClient", first: LaunchRecord) -> "MlflowExperiment":
         from sweep.mirror import moved, naming  # after `connect` has silenced MLflow
         from sweep.mirror.experiment import MlflowExperiment
 
-        if self._name is None:
-            self._name = naming.experiment_name(self._backend, client, self._store.name)
-            for found in moved.left_behind(self._backend, client, first):
-                if found.name != self._name:
-                    former = MlflowExperiment(self._backend, client, found.name, self._gate)
-                    former.hand_over(self._name, tokens.__contains__)
+        if self._name is None or client.get_experiment_by_name(self._name) is None:
+            name = naming.experiment_name(self._backend, client, self._store.name)
+            self._name, former = moved.follow(self._backend, client, self._store, first, name)
+            self._former = [MlflowExperiment(self._backend, client, n, self._gate) for n in former]
         experiment = MlflowExperiment(self._backend, client, self._name, self._gate)
         experiment.set_tags(moved.folder_tags(self._backend, self._store, first))
         return experiment
 
     def _write(self, experiment: "MlflowExperiment", findings: Findings, thorough: bool) -> None:
-        saved = view.view(findings.objectives, findings.results.launches[0].created)
-        experiment.set_tags({"mlflow.note.content": _description(findings), view.TAG: saved})
-        wanted = set()
+        from sweep.mirror.experiment import KEY, LAUNCH, PARENT, STUDY, VERSION
+
+        def write(key: str, entry: entries.Entry, **tags: str) -> "Mirrored":
+            tags |= {KEY: key, LAUNCH: findings.results.launches[0].token}
+            self._runs[key] = experiment.write(self._runs.get(key), entry, tags)
+            return self._runs[key]
+
+        experiment.describe(entries.experiment_tags(findings))
+        ranked, wanted = rankings(findings), {entries.SUMMARY}
+        write(entries.SUMMARY, entries.summary_entry(findings, ranked))
         for method in findings.methods:
-            parent = self._write_method(experiment, findings, method)
-            trials = [*method.search, *method.confirmations]
-            for trial in trials:
-                self._write_trial(experiment, findings, trial, parent)
-            wanted |= {method.study.id, *(trial.record.id for trial in trials)}
+            study = {STUDY: method.study.id}
+            parent = write(method.study.id, entries.method_entry(findings, method, ranked), **study)
+            for trial in [*method.search, *method.confirmations]:
+                wanted.add(key := trial.record.id)
+                # Building an entry takes time, and a search may have thousands that stay the same.
+                marks = {
+                    VERSION: entries.trial_version(findings, trial),
+                    view.ORDER: entries.trial_order(method, trial),
+                    PARENT: parent.id,
+                }
+                if trial.record.phase != "search" or not experiment.has(self._runs.get(key), marks):
+                    entry = entries.trial_entry(findings, method, trial, ranked)
+                    write(key, entry, **study, **{PARENT: parent.id})
         current = {method.study.id for method in findings.methods}
         known = {study for launch in findings.results.launches for study in launch.budgets}
-        for key in self._runs.keys() - wanted:
+        for key in self._runs.keys() - wanted - current:
             # On a shared server, another copy of this store may be ahead of ours.
-            if self._backend.is_own or self._runs[key].tags.get("sweep.study") in known - current:
-                experiment.delete(self._runs.pop(key))
-        for method in findings.methods:
+            if self._backend.is_own or self._runs[key].tags.get(STUDY) in known - current:
+                experiment.remove(self._runs.pop(key))
+        for method in [None, *findings.methods]:
             self._write_figure(experiment, findings, method, thorough)
+        for method in findings.methods:
             self._write_report(experiment, self._runs[method.study.id])
-
-    def _write_method(
-        self, experiment: "MlflowExperiment", findings: Findings, method: MethodFindings
-    ) -> "Mirrored":
-        key, curve = method.study.id, curve_series(findings, method)
-        run, entry = self._runs.get(key), entries.method_entry(findings, method)
-        drawn = digest(curve) if curve else None
-        if run and drawn and run.tags.get(_CURVE, drawn) != drawn:
-            experiment.delete(run)  # a metric series can't be rewritten
-            run = None
-        version = digest(entry.status, entry.tags, curve + entry.points)
-        if not (run and run.whole and run.tags.get(_VERSION) == version):
-            # A curve that is written again would have its rows doubled.
-            if not (run and run.whole and run.tags.get(_CURVE) == drawn):
-                entry = replace(entry, points=curve + entry.points)
-            tags = _identity(findings, key, key) | ({_CURVE: drawn} if drawn else {})
-            run = self._runs[key] = experiment.write(run, entry, tags)
-            experiment.tag(run, _VERSION, version)
-        return run
-
-    def _write_trial(
-        self, experiment: "MlflowExperiment", findings: Findings, trial: Trial, parent: "Mirrored"
-    ) -> None:
-        key, version = trial.record.id, entries.trial_version(trial)
-        run = self._runs.get(key)
-        if run and run.tags.get(_VERSION) != version:
-            experiment.delete(run)
-            run = None
-        if not (run and run.whole):
-            tags = _identity(findings, key, trial.study.id) | {
-                _VERSION: version,
-                _PARENT: parent.id,
-            }
-            entry = entries.trial_entry(findings.results, trial)
-            run = self._runs[key] = experiment.write(run, entry, tags)
-        experiment.tag(run, _PARENT, parent.id)
 
     def _write_figure(
         self,
         experiment: "MlflowExperiment",
         findings: Findings,
-        method: MethodFindings,
+        method: MethodFindings | None,
         thorough: bool,
     ) -> None:
-        run = self._runs[method.study.id]
-        version = digest([entries.trial_version(t) for t in method.search + method.confirmations])
-        current = run.tags.get(_FIGURE) == version and not experiment.lacks_file(run, "curve.png")
-        if current or not method.complete:
+        """The report's trade-off figure, or one method's part of it."""
+        from sweep.mirror.experiment import FIGURE
+
+        run = self._runs[method.study.id if method else entries.SUMMARY]
+        names = ("curve.png",) if method else view.PICTURE_FILES
+        shown = [method] if method else findings.methods
+        trials = [trial for each in shown for trial in each.search + each.confirmations]
+        version = digest(findings.rank_by, [entries.trial_version(findings, t) for t in trials])
+        is_there = not any(experiment.lacks_file(run, name) for name in names)
+        if not trials or (run.tags.get(FIGURE) == version and is_there):
             return
         due = self._drawn.get(run.id, -math.inf) + _REDRAW_SECONDS
         if not thorough and time.monotonic() < due:
             self._due = min(self._due, due)
             return
-        from sweep.report.figures.canvas import render
-        from sweep.report.figures.tradeoff import pareto
+        if self._picture[0] != version:  # a lone method's figure is the report's
+            from sweep.report.figures.canvas import render
+            from sweep.report.figures.tradeoff import pareto
 
-        path = self._store.scratch / "curve.png"
-        write_atomically(path, render(pareto(findings, method), ["png"]).images["png"])
-        experiment.upload(run, path, path.name)
-        experiment.tag(run, _FIGURE, version)
+            self._picture = version, render(pareto(findings, method), ["png"]).images["png"]
+        files = {name: self._store.scratch / name.rpartition("/")[2] for name in names}
+        for path in files.values():
+            write_atomically(path, self._picture[1])
+        experiment.upload(run, files)
+        experiment.tag(run, FIGURE, version)
         self._drawn[run.id] = time.monotonic()
 
     def _write_report(self, experiment: "MlflowExperiment", run: "Mirrored") -> None:
-        folder, version = self._store.folder / "report", digest(self._report)
-        shown = [name for name in self._report if "/" not in name or name.endswith(".png")]
-        for name in shown:
-            stale = run.tags.get(_REPORT) != version or experiment.lacks_file(run, f"report/{name}")
-            if stale and (folder / name).is_file():
-                experiment.upload(run, folder / name, f"report/{name}")
-        if shown and run.tags.get(_REPORT) != version:
-            experiment.keep_only(run, "report", shown)
-            experiment.tag(run, _REPORT, version)
+        from sweep.mirror.experiment import REPORT
 
-
-def _identity(findings: Findings, key: str, study: str) -> dict[str, str]:
-    launch = findings.results.launches[0].token
-    return {"sweep.key": key, "sweep.study": study, "sweep.launch": launch}
-
-
-def _description(findings: Findings) -> str:
-    return markdown(
-        f"{findings.header.sequence} under the {notes.protocol(findings)} protocol. "
-        "A method's run shows its recommended setting on validation, holds its trials as "
-        "children, and has the report among its artifacts."
-    )
+        folder, version = self._store.folder, digest(self._report)
+        shown = [f"report/{n}" for n in self._report if "/" not in n or n.endswith(".png")]
+        is_stale = run.tags.get(REPORT) != version
+        due = [name for name in shown if is_stale or experiment.lacks_file(run, name)]
+        if due:
+            experiment.upload(run, {n: folder / n for n in due if (folder / n).is_file()})
+            experiment.keep_only(run, "report/", shown)
+            experiment.tag(run, REPORT, version)

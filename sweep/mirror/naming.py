@@ -16,17 +16,22 @@ if TYPE_CHECKING:
     from databricks.sdk import WorkspaceClient
 
 
+def possible_names(backend: Backend, sweep: str) -> list[str]:
+    """The usual name of its experiment, and on a team's server the user's personal one."""
+    if backend.is_databricks:
+        return [f"/Users/{_workspace(backend).current_user.me().user_name}/{sweep}"]
+    if not backend.is_server:
+        return [sweep]
+    user = unquote(urlsplit(backend.uri).username or "") or read_mlflow_creds().username
+    return [sweep, f"{sweep} ({user or getpass.getuser()})"]
+
+
 def experiment_name(backend: Backend, client: MlflowClient, sweep: str) -> str:
     """The sweep's own name, wherever the user may have an experiment of that name."""
-    if backend.is_databricks:
-        return f"/Users/{_workspace(backend).current_user.me().user_name}/{sweep}"
-    if not backend.is_server:
-        return sweep
-    user = unquote(urlsplit(backend.uri).username or "") or read_mlflow_creds().username
-    personal = f"{sweep} ({user or getpass.getuser()})"
-    if _can_manage(client, personal):
-        return personal
-    return personal if _can_manage(client, sweep) is False else sweep
+    usual, *personal = possible_names(backend, sweep)
+    if personal and (_can_manage(client, *personal) or _can_manage(client, usual) is False):
+        return personal[0]
+    return usual
 
 
 def experiment_address(backend: Backend, server: str, experiment_id: str) -> str:

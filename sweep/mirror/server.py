@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Self
 
 from clmodels.errors import InputError
@@ -18,6 +19,7 @@ from sweep.mirror.backend import SILENT, Backend, without_passwords
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000
 _START_SECONDS = 300
+_APP = "sweep"
 #: The server stays in the shell's process group, which ends when our end of its input closes.
 #: That happens however this process ends.
 _WRAPPER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & "$@" </dev/null'
@@ -33,11 +35,14 @@ class Server:
             "--host": HOST,
             "--port": str(self._port),
             "--workers": "1",
+            "--app-name": _APP,
             "--artifacts-destination": self._backend.artifacts.as_uri(),
         }
         arguments = [word for pair in options.items() for word in pair]
+        self._plug_in = _plug_in()
         environment = {
             **os.environ,
+            "PYTHONPATH": os.pathsep.join([self._plug_in.name, *map(os.path.abspath, sys.path)]),
             **SILENT,
             "MLFLOW_BACKEND_STORE_URI": self._backend.uri,  # an argument would show its password
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # 2 GB of workers that we never use
@@ -60,6 +65,7 @@ class Server:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
         self._log.close()
+        self._plug_in.cleanup()
 
     def wait_until_up(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -87,6 +93,17 @@ class Server:
                 return connection.getresponse().status == 200
             except (OSError, http.client.HTTPException):
                 return False
+
+
+def _plug_in() -> "tempfile.TemporaryDirectory[str]":
+    """A folder that declares `page.py` to MLflow, so that it works without being installed."""
+    folder = tempfile.TemporaryDirectory()
+    (declared := Path(folder.name, "sweep_page-1.dist-info")).mkdir()
+    (declared / "METADATA").write_text("Name: sweep-page\nVersion: 1\n")
+    (declared / "entry_points.txt").write_text(
+        f"[mlflow.app]\n{_APP} = sweep.mirror.page:create_app\n"
+    )
+    return folder
 
 
 def free_port(wanted: int | None) -> int:

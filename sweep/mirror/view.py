@@ -1,50 +1,69 @@
-"""A saved view of MLflow's UI, which by itself opens on runs without a single metric."""
+"""A saved view of MLflow's UI: the report's picture, and the trials as a scatter.
+
+There is no line chart. MLflow joins points in the order of their x values and across any gap, so it
+can't draw a curve that turns back.
+"""
 
 import json
-from collections.abc import Sequence
 
-_KEY = "sweep"
-TAG = f"mlflow.sharedViewState.{_KEY}"
+from sweep.report.findings import Findings
+
+KEY = "sweep"
+TAG = f"mlflow.sharedViewState.{KEY}"
+#: Sorted by anything but time, the list is flat. Trials folded under a method are in no chart.
+ORDER = "sweep.order"
+#: Only search trials have these metrics, so a scatter of them never mixes splits or estimates in.
+SEARCH, STRENGTH = "search/", "log10_strength"
+#: Without the saved view, MLflow sorts its charts by the name before the slash. This comes first.
+PICTURE = "1. Report/trade-off"
+_STEM = f"images/{PICTURE.replace('/', '~')}+step+0+timestamp+0+sweep"
+#: Named as `log_image` does. That would add a step at each call, and show a blurred thumbnail.
+PICTURE_FILES = (f"{_STEM}.png", f"{_STEM}+compressed.png")
+#: How many runs MLflow's UI loads at a time.
+_PAGE = 100
 
 
 def address(server: str, experiment_id: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={_KEY}&compareRunsMode=CHART"
+    query = f"workflowType=machine_learning&viewStateShareKey={KEY}&compareRunsMode=CHART"
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
-def view(objectives: Sequence[str], created: float) -> str:
-    """The objectives as columns. The charts are the fronts, then each objective by strength."""
-    metrics = [f"metrics.`{name}`" for name in dict.fromkeys([*objectives, "final_accuracy"])]
-    x, y = objectives
-    charts = [_line_chart(f"front/{x}", f"front/{y}")]
-    charts += [_line_chart("curve/log10_strength", f"curve/{name}") for name in objectives]
-    widths = {"attributes.`Run Name`": 460, **dict.fromkeys(metrics, 130), "tags.`split`": 100}
-    section = {"uuid": "trade-off", "name": "Trade-off", "display": True, "columns": 1}
+def view(findings: Findings) -> str:
+    objectives = findings.objectives
+    measures = dict.fromkeys([*objectives, "final_accuracy"])
+    widths = {"tags.`rank`": 70, "tags.`test`": 190, "tags.`split`": 90}
+    widths |= {f"metrics.`{name}`": 110 for name in measures}
+    picture = {"type": "IMAGE", "imageKeys": [PICTURE], "step": 0, "showRunParams": False}
+    runs = 1 + sum(1 + len(m.search) + len(m.confirmations) for m in findings.methods)
+    title = "Report, and trials on validation" if runs <= _PAGE else "Report, and the listed trials"
+    sections = {
+        title: [picture, _scatter(*objectives)],
+        "The same trials, by strength": [_scatter(STRENGTH, y) for y in objectives],
+    }
     state = {
-        "selectedColumns": [*metrics, "tags.`split`"],
-        "columnOrder": list(widths),
-        "columnWidths": widths,
+        "orderByKey": f"tags.`{ORDER}`",
+        "orderByAsc": True,
+        "selectedColumns": list(widths),
+        "columnOrder": ["attributes.`Run Name`", *widths],
+        "columnWidths": {"attributes.`Run Name`": 330, **widths},
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunCharts": charts,
-        "compareRunSections": [section],
+        # Beside the charts it takes room from the picture, but it has the button to load more.
+        "runListHidden": runs <= _PAGE,
+        "compareRunCharts": [
+            chart | {"uuid": f"{KEY}-{row}-{column}", "metricSectionId": f"{KEY}-{row}"}
+            for row, charts in enumerate(sections.values())
+            for column, chart in enumerate(charts)
+        ],
+        "compareRunSections": [
+            {"uuid": f"{KEY}-{row}", "name": name, "display": True, "columns": 2, "cardHeight": 520}
+            for row, name in enumerate(sections)
+        ],
         "isAccordionReordered": True,  # or the sections are sorted by name
     }
-    return json.dumps(
-        {"name": "Sweep", "createdAt": int(1000 * created), "state": json.dumps(state)}
-    )
+    created = int(1000 * findings.results.launches[0].created)
+    return json.dumps({"name": "Sweep", "createdAt": created, "state": json.dumps(state)})
 
 
-def _line_chart(x: str, y: str) -> dict[str, object]:
-    return {
-        "uuid": y,
-        "type": "LINE",
-        "metricSectionId": "trade-off",
-        "displayName": f"{y} against {x}",
-        "metricKey": y,
-        "selectedMetricKeys": [y],
-        "xAxisKey": "metric",
-        "selectedXAxisMetricKey": x,
-        "useGlobalXaxisKey": False,
-        "displayPoints": True,
-        "lineSmoothness": 0,
-    }
+def _scatter(x: str, y: str) -> dict[str, object]:
+    axes = {"xaxis": x, "yaxis": y}
+    return {"type": "SCATTER"} | {k: {"key": SEARCH + axes[k], "type": "METRIC"} for k in axes}

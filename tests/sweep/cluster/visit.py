@@ -12,8 +12,9 @@ with sync_playwright() as playwright:
     tab = launch(playwright).new_page(viewport={"width": 1400, "height": 900})
     tab.set_default_timeout(120_000)
     tab.goto(sys.argv[1])
-    tab.get_by_role("link", name="tether", exact=True).wait_for()
+    tab.locator(".js-plotly-plot .point").first.wait_for()
     tab.locator("label:has(input[value=TABLE])").click()
+    tab.get_by_role("link", name="tether", exact=True).wait_for()
     tab.locator(".ag-row").get_by_text(re.compile(r"^\d+\.\d+")).first.wait_for()
     shown = {"mlflow": tab.locator("body").inner_text()}
     tab.goto(Path(sys.argv[2]).absolute().as_uri())

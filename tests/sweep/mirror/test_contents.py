@@ -1,23 +1,38 @@
 """What MLflow holds, and that it follows the store."""
 
+import re
+import shlex
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from clmodels.outcome import Scores
 from sweep.mirror import sync
-from sweep.mirror.backend import Backend
 from sweep.mirror.follower import Follower
+from sweep.report import notes
+from sweep.report.figures.canvas import render
+from sweep.report.figures.tradeoff import pareto
 from sweep.report.findings import Findings
 from sweep.report.folder import publish
+from sweep.report.ranking import rankings
 from sweep.results.describe import train_command
-from tests.sweep.mirror.checks import assert_mirrored, runs_of, series, small
-from tests.sweep.report.factory import HOSTILE
+from sweep.results.trials import Results
+from tests.commands import TINY
+from tests.sweep.in_process import launch
+from tests.sweep.mirror.checks import artifacts, assert_mirrored, result_of, runs_of, series, small
+from tests.sweep.report.factory import HOSTILE, by_hand
 
 
-def artifacts(store, run):
-    return Backend(store.folder.parent).artifact_folder(run.info.artifact_uri)
+def pasted(run):
+    """The words that a shell makes of the command in a run's description."""
+    block = run.data.tags["mlflow.note.content"].partition("\n\n    ")[2].replace("\n    ", "\n")
+    assert len(lines := block.splitlines()) > 1
+    assert max(map(len, lines)) <= 80
+    said = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {block}"], text=True)
+    return said.splitlines()
 
 
 def test_methods_are_parents_and_trials_their_children(out):
@@ -31,26 +46,34 @@ def test_methods_are_parents_and_trials_their_children(out):
     trial, run = method.search[0], runs["ewc/0 strength=1e3 norm_stats=shared"]
     wanted = {"protocol": "quick", "method": "ewc", "ewc.strength": "1e3", "norm_stats": "shared"}
     assert run.data.params == wanted
-    assert run.data.metrics["intransigence"] == trial.means["validation"]["intransigence"]
-    assert train_command(results, trial) in run.data.tags["mlflow.note.content"]
-    rows = trial.runs[0].outcome.scores["validation"].accuracy
+    assert run.data.metrics["intransigence"] == round(trial.means["validation"]["intransigence"], 4)
+    assert run.data.metrics["search/intransigence"] == run.data.metrics["intransigence"]
+    assert run.data.metrics["search/log10_strength"] == 3
+    assert pasted(run) == shlex.split(train_command(results, trial))
+    exact = trial.runs[0].outcome.scores["validation"].accuracy
+    rows = [[round(value, 4) for value in row] for row in exact]
     assert series(store, run, "accuracy/task_0") == [(0, rows[0][0]), (1, rows[1][0])]
     assert series(store, run, "accuracy/task_1") == [(1, rows[1][1])]
-    assert run.data.metrics["accuracy/average"] == pytest.approx(np.mean(rows[1]))
+    assert run.data.metrics["accuracy/average"] == pytest.approx(np.mean(exact[1]), abs=1e-4)
 
     (diverged,) = (run for name, run in runs.items() if name.startswith("ewc/5 "))
     assert (diverged.info.status, diverged.data.metrics) == ("FAILED", {})
     assert runs["vanilla/0 (confirmed on toy)"].data.tags["split"] == "test"
 
     parent = runs["ewc"]
-    estimated = Findings(results).curve(method)
-    assert series(store, parent, "curve/strength") == list(enumerate(estimated.strengths))
-    assert estimated.strengths[::16] == [1, 1e3, 1e6]
-    assert series(store, parent, "curve/log10_strength")[::16] == [(0, 0), (16, 3), (32, 6)]
-    curve = [each.mean for each in estimated.figures["forgetting"]]
-    assert series(store, parent, "curve/forgetting") == list(enumerate(curve))
-    assert len(series(store, runs["vanilla"], "front/forgetting")) == 1
-    assert parent.data.metrics["forgetting"] == method.pick.means["validation"]["forgetting"]
+    assert parent.data.metrics["forgetting"] == round(
+        method.pick.means["validation"]["forgetting"], 4
+    )
+    assert pasted(parent) == shlex.split(train_command(results, method.pick))
+    placed = {name for name, run in runs.items() if "search/forgetting" in run.data.metrics}
+    assert {name.partition(" ")[0] for name in placed} == {
+        "vanilla/0",
+        *(f"ewc/{n}" for n in range(5)),
+    }
+    assert len(placed) == 6  # no estimate, and nothing from the test split
+    picture = render(pareto(Findings(results)), ["png"]).images["png"]
+    files = (artifacts(store, result_of(store)) / "images").iterdir()
+    assert [path.read_bytes() for path in files] == [picture] * 2
     with Image.open(artifacts(store, parent) / "curve.png") as image:
         assert image.format == "PNG"
 
@@ -71,26 +94,64 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
         factory.search(up_to=count)
         follower.follow()
         assert_mirrored(factory.store)
-    assert runs_of(factory.store)["ewc"].data.tags["progress"] == "4 of 5 trials"
+    parent = runs_of(factory.store)["ewc"]
+    assert parent.data.tags["progress"] == "4 of 5 trials"
+    assert result_of(factory.store).info.run_name == "Result: no method is confirmed yet"
     factory.search()
     factory.confirm()
     first.follow()
     assert_mirrored(factory.store)
-    assert len(series(factory.store, runs_of(factory.store)["ewc"], "curve/forgetting")) == 33
+    assert runs_of(factory.store)["ewc"].info.run_id == parent.info.run_id
     factory.sweep(trials=6, confirm=2)  # more seeds change the confirmed figures
     second.follow()
     assert_mirrored(factory.store)
 
 
-def test_a_new_rung_renumbers_the_curve(out):
+def test_the_winner_is_marked_with_its_test_result_and_a_tie_is_named(out):
+    factory = small(out / "s", labels=("vanilla", "ewc"), tasks=4)
+    for seeds, ending in {2: "on test), not clearly ahead of vanilla", 8: "on test)"}.items():
+        results = factory.sweep(3, confirm=seeds)
+        sync(store := results.store)
+        (ranking,) = rankings(Findings(results))
+        mean = by_hand(results, ranking.ranked[0].trial).final.mean()
+        name, runs = result_of(store).info.run_name, runs_of(store)
+        assert name.startswith(f"Result: ewc ranks first ({mean:.1f} ± ")
+        assert name.endswith(ending)
+        first = [run.data.tags for run in runs.values() if run.data.tags.get("rank") == "1"]
+        assert sorted(tags["split"] for tags in first) == ["test", "validation"]
+        for tags in first:
+            assert re.fullmatch(rf"final accuracy {mean:.1f} ± [\d.]+", tags["test"])
+            assert (tags["method"], tags["verdict"]) == ("ewc", notes.headline(ranking))
+        assert runs["vanilla"].data.tags["rank"] == "2"
+        assert "verdict" not in runs["vanilla"].data.tags
+
+
+def test_a_grid_has_one_column_for_its_key_and_a_winner_at_each_value(out):
+    keys = "methods=er,derpp", "grid.buffer=20,40", "seeds=0", "confirm=1", "name=s", f"out={out}"
+    sync(store := launch(*TINY, *keys).results.store)
+    runs = runs_of(store)
+    assert len(runs) == 8
+    winners = [each.ranked[0].method.label for each in rankings(Findings(Results.load(store)))]
+    assert [label.partition(" ")[2] for label in winners] == ["buffer=20", "buffer=40"]
+    for label in winners:
+        assert runs[label].data.tags["rank"] == "1"
+        assert f"{label} (not clearly)" in result_of(store).info.run_name
+    for name, run in runs.items():
+        params = run.data.params
+        buffers = {key: value for key, value in params.items() if key.endswith("buffer")}
+        assert buffers == {"buffer": re.search(r"buffer=(\d+)", name)[1]}
+        assert (params["protocol.steps"], params["protocol.learning_rate"]) == ("8", "0.003")
+        assert "protocol.filters" not in params
+
+
+def test_a_rounding_error_is_logged_as_zero(out):
     factory = small(out / "s")
-    factory.sweep(2, confirm=0)
-    sync(factory.store)
-    factory.train(factory.ask(factory.results.studies[0], 2, strength=0.1))
-    sync(factory.store)
-    assert_mirrored(factory.store)
-    found = series(factory.store, runs_of(factory.store)["ewc"], "curve/strength")
-    assert found[::16] == [(0, 0.1), (16, 10), (32, 1e3)]
+    factory._scores = lambda spec, *_: Scores(
+        [[0.3], [0.1 + 0.2, 50.0]] if spec.study else [[0.3, 50.0]], [[0.3], [0.3, 0.3]], [9, 9]
+    )
+    sync(store := (results := factory.sweep(1, confirm=0)).store)
+    assert -1e-15 < results.trials()[0].means["validation"]["forgetting"] < 0
+    assert {str(run.data.metrics["forgetting"]) for run in runs_of(store).values()} == {"0.0"}
 
 
 def test_a_failed_run_that_later_succeeds_and_a_redone_method_stand_once(out):

@@ -14,7 +14,17 @@ from sweep.mirror import check, sync
 from sweep.report import write_report
 from sweep.store.folder import Store
 from tests.commands import run
-from tests.sweep.mirror.checks import assert_mirrored, client_of, runs_of, small
+from tests.sweep.mirror import charts
+from tests.sweep.mirror.checks import (
+    all_runs,
+    annotate,
+    assert_annotated,
+    assert_mirrored,
+    client_of,
+    confirmation_of,
+    runs_of,
+    small,
+)
 from tests.sweep.mirror.team import PASSWORD, databricks, server_with_logins
 
 pytestmark = pytest.mark.browser
@@ -40,15 +50,13 @@ def log_in(team, monkeypatch):
 
 def methods_in(store, experiment):
     """The method of each run."""
-    client = client_of(store)
-    found = client.get_experiment_by_name(experiment)
-    return sorted(run.data.tags["method"] for run in client.search_runs([found.experiment_id]))
+    return sorted(run.data.tags["method"] for run in runs_of(store, experiment).values())
 
 
 def test_it_gets_the_sweep_once_it_is_up_and_a_colleague_sees_it_in_the_browser(
     team, log_in, chromium, tmp_path, monkeypatch
 ):
-    results = small(tmp_path / "visited", labels=("vanilla", "ewc")).sweep(2, confirm=2)
+    results = small(tmp_path / "visited", labels=("vanilla", "ewc")).sweep(3, confirm=2)
     store = results.store
     write_report(results)
     with socket.socket() as closed:  # bound and not listening, so it refuses
@@ -70,11 +78,24 @@ def test_it_gets_the_sweep_once_it_is_up_and_a_colleague_sees_it_in_the_browser(
     assert not (tmp_path / "mlflow.db").exists()
 
     login = {"username": "second", "password": PASSWORD}
-    with chromium.new_context(http_credentials=login) as context:
+    with chromium.new_context(
+        http_credentials=login, viewport={"width": 1400, "height": 900}
+    ) as context:
         context.set_default_timeout(60_000)
         tab = context.new_page()
-        tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
+        tab.add_init_script(charts.NO_ASSISTANT)
         tab.goto(address)
+        charts.assert_opens_on_the_picture(tab, store)
+        charts.assert_has_the_scatter(tab, store)
+        tab.reload()  # this server lacks our script, so it shows MLflow's own charts
+        charts.assert_opens_on_the_picture(tab, store)
+        tab.get_by_test_id("saved-views-trigger").click()
+        tab.get_by_role("menu").get_by_text("Sweep", exact=True).click()
+        tab.locator("label:has(input[value=CHART])").click()
+        tab.get_by_role("button", name="Override saved view").click()
+        tab.reload()
+        charts.assert_opens_on_the_picture(tab, store)
+        charts.assert_has_the_scatter(tab, store)
         tab.locator("label:has(input[value=TABLE])").click()
         expect(tab.get_by_text(str(parent.data.metrics["forgetting"])[:6]).first).to_be_visible()
         tab.get_by_role("link", name="ewc", exact=True).click()
@@ -107,10 +128,14 @@ def test_a_second_user_shares_an_experiment_only_if_they_may_manage_it(
         assert methods_in(first, f"{permission} (second)") == ["l2"] * 3
 
 
-def test_a_renamed_sweep_takes_its_experiment_along(log_in, tmp_path):
+def test_a_renamed_sweep_takes_its_experiment_along_and_a_new_run_the_notes(log_in, tmp_path):
     log_in("second")
-    store = small(tmp_path / "before").sweep(1, confirm=0).store
-    sync(store)
+    factory = small(tmp_path / "before")
+    sync(store := factory.sweep(1, confirm=1).store)
+    annotate(store, confirmation_of(store), "best")
+    sync(factory.sweep(1, confirm=2).store)
+    assert "2 seeds" in assert_annotated(store, "best").data.tags["mlflow.note.content"]
+    client_of(store).delete_run(all_runs(store)[0].info.run_id)  # the one that the user started
     store = Store(store.folder.rename(tmp_path / "after"))
     sync(store)
     assert_mirrored(store)

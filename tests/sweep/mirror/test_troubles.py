@@ -42,13 +42,13 @@ def test_a_run_that_was_cut_short_is_finished_and_not_doubled(out, monkeypatch, 
     kind = type(client_of(store))
     real, calls = getattr(kind, call), []
 
-    def fail_on_the_second(*arguments, **keywords):
+    def fail_on_the_third(*arguments, **keywords):
         calls.append(1)
-        if len(calls) == 2:
+        if len(calls) == 3:  # after the sweep's run and the method's
             raise OSError("No space left on device")
         return real(*arguments, **keywords)
 
-    monkeypatch.setattr(kind, call, fail_on_the_second)
+    monkeypatch.setattr(kind, call, fail_on_the_third)
     follower = Follower(store)
     with pytest.raises(SweepError, match="No space left"):
         follower.follow()
@@ -165,10 +165,10 @@ def test_a_teams_database_keeps_two_sweeps_of_one_name(out, tmp_path, monkeypatc
 
 
 def listed(store):
-    """The experiments that MLflow shows, with the number of runs in each."""
+    """The experiments that MLflow shows, with the number of methods and trials in each."""
     client = client_of(store)
     return {
-        found.name: len(client.search_runs([found.experiment_id]))
+        found.name: len(runs_of(store, found.name))
         for found in client.search_experiments()
         if found.name != "Default"
     }

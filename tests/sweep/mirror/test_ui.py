@@ -6,9 +6,6 @@ import signal
 import socket
 from types import SimpleNamespace
 
-import moocore
-import numpy as np
-import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -18,6 +15,7 @@ from sweep.mirror import sync
 from sweep.report import write_report
 from sweep.store.folder import Store
 from tests.commands import Command, is_alive, wait_for
+from tests.sweep.mirror import charts
 from tests.sweep.mirror.checks import assert_mirrored, runs_of, small
 
 
@@ -39,18 +37,6 @@ def address_of(command):
     return command.until(lambda: re.search(r"MLflow: (\S+)\n", command.stdout), "an address")[1]
 
 
-def fronts_of_the_report(store):
-    """The part of each drawn curve that no other part beats, in the curve's own order."""
-    rows = pd.read_csv(store.folder / "report/pareto-curves.csv")
-    fronts = []
-    for _, own in rows.groupby("method"):
-        path = own[~own.recommended] if len(own) > 1 else own
-        # The strongest forgets least, so it is drawn first.
-        points = path[["forgetting", "intransigence"]].to_numpy()[::-1]
-        fronts.append(points[moocore.is_nondominated(points)].T.tolist())
-    return fronts
-
-
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, empty_database):
     """The UI over a folder that was moved after MLflow had recorded it."""
@@ -69,33 +55,33 @@ class TestServed:
     def test_a_visit(self, served, tab, tmp_path):
         """One test, since loading the UI takes long. It leaves screenshots in its folder."""
         store = Store(served.out / "toy-quick")
-        # Its assistant's panel opens by itself on a first visit.
-        tab.add_init_script("localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true")
-        tab.goto(served.url)
-
-        chart = tab.get_by_test_id("experiment-view-compare-runs-card").first
-        expect(chart).to_contain_text("front/intransigence")
-        expect(chart.locator(".js-line").first).to_be_attached()
+        tab.add_init_script(charts.NO_ASSISTANT)
+        for load in (lambda: tab.goto(served.url), tab.reload):
+            load()
+            charts.assert_opens_on_the_picture(tab, store)
+            charts.assert_has_the_scatter(tab, store)
         tab.screenshot(path=tmp_path / "chart.png")
-        lines = "plot => plot.data.filter(line => line.x.length).map(line => [line.x, line.y])"
-        drawn = sorted(chart.locator(".js-plotly-plot").evaluate(lines))
-        assert drawn[::2] == drawn[1::2]  # MLflow has each line twice, smoothed and not
-        wanted = fronts_of_the_report(store)
-        assert len(wanted) == 3
-        for line, front in zip(drawn[::2], sorted(wanted), strict=True):
-            np.testing.assert_allclose(line, front)
 
         tab.locator("label:has(input[value=TABLE])").click()
         for name in ("forgetting", "intransigence"):
             expect(tab.get_by_role("columnheader", name=name).first).to_be_in_viewport()
         forgetting = str(runs_of(store)["ewc"].data.metrics["forgetting"])[:6]
         expect(tab.get_by_text(forgetting).first).to_be_in_viewport()
-        expander = tab.locator(".ag-row", has=tab.get_by_text("ewc", exact=True)).locator("button")
-        expander.first.click()
+        test = runs_of(store)["ewc"].data.tags["test"]
+        expect(tab.get_by_text(test, exact=True).first).to_be_in_viewport()
+        search = tab.get_by_placeholder("metrics.rmse < 1")
+        search.fill("tags.method = 'ewc'")
+        search.press("Enter")
+        expect(tab.get_by_role("link", name="l2", exact=True)).to_have_count(0)
         child = tab.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared", exact=True)
         expect(child).to_be_in_viewport(ratio=1)
         tab.screenshot(path=tmp_path / "runs.png")
-        expander.first.click()
+
+        child.click()  # Back keeps the view, and the user's filter too
+        expect(tab.get_by_role("tab", name="Artifacts")).to_be_visible()
+        tab.go_back()
+        expect(search).to_have_value("tags.method = 'ewc'")
+        expect(tab.get_by_text(test, exact=True).first).to_be_in_viewport()
 
         tab.get_by_role("link", name="ewc", exact=True).click()
         tab.get_by_role("tab", name="Artifacts").click()
