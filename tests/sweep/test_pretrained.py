@@ -21,8 +21,8 @@ from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
 from sweep.plan.images import worker_inputs
 from sweep.plan.request import read_request
-from sweep.report import notes
 from sweep.report.findings import Findings
+from sweep.report.ranking import rankings
 from sweep.results.describe import train_command
 from sweep.results.trials import Results
 from sweep.store.folder import Store
@@ -101,11 +101,15 @@ def test_a_dry_run_gives_a_backbone_that_trains_only_a_few_images(monkeypatch):
 
 
 def test_methods_that_no_seed_changes_get_the_sampling_error_of_the_images():
-    results = launch(*KEYS, *FEW, "methods=vanilla,ncm,ridge", trainer=Worker).results
-    (said,) = (line for line in notes.warnings(Findings(results)) if "every seed" in line)
-    assert "vanilla" not in said
-    assert "these 359 test images" in said
-    assert "up to 5.2 points" in said
+    results = launch(*KEYS, *FEW, "methods=ncm,ridge", trainer=Worker).results
+    (ranking,) = rankings(Findings(results))
+    for standing in ranking.ranked:
+        accuracy = standing.figures["final_accuracy"]
+        binomial = 1.96 * (accuracy.mean * (100 - accuracy.mean) / 359) ** 0.5
+        assert accuracy.margin == pytest.approx(binomial, rel=0.25)
+    noise = ranking.differences[0].noise
+    assert (noise.spread, noise.bounded) == (0, False)
+    assert noise.images > 0.5
 
 
 def test_the_methods_follow_the_protocol():
