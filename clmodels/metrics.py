@@ -13,8 +13,8 @@ Matrix = Sequence[Sequence[float]]
 
 #: What to do about a `reference_fault`.
 BETTER_REFERENCE = (
-    "To measure it, train the reference for longer with protocol.reference_steps, or try another "
-    "protocol.learning_rate."
+    "To measure intransigence, train the reference for longer with protocol.reference_steps, or "
+    "try another protocol.learning_rate."
 )
 #: A score is at chance up to one standard error above it, but on few images only up to this.
 _MOST_LUCK = 5.0

@@ -74,11 +74,11 @@ def longer_reference(findings: Findings) -> list[tuple[str, str]]:
     """If a reference is at chance: what the command is for, and the command."""
     return [
         (
-            "To see whether five times as many steps give a sound reference",
+            "To see whether more steps give a sound reference",
             run_command(findings.results, run, {"protocol.reference_steps": steps}),
         )
         for run in [each.reference for each in unsound(findings.results)][:1]
-        if run.outcome and (steps := 5 * sum(run.outcome.steps))
+        if run.outcome and (steps := max(1000, 5 * sum(run.outcome.steps)))
     ]
 
 

@@ -89,7 +89,7 @@ def unsound_reference(findings: Findings) -> list[str]:
     if not (found := unsound(findings.results)):
         return []
     others = len({each.reference.id for each in found}) - 1
-    also = f" So is the reference of {counted(others, 'other run')}." * bool(others)
+    also = f" The same holds for {counted(others, 'other reference')}." * bool(others)
     instead = (
         " In its place stands the learning accuracy: the mean accuracy on each task just after "
         "it was learned, which needs no reference."

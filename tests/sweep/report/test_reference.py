@@ -34,7 +34,7 @@ def guessing_on(*seeds):
             if not spec.study and spec.seed in seeds:
                 rows = [[50.0, 51.0, 49.0, 50.0, 96.0]]
                 scores = {k: replace(each, accuracy=rows) for k, each in outcome.scores.items()}
-                outcome = replace(outcome, scores=scores, steps=[3] * 5)
+                outcome = replace(outcome, scores=scores, steps=[100] * 5)
             yield Finished(finished.record.model_copy(update={"outcome": outcome}))
 
     return Guessing
@@ -64,7 +64,7 @@ def test_one_seed_at_chance_puts_the_learning_accuracy_in_its_place(tmp_path, ca
     why = "On seed 3 and the validation split of digits-2, the reference is no better than a guess"
     for text in (page(findings, [], all_tables).decode(), printed.getvalue()):
         assert why in " ".join(text.split())
-        assert "protocol.reference_steps=75" in text
+        assert "protocol.reference_steps=2500" in text
     assert why in tables.ranking(findings).caption
     assert "method=vanilla seed=3" in longer_reference(findings)[0][1]
 
