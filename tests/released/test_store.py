@@ -45,6 +45,8 @@ def assert_has_the_released_rows(table, name):
         guessed = table["intransigence"].isna()
         assert guessed[released["state"] == "complete"].tolist() == GUESSING[name]
         released.loc[guessed, "intransigence"] = None
+    if name == "format-2-class":  # derpp/1 was on the front only by the luck of such a reference
+        released.loc[4, "on_front"] = False
     pd.testing.assert_frame_equal(table[released.columns], released)
 
 

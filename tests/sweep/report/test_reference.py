@@ -51,7 +51,7 @@ def test_one_seed_at_chance_puts_the_learning_accuracy_in_its_place(tmp_path, ca
         3 in trial.seeds for method in findings.methods for trial in results.trials(method.study)
     ]
     l2 = findings.methods[1]
-    logged = {name for name, _, _ in trial_entry(results, l2.search[3]).points}
+    logged = {name for name, _, _ in trial_entry(findings, l2, l2.search[3], []).points}
     assert "intransigence" not in logged
     assert "learning_accuracy" in logged
     assert [d.name for d in rebuild(results, l2.study).directions] == ["MINIMIZE", "MAXIMIZE"]
