@@ -136,13 +136,15 @@ def aws(laptop, endpoint, monkeypatch):
     from moto.core.models import reset_model_data
     from moto.moto_api._internal.models import moto_api_backend
     from ray.autoscaler._private import commands, providers
-    from ray.autoscaler._private.aws import node_provider
+    from ray.autoscaler._private.aws import node_provider, utils
 
     from sweep.cluster import ray_calls
 
     moto_api_backend.reset()
     reset_model_data()
     providers._clear_provider_cache()
+    utils.resource_cache.cache_clear()
+    utils.client_cache.cache_clear()
     account = Account(laptop, monkeypatch)
     monkeypatch.setattr(commands, "NodeUpdaterThread", account.set_up_head)
     monkeypatch.setattr(commands, "exec_cluster", lambda *_, **__: None)  # it runs `ray stop`
@@ -207,13 +209,15 @@ def test_a_head_whose_results_cant_be_saved_is_not_deleted(aws, job, out, caplog
 
 @pytest.mark.slow
 def test_a_head_is_kept_if_it_cant_be_asked_unless_it_was_never_set_up(aws):
+    from ray.autoscaler._private.providers import _clear_provider_cache
+
     shutil.rmtree(aws.up().home)
     with pytest.raises(SystemExit, match=r"No route to host.* not deleted"):
         aws.down()
     [reservation] = aws.ec2.describe_instances()["Reservations"]
     head = reservation["Instances"][0]["InstanceId"]
     aws.ec2.delete_tags(Resources=[head], Tags=[{"Key": "ray-runtime-config"}])
-    sys.modules["ray.autoscaler._private.providers"]._clear_provider_cache()
+    _clear_provider_cache()  # each command is a new process
     aws.up("m6i.large")
     assert aws.running() == ["m6i.large"]
 
@@ -248,6 +252,7 @@ def test_a_head_that_dies_has_saved_its_results_and_has_told_of_errors(aws, job,
     assert (trials(job.folder), other_files(job.folder)) == ([0], OTHER_FILES)
 
 
+@pytest.mark.slow
 def test_the_head_may_run_its_workers_and_save_its_results_and_nothing_else(aws):
     import boto3
     from botocore.exceptions import ClientError
@@ -290,6 +295,7 @@ def test_the_head_may_run_its_workers_and_save_its_results_and_nothing_else(aws)
             call(**arguments)
 
 
+@pytest.mark.slow
 def test_unlike_sweeps_of_one_name_are_mixed_neither_in_the_bucket_nor_here(aws, job, out, caplog):
     head = aws.up()
     saver = aws.saver()

@@ -17,10 +17,15 @@ from sweep.cluster.jobs import RayJob, latest_by_sweep
 from sweep.cluster.known import KnownCluster, known_clusters
 from sweep.cluster.shipping import check_versions, ship
 from sweep.cluster.transfer import Transfer
+from sweep.cluster.unfinished import ClusterLaunch, note_cluster_launch
 from sweep.errors import SweepError
 from sweep.plan.backbone import Backbone
 from sweep.plan.job import Job
+from sweep.store.folder import Store
+from sweep.store.records import LaunchRecord
+from tests.sweep.cluster.lab import ROOT
 from tests.sweep.cluster.nearby import NAME, config, fill, trials
+from tests.sweep.cluster.study import records
 
 pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="Install rsync.")
 
@@ -193,6 +198,15 @@ def test_a_head_that_stays_away_ends_the_launch_with_the_way_back(job, head, clu
     head.set_job(RayJob.of(job), "RUNNING")
     with pytest.raises(SweepError, match=r"Lost the connection.*The same command attaches again"):
         cluster.run(job, lambda: shutil.rmtree(head.home))
+
+
+def test_a_sweep_whose_last_results_outlived_its_cluster_is_not_called_unfinished(out):
+    store = Store(shutil.copytree(ROOT / "tests/released/format-2", out / "old"))
+    launched = max(launch.created for launch in records(store.folder, LaunchRecord))
+    note_cluster_launch(store, ClusterLaunch(sequence="any", launched=launched))
+    assert unfinished_elsewhere(out, "any") == []
+    shutil.rmtree(store.folder / "runs")
+    assert unfinished_elsewhere(out, "any") == ["old"]
 
 
 def test_of_two_launches_at_once_the_one_that_runs_counts(job):

@@ -21,7 +21,7 @@ def out(tmp_path, monkeypatch):
         raise SweepError("Can't write to MLflow.")
 
     monkeypatch.setattr(sweep.mirror, "sync", fail)
-    monkeypatch.setattr(sweep.cluster, "find_cluster", lambda _: None)
+    monkeypatch.setattr(sweep.cluster.discovery, "find_cluster", lambda *_: None)
     return tmp_path / "runs"
 
 
@@ -91,7 +91,7 @@ def test_a_cluster_is_pulled_first(out, tmp_path, monkeypatch):
         def pull(self, out):
             shutil.copytree(tmp_path / "head", out)
 
-    monkeypatch.setattr(sweep.cluster, "find_cluster", lambda _: Cluster())
+    monkeypatch.setattr(sweep.cluster.discovery, "find_cluster", lambda *_: Cluster())
     export.main([f"out={out}"])
     assert (out / "s/report/pareto.png").exists()
 
