@@ -4,6 +4,9 @@ They make the bucket and the head's role, and they delete a head only once its r
 This runs where those commands are typed. The head itself is given Ray's own provider.
 """
 
+# Ray's provider has few annotations.
+# mypy: allow-untyped-calls
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +46,7 @@ class Aws(AWSNodeProvider):
         _head_node(content).setdefault("IamInstanceProfile", {"Name": role_name(config)})
         with _ending_the_command():
             bucket = Bucket(config)
-        content = AWSNodeProvider.bootstrap_config(content)
+        content = dict(AWSNodeProvider.bootstrap_config(content))
         # A provider is handed no other part of the file.
         login = {key: content.get(key) for key in ("auth", "metadata")}
         found = {"bucket": bucket.name, "account": bucket.account, "head_login": login}
