@@ -9,11 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import ConfigDict, Field
 
+from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.own_code.imports import load_module
 from clmodels.protocol import Protocol
-from sweep.store.records import Model, digest
+from sweep.store.records import CodeCopy, Model, digest
 from sweep.worker.own_files import DECLARATION, data_files, read_source, source_files
+
+_STAYING = ".../"
 
 
 class OwnCode(Model):
@@ -39,7 +42,7 @@ class OwnCode(Model):
         """Of all that it reads. A file that stays goes by its name, so a home folder may differ."""
         found = {name: hashlib.sha256(data).hexdigest() for name, data in self.beside.items()}
         for path, content in self.staying.items():
-            name = f".../{Path(path).name}"
+            name = _STAYING + Path(path).name
             found[name] = digest(found[name], content) if name in found else content
         return found
 
@@ -111,6 +114,18 @@ def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:
     return OwnCode(
         root=str(root), files=files, script=script, beside=beside, working=working, staying=staying
     )
+
+
+def require_same_files(reference: str, copy: CodeCopy, protocol: Protocol) -> None:
+    """Before a stored run is trained again: its sweep has no copy of a file that stayed."""
+    stored = {name: each for name, each in copy.beside.items() if name.startswith(_STAYING)}
+    if stored:
+        now = collect(reference, protocol if reference == protocol.network else None).hashes
+        if changed := [name for name in stored if now.get(name) != stored[name]]:
+            raise InputError(
+                f"{reference} reads {', '.join(changed)}, which has changed since the sweep ran, "
+                "so the same model cannot be trained again. Put the earlier file back."
+            )
 
 
 def with_room(folder: Path, names: Iterable[str]) -> Path:

@@ -10,10 +10,11 @@ import torch
 from clmodels import InputError
 from clmodels.own_code.imports import load_object
 from clmodels.protocol import get_protocol
+from sweep.plan.copies import copy_of
 from sweep.plan.job import Job
 from sweep.store.records import digest
 from sweep.worker import own_files
-from sweep.worker.own_code import CodeBundle, collect
+from sweep.worker.own_code import CodeBundle, collect, require_same_files
 from sweep.worker.training import Worker
 from tests.sweep.in_process import drive, plan
 
@@ -218,6 +219,9 @@ def test_a_file_at_an_absolute_path_is_hashed_and_not_sent(here, monkeypatch, na
         found.append(collect(network, QUICK.replace(network=network)))
     assert found[0].identity == found[1].identity != found[2].identity
     assert (found[0].beside, list(found[0].staying)) == ({}, [str(path)])
+    require_same_files(network, copy_of(found[2]), QUICK.replace(network=network))
+    with pytest.raises(InputError, match=f"{path.name}, which has changed"):
+        require_same_files(network, copy_of(found[0]), QUICK.replace(network=network))
 
 
 @pytest.mark.parametrize(
