@@ -43,7 +43,7 @@ def check_features(encoder: Encoder, inputs: Tensor, features: Tensor) -> None:
 def adaptable_layers(encoder: Encoder) -> dict[str, nn.Module]:
     """The dense layers or, without any, the plain convolutions."""
     layers = dict(encoder.named_modules())
-    dense = {name: each for name, each in layers.items() if isinstance(each, nn.Linear)}
+    dense: dict[str, nn.Module] = {n: e for n, e in layers.items() if isinstance(e, nn.Linear)}
     return dense or {n: e for n, e in layers.items() if type(e) is nn.Conv2d and e.groups == 1}
 
 
