@@ -21,6 +21,7 @@ from sweep.results.trials import Results, Trial
 from sweep.store.records import SPLITS, CodeCopy
 from sweep.store.revisions import changed_revisions, current_revisions
 from sweep.worker.models import load_weights, model_file
+from sweep.worker.own_code import require_same_files
 from sweep.worker.training import Choice, start_run
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,9 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         # A method's own way to predict needs more than the weights.
         usable = kept.exists() and fits and not spec.tasks and not run.network.rule
         if not (usable and load_weights(run.network, kept)):
+            for reference, copy in last_launch_of(results, trial.study).code.items():
+                if reference in (protocol.network, *variant.references):
+                    require_same_files(reference, copy, protocol)
             revised = changed_revisions([first], [current_revisions(protocol)])
             if revised or fingerprint != stored.fingerprint:
                 log.warning(

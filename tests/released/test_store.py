@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 
 import sweep
+from clmodels import metrics
 from sweep.plan.images import worker_inputs
 from sweep.report import write_report
 from sweep.results.trials import Results
 from sweep.store.folder import Store
+from sweep.store.merge import Unlike
 from sweep.store.records import FORMAT
 from sweep.store.revisions import changed_revisions
 from sweep.worker.training import Worker
@@ -26,11 +28,19 @@ CONTENTS = {
     "format-1": (TASK_TRIALS, 7, 11),
     "format-2": (TASK_TRIALS, 7, 15),
     "format-2-class": ({"er": 2, "derpp": 2}, 6, 15),
+    "format-3": (TASK_TRIALS, 7, 15),
 }
-#: For each complete trial, whether the reference is at chance on one of its seeds.
-GUESSING = {"format-1": [True] * 6, "format-2": [True] * 6, "format-2-class": [True] * 6}
+#: Their references are no better than a guess.
+GUESSING = ("format-1", "format-2", "format-2-class")
+#: Its confirmation trained on more than `train_images`, so it can't be extended.
+REVISED = {"format-2-class": ["the revision of the refit was 1 and is now 2"]}
 #: Of the CPU that trained each. It decides which kernels the matrix products use.
-MAKERS = {"format-1": "AuthenticAMD", "format-2": "GenuineIntel", "format-2-class": "GenuineIntel"}
+MAKERS = {
+    "format-1": "AuthenticAMD",
+    "format-2": "GenuineIntel",
+    "format-2-class": "GenuineIntel",
+    "format-3": "AuthenticAMD",
+}
 
 
 @pytest.fixture(params=sorted({*CONTENTS, f"format-{FORMAT}"}))
@@ -39,24 +49,25 @@ def folder(request, tmp_path):
 
 
 def assert_has_the_released_rows(table, name):
-    """Later releases may add columns. They give no intransigence from a reference at chance."""
+    """Later releases may add columns."""
     released = pd.read_csv(HERE / f"{name}.csv")
-    if name in GUESSING:
-        guessed = table["intransigence"].isna()
-        assert guessed[released["state"] == "complete"].tolist() == GUESSING[name]
-        released.loc[guessed, "intransigence"] = None
-    if name == "format-2-class":  # derpp/1 was on the front only by the luck of such a reference
-        released.loc[4, "on_front"] = False
     pd.testing.assert_frame_equal(table[released.columns], released)
 
 
-def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, caplog):
+def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, caplog, monkeypatch):
+    monkeypatch.setattr(metrics, "reference_fault", lambda *_: None)  # the next test has that rule
     write_report(Results.load(Store(folder)))
     assert "damaged" not in caplog.text
     assert_has_the_released_rows(pd.read_csv(folder / "report" / "trials.csv"), folder.name)
     figures = {path.stem for path in (folder / "report" / "figures").iterdir()}
     assert {"accuracy", "drift", "units"} <= figures
     assert ("capacity" in figures) == ("class-separation" in CONTENTS[folder.name][0])
+
+
+def test_a_reference_at_chance_gives_no_intransigence(folder):
+    table = sweep.load_table(folder).query("state == 'complete'")
+    assert table.intransigence.isna().tolist() == [folder.name in GUESSING] * 6
+    assert table.learning_accuracy.notna().all()
 
 
 def test_it_loads_from_python(folder):
@@ -66,6 +77,10 @@ def test_it_loads_from_python(folder):
 
 def test_it_resumes_without_training_and_can_be_extended(folder):
     keys = f"config={HERE / folder.name}.yaml", f"out={folder.parent}"
+    if causes := REVISED.get(folder.name):
+        with pytest.raises(Unlike, match=f"new ones: {causes[0]}. Give another name"):
+            launch(*keys, "confirm=3")
+        return
     assert launch(*keys).trained == []
     extended = launch(*keys, "confirm=3", trainer=Worker)
     third = extended.results.header.seed * 1_000_000 + 1002
@@ -81,7 +96,9 @@ def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):
     assert len(stored) == CONTENTS[folder.name][2]
     for run in stored:
         *_, again = worker.train(run.spec, None)
-        assert not changed_revisions([run], [again.record.code])
+        assert changed_revisions([run], [again.record.code]) == REVISED.get(folder.name, [])
+        if folder.name in REVISED and run.spec.phase == "confirm":
+            continue
         # Another kind of CPU rounds differently, which may change the class of a few images.
         same_cpu = again.record.environment["hardware"] == run.environment["hardware"]
         same_cpu &= MAKERS[folder.name] in Path("/proc/cpuinfo").read_text()

@@ -9,6 +9,7 @@ from clmodels import InputError
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.results.progress import measure_progress
+from sweep.store.records import FORMAT
 from tests.commands import TINY
 from tests.sweep.formula import Noisy, strength_of
 from tests.sweep.in_process import launch, plan
@@ -160,8 +161,8 @@ def test_a_spread_sweep_refuses_given_seeds(keys):
 
 def test_a_format_1_folder_gets_the_new_number_only_when_it_is_written_to(keys):
     header = launch(*keys, "seeds=1", "confirm=0").results.store.folder / "sweep.json"
-    header.write_text(header.read_text().replace('"format": 2', '"format": 1'))
+    header.write_text(header.read_text().replace(f'"format": {FORMAT}', '"format": 1'))
     plan(*keys, "confirm=0")
     assert json.loads(header.read_text())["format"] == 1
     launch(*keys, "confirm=0")
-    assert json.loads(header.read_text())["format"] == 2
+    assert json.loads(header.read_text())["format"] == FORMAT
