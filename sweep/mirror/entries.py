@@ -22,7 +22,7 @@ from sweep.report.findings import (
     strength_of,
 )
 from sweep.report.ranking import Ranking
-from sweep.report.text import counted, listed, markdown, name_of, show
+from sweep.report.text import counted, markdown, name_of, show
 from sweep.results.describe import changed_fields, searched, train_command
 from sweep.results.grid import shared_name
 from sweep.results.progress import repeats_of
@@ -37,7 +37,7 @@ SUMMARY = "summary"
 Point = tuple[str, float, int]
 
 _COLOUR = "mlflow.runColor"
-_COMMAND_WIDTH = 72
+_COMMAND_WIDTH, _ANSWER_WIDTH = 72, 50
 #: Leaves room in MLflow's 8,000 characters for the user's own words.
 _LONGEST_NOTE = 6000
 
@@ -65,7 +65,7 @@ def summary_entry(findings: Findings, ranked: Sequence[Ranking]) -> Entry:
     """The run that holds the report's picture. MLflow shows its name above that."""
     results, said = findings.results, [*map(notes.headline, ranked), *notes.warnings(findings)]
     tags = {
-        NAME: f"Result: {_answer(ranked)}"[:250],
+        NAME: f"Result: {_answer(ranked)}",
         NOTE: "\n\n".join(map(markdown, said))[:_LONGEST_NOTE],
         _COLOUR: "#FFFFFF",
         "mlflow.loggedImages": "True",
@@ -155,41 +155,37 @@ def trial_entry(
     )
 
 
-def experiment_tags(findings: Findings) -> dict[str, str]:
-    description = markdown(
+def experiment_tags(findings: Findings, ranked: Sequence[Ranking]) -> dict[str, str]:
+    """The UI shows the description's first line above the charts."""
+    answer = " ".join(notes.headline(ranking) for ranking in ranked if ranking.ranked)
+    about = (
         f"{findings.header.sequence} under the {notes.protocol(findings)} protocol. "
-        "The run named Result has the answer and the report's picture. A method's run shows its "
-        "recommended setting, holds its trials as children, and has the report among its artifacts."
+        "A method's run shows its recommended setting, holds its trials as children, and has the "
+        "report among its artifacts."
     )
-    return {NOTE: description, view.TAG: view.view(findings)}
+    description = "\n\n".join(map(markdown, filter(None, [answer, about])))
+    return {NOTE: description[:_LONGEST_NOTE], view.TAG: view.view(findings)}
 
 
 def _answer(ranked: Sequence[Ranking]) -> str:
-    """In one short line."""
-    decided = [ranking for ranking in ranked if ranking.ranked]
-    if len(ranked) == len(decided) == 1:
-        first, level = ranked[0].ranked[0], _level_with_first(ranked[0])
-        figure = show(first.figures[ranked[0].measure], ranked[0].measure)
-        said = f"{first.method.label} ranks first ({figure} on test)"
-        return f"{said}, not clearly ahead of {listed(level)}" if level else said
-    firsts = []
-    for ranking in decided:
-        label = ranking.ranked[0].method.label
+    """As much as fits. MLflow makes the picture as wide as this line, and then cuts it off."""
+    firsts, figures = [], []
+    for ranking in filter(lambda each: each.ranked, ranked):
+        label = (first := ranking.ranked[0]).method.label
         where = _on_sequence(ranking, ranked) if ranking.at in label else _where(ranking, ranked)
-        firsts.append(label + where + " (not clearly)" * bool(_level_with_first(ranking)))
-    return f"first place for {listed(firsts)}" if firsts else "no method is confirmed yet"
+        firsts.append(f"{label} first{where}{'' if _has_clear_lead(ranking) else ' (not clearly)'}")
+        figures.append(f"{show(first.figures[ranking.measure], ranking.measure)} on test")
+    if not firsts:
+        return "no method is confirmed yet"
+    lines = "; ".join(map(", ".join, zip(firsts, figures, strict=True))), "; ".join(firsts)
+    return next((line for line in lines if len(line) <= _ANSWER_WIDTH), "see the description")
 
 
-def _level_with_first(ranking: Ranking) -> list[str]:
-    """The methods that the first in rank is not shown to be better than."""
-    first, *rest = (standing.method.label for standing in ranking.ranked)
-    beaten = {
-        label
-        for item in ranking.differences
-        if item.measure == ranking.measure and item.winner == first
-        for label in (item.first, item.second)
-    }
-    return [label for label in rest if label not in beaten]
+def _has_clear_lead(ranking: Ranking) -> bool:
+    """Whether the first in rank is shown to be better than each of the others."""
+    first = ranking.ranked[0].method.label
+    wins = [d for d in ranking.differences if d.measure == ranking.measure and d.winner == first]
+    return len(wins) == len(ranking.ranked) - 1
 
 
 def _standing(trials: Sequence[Trial], ranked: Sequence[Ranking]) -> dict[str, str]:

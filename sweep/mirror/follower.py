@@ -141,8 +141,8 @@ class Follower:
             self._runs[key] = experiment.write(self._runs.get(key), entry, tags)
             return self._runs[key]
 
-        experiment.describe(entries.experiment_tags(findings))
         ranked, wanted = rankings(findings), {entries.SUMMARY}
+        experiment.describe(entries.experiment_tags(findings, ranked))
         write(entries.SUMMARY, entries.summary_entry(findings, ranked))
         for method in findings.methods:
             study = {STUDY: method.study.id}
@@ -180,7 +180,7 @@ class Follower:
         from sweep.mirror.experiment import FIGURE
 
         run = self._runs[method.study.id if method else entries.SUMMARY]
-        names = ("curve.png",) if method else view.PICTURE_FILES
+        names = ("curve.png",) if method else (view.FULL_SIZE, view.THUMBNAIL)
         shown = [method] if method else findings.methods
         trials = [trial for each in shown for trial in each.search + each.confirmations]
         version = digest(findings.rank_by, [entries.trial_version(findings, t) for t in trials])
@@ -197,8 +197,9 @@ class Follower:
 
             self._picture = version, render(pareto(findings, method), ["png"]).images["png"]
         files = {name: self._store.scratch / name.rpartition("/")[2] for name in names}
-        for path in files.values():
-            write_atomically(path, self._picture[1])
+        for name, path in files.items():
+            is_shown = name == view.THUMBNAIL
+            write_atomically(path, view.squared(self._picture[1]) if is_shown else self._picture[1])
         experiment.upload(run, files)
         experiment.tag(run, FIGURE, version)
         self._drawn[run.id] = time.monotonic()

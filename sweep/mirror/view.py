@@ -4,7 +4,10 @@ There is no line chart. MLflow joins points in the order of their x values and a
 can't draw a curve that turns back.
 """
 
+import io
 import json
+
+from PIL import Image
 
 from sweep.report.findings import Findings
 
@@ -18,7 +21,7 @@ SEARCH, STRENGTH = "search/", "log10_strength"
 PICTURE = "1. Report/trade-off"
 _STEM = f"images/{PICTURE.replace('/', '~')}+step+0+timestamp+0+sweep"
 #: Named as `log_image` does. That would add a step at each call, and show a blurred thumbnail.
-PICTURE_FILES = (f"{_STEM}.png", f"{_STEM}+compressed.png")
+FULL_SIZE, THUMBNAIL = f"{_STEM}.png", f"{_STEM}+compressed.png"
 #: How many runs MLflow's UI loads at a time.
 _PAGE = 100
 
@@ -62,6 +65,15 @@ def view(findings: Findings) -> str:
     }
     created = int(1000 * findings.results.launches[0].created)
     return json.dumps({"name": "Sweep", "createdAt": created, "state": json.dumps(state)})
+
+
+def squared(png: bytes) -> bytes:
+    """With white below it. MLflow centres a picture in a square, which pushes it off the screen."""
+    with Image.open(io.BytesIO(png)) as picture:
+        square = Image.new("RGB", (picture.width, max(picture.size)), "white")
+        square.paste(picture)
+    square.save(buffer := io.BytesIO(), "png", compress_level=1)
+    return buffer.getvalue()
 
 
 def _scatter(x: str, y: str) -> dict[str, object]:

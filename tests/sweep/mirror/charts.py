@@ -1,19 +1,17 @@
 """What MLflow's charts must show in a browser."""
 
+import io
+import re
+
 import numpy as np
 import pandas as pd
+from PIL import Image
 from playwright.sync_api import expect
-
-from sweep.report.folder import published
 
 #: Its assistant's panel opens by itself on a first visit.
 NO_ASSISTANT = "localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true"
 
-_HASH = """async (image) => {
-    const file = await (await fetch(image.src)).arrayBuffer();
-    const hash = await crypto.subtle.digest("SHA-256", file);
-    return [...new Uint8Array(hash)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
-}"""
+_BYTES = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
 
 
 def cards(tab):
@@ -23,8 +21,12 @@ def cards(tab):
 def assert_opens_on_the_picture(tab, store):
     image = cards(tab).first.locator("img")
     expect(image).to_be_in_viewport()
-    assert image.evaluate(_HASH) == published(store.folder / "report")["pareto.png"]
-    expect(cards(tab).first).to_contain_text("ranks first")
+    shown = Image.open(io.BytesIO(bytes(image.evaluate(_BYTES))))
+    with Image.open(store.folder / "report/pareto.png") as figure:
+        assert shown.crop((0, 0, *figure.size)).tobytes() == figure.convert("RGB").tobytes()
+    inner, outer = image.bounding_box(), cards(tab).first.bounding_box()
+    assert inner["x"] + inner["width"] < outer["x"] + outer["width"]
+    expect(cards(tab).first).to_contain_text(re.compile(r"\w+ first.* on test"))
 
 
 def assert_has_the_scatter(tab, store):

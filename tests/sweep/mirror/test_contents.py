@@ -22,7 +22,15 @@ from sweep.results.describe import train_command
 from sweep.results.trials import Results
 from tests.commands import TINY
 from tests.sweep.in_process import launch
-from tests.sweep.mirror.checks import artifacts, assert_mirrored, result_of, runs_of, series, small
+from tests.sweep.mirror.checks import (
+    artifacts,
+    assert_mirrored,
+    client_of,
+    result_of,
+    runs_of,
+    series,
+    small,
+)
 from tests.sweep.report.factory import HOSTILE, by_hand
 
 
@@ -72,8 +80,8 @@ def test_methods_are_parents_and_trials_their_children(out):
     }
     assert len(placed) == 6  # no estimate, and nothing from the test split
     picture = render(pareto(Findings(results)), ["png"]).images["png"]
-    files = (artifacts(store, result_of(store)) / "images").iterdir()
-    assert [path.read_bytes() for path in files] == [picture] * 2
+    (file,) = (artifacts(store, result_of(store)) / "images").glob("*sweep.png")
+    assert file.read_bytes() == picture
     with Image.open(artifacts(store, parent) / "curve.png") as image:
         assert image.format == "PNG"
 
@@ -109,14 +117,13 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
 
 def test_the_winner_is_marked_with_its_test_result_and_a_tie_is_named(out):
     factory = small(out / "s", labels=("vanilla", "ewc"), tasks=4)
-    for seeds, ending in {2: "on test), not clearly ahead of vanilla", 8: "on test)"}.items():
+    for seeds, doubt in {2: " (not clearly)", 8: ""}.items():
         results = factory.sweep(3, confirm=seeds)
         sync(store := results.store)
         (ranking,) = rankings(Findings(results))
         mean = by_hand(results, ranking.ranked[0].trial).final.mean()
         name, runs = result_of(store).info.run_name, runs_of(store)
-        assert name.startswith(f"Result: ewc ranks first ({mean:.1f} ± ")
-        assert name.endswith(ending)
+        assert name.startswith(f"Result: ewc first{doubt}, {mean:.1f} ± ")
         first = [run.data.tags for run in runs.values() if run.data.tags.get("rank") == "1"]
         assert sorted(tags["split"] for tags in first) == ["test", "validation"]
         for tags in first:
@@ -133,9 +140,10 @@ def test_a_grid_has_one_column_for_its_key_and_a_winner_at_each_value(out):
     assert len(runs) == 8
     winners = [each.ranked[0].method.label for each in rankings(Findings(Results.load(store)))]
     assert [label.partition(" ")[2] for label in winners] == ["buffer=20", "buffer=40"]
+    description = client_of(store).get_experiment_by_name("s").tags["mlflow.note.content"]
     for label in winners:
         assert runs[label].data.tags["rank"] == "1"
-        assert f"{label} (not clearly)" in result_of(store).info.run_name
+        assert f"{label} ranks first" in description
     for name, run in runs.items():
         params = run.data.params
         buffers = {key: value for key, value in params.items() if key.endswith("buffer")}

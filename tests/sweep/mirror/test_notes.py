@@ -58,6 +58,7 @@ def test_edits_outlast_updates_a_replaced_run_and_a_crash_in_the_middle_of_it(ou
     parent, child = runs_of(store)["ewc"], confirmation_of(store)
     experiment = client.get_experiment_by_name("s")
     note = f"Why I ran this.\n\n{experiment.tags[NOTE]}"
+    about = note.splitlines()[-1]
     client.set_experiment_tag(experiment.experiment_id, NOTE, note)
     annotate(store, parent, "baseline")
     annotate(store, child, "best")
@@ -74,7 +75,9 @@ def test_edits_outlast_updates_a_replaced_run_and_a_crash_in_the_middle_of_it(ou
     sync(store)
 
     assert_mirrored(store)
-    assert client.get_experiment_by_name("s").tags[NOTE] == note
+    renewed = client.get_experiment_by_name("s").tags[NOTE]
+    answer = result_of(store).data.tags[NOTE].splitlines()[0]
+    assert note != renewed == f"Why I ran this.\n\n{answer}\n\n{about}"
     assert assert_annotated(store, "baseline").info.run_id == parent.info.run_id
     replaced = assert_annotated(store, "best")
     assert replaced.info.run_id != child.info.run_id
@@ -168,9 +171,10 @@ def test_a_database_of_the_release_loses_its_false_series_and_nothing_else(out):
     client.rename_experiment(experiment.experiment_id, "format-2")
     assert_mirrored(store)
     tags = client.get_experiment_by_name("format-2").tags
-    assert tags[NOTE].startswith("Mine.\n\ndigits-2 under")
+    assert tags[NOTE].startswith("Mine.\n\n")
+    assert tags[NOTE].count("digits-2 under") == 1
     assert "LINE" not in tags["mlflow.sharedViewState.sweep"]
-    assert "ranks first" in result_of(store).info.run_name
+    assert "ranks first" in result_of(store).data.tags[NOTE]
     assert not (artifacts(store, assert_annotated(store, "mine")) / "report/pareto.png").exists()
     for name, run in runs_of(store).items():
         assert not [key for key in run.data.metrics if key.startswith(("front/", "curve/"))]
