@@ -20,7 +20,8 @@ def remembered(ours: Mapping[str, str]) -> str:
 
 def merged(found: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
     """The tags `found`, with `ours` in place of those that we wrote before."""
-    tags, before = dict(found), json.loads(found.get(WROTE, "{}"))
+    tags = dict(found)
+    before = json.loads(tags.pop(WROTE, "{}"))  # it goes last, to be written last
     for key in before.keys() | ours.keys():
         new, mark = ours.get(key, ""), before.get(key)
         if _mark(new) == mark or tags.get(key) == new:

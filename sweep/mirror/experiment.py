@@ -82,10 +82,11 @@ class MlflowExperiment:
                 self._client.set_experiment_tag(self.id, key, value)
 
     def describe(self, ours: Mapping[str, str]) -> None:
-        """Write the tags that the user may edit."""
-        if self._tags.get(edits.WROTE) != edits.remembered(ours):
+        """Write the tags that the user may edit. The address needs the view, so that comes back."""
+        if self._tags.get(edits.WROTE) != edits.remembered(ours) or view.TAG not in self._tags:
             self._tags = self._client.get_experiment(self.id).tags
-            self.set_tags(edits.merged(released.without_ours(self._tags), ours))
+            tags = edits.merged(released.without_ours(self._tags), ours)
+            self.set_tags({view.TAG: ours[view.TAG]} | tags)
 
     def delete_if_unused(self) -> None:
         """After its sweep has moved out."""

@@ -6,10 +6,12 @@ can't draw a curve that turns back.
 
 import io
 import json
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from sweep.report.findings import Findings
+if TYPE_CHECKING:  # the server's process reads this module too
+    from sweep.report.findings import Findings
 
 KEY = "sweep"
 TAG = f"mlflow.sharedViewState.{KEY}"
@@ -31,7 +33,7 @@ def address(server: str, experiment_id: str) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
-def view(findings: Findings) -> str:
+def view(findings: "Findings") -> str:
     objectives = findings.objectives
     measures = dict.fromkeys([*objectives, "final_accuracy"])
     widths = {"tags.`rank`": 70, "tags.`test`": 190, "tags.`split`": 90}
@@ -58,7 +60,7 @@ def view(findings: Findings) -> str:
             for column, chart in enumerate(charts)
         ],
         "compareRunSections": [
-            {"uuid": f"{KEY}-{row}", "name": name, "display": True, "columns": 2, "cardHeight": 520}
+            {"uuid": f"{KEY}-{row}", "name": name, "display": True, "columns": 2, "cardHeight": 560}
             for row, name in enumerate(sections)
         ],
         "isAccordionReordered": True,  # or the sections are sorted by name
@@ -68,10 +70,11 @@ def view(findings: Findings) -> str:
 
 
 def squared(png: bytes) -> bytes:
-    """With white below it. MLflow centres a picture in a square, which pushes it off the screen."""
+    """At the top of a white square. MLflow shows a square, of which the card has the upper part."""
     with Image.open(io.BytesIO(png)) as picture:
-        square = Image.new("RGB", (picture.width, max(picture.size)), "white")
-        square.paste(picture)
+        side = max(picture.width, int(1.7 * picture.height))
+        square = Image.new("RGB", (side, side), "white")
+        square.paste(picture, ((side - picture.width) // 2, 0))
     square.save(buffer := io.BytesIO(), "png", compress_level=1)
     return buffer.getvalue()
 

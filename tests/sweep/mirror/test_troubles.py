@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from sweep.errors import SweepError
-from sweep.mirror import following, sync
+from sweep.mirror import following, sync, view
 from sweep.mirror.backend import Backend
 from sweep.mirror.follower import Follower
 from sweep.store.folder import Store
@@ -18,7 +18,7 @@ from tests.commands import is_alive, wait_for
 from tests.sweep.mirror.checks import assert_mirrored, client_of, runs_of, small
 
 
-def test_a_deleted_experiment_or_run_comes_back(out):
+def test_a_deleted_experiment_run_or_view_comes_back(out):
     factory = small(out / "s")
     store, follower = factory.sweep(1, confirm=0).store, Follower(factory.store)
     follower.follow()
@@ -28,8 +28,10 @@ def test_a_deleted_experiment_or_run_comes_back(out):
     follower.follow()
     assert_mirrored(store)
     client.delete_run(runs_of(store)["ewc"].info.run_id)
+    client.delete_experiment_tag(follower.experiment_id, view.TAG)
     sync(store)
     assert_mirrored(store)
+    assert view.TAG in client.get_experiment_by_name("s").tags
     # Restoring an experiment restores the deleted run too, beside its successor.
     client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
     sync(store)
