@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import nn
 
+from clmodels.chance import why_no_intransigence
 from clmodels.data import Sequence, load_sequence
 from clmodels.errors import InputError, match_name
 from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method
-from clmodels.metrics import why_no_intransigence
 from clmodels.model import Model
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome, accuracy_figures

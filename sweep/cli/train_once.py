@@ -10,10 +10,10 @@ from rich.markup import escape
 from rich.progress import Progress, TextColumn
 
 import clmodels
+from clmodels.chance import why_no_intransigence
 from clmodels.data import load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import Diverged, InputError
-from clmodels.metrics import why_no_intransigence
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
 from clmodels.speed.devices import pick_device

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import moocore
 
-from clmodels.metrics import chance_levels
+from clmodels.chance import chance_levels
 from sweep.report.findings import Findings, MethodFindings, values_of
 from sweep.results.measures import MEASURES, losses
 from sweep.results.references import unsound

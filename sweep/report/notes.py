@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Container
 
-from clmodels.metrics import BETTER_REFERENCE
+from clmodels.chance import BETTER_REFERENCE
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, ladder_of, mishap, outcomes_of, split_of
 from sweep.report.own_code import own_code_warnings

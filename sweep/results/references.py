@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from clmodels import metrics
+from clmodels.chance import chance_levels, reference_fault
 from sweep.store.records import Phase, RunRecord
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ def fault_of(results: "Results", reference: RunRecord, split: str) -> str | None
     if not (sequence and reference.outcome):
         return None
     scores, scenario = reference.outcome.scores[split], sequence.protocol.scenario
-    chance = metrics.chance_levels(scenario, sequence.classes, sequence.labels_so_far)
-    return metrics.reference_fault(scores.accuracy[-1], chance, scores.images)
+    chance = chance_levels(scenario, sequence.classes, sequence.labels_so_far)
+    return reference_fault(scores.accuracy[-1], chance, scores.images)
 
 
 def unsound(results: "Results", phase: Phase | None = None) -> list[Unsound]:

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from clmodels.metrics import BETTER_REFERENCE
+from clmodels.chance import BETTER_REFERENCE
 from sweep.errors import SweepError
 from sweep.results.references import unsound
 from sweep.results.trials import Results, is_settled

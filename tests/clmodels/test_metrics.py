@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from clmodels import metrics
+from clmodels.chance import chance_levels, reference_fault
 
 MATRIX = [[90], [95, 80], [60, 70, 50]]
 
@@ -64,10 +65,10 @@ def test_properties(seed):
 
 
 def test_chance_follows_the_scenario():
-    assert metrics.chance_levels("task", [2, 4, 4]) == [50, 25, 25]
-    assert metrics.chance_levels("domain", [4, 4]) == [25, 25]
-    assert metrics.chance_levels("class", [2, 2, 6]) == [50, 25, 10]
-    assert metrics.chance_levels("class", [2, 2, 6], labels_so_far=[2, 2, 8]) == [50, 50, 12.5]
+    assert chance_levels("task", [2, 4, 4]) == [50, 25, 25]
+    assert chance_levels("domain", [4, 4]) == [25, 25]
+    assert chance_levels("class", [2, 2, 6]) == [50, 25, 10]
+    assert chance_levels("class", [2, 2, 6], labels_so_far=[2, 2, 8]) == [50, 50, 12.5]
 
 
 @pytest.mark.parametrize(
@@ -85,11 +86,11 @@ def test_chance_follows_the_scenario():
     ],
 )
 def test_a_reference_is_unsound_if_tasks_at_chance_matter(reference, scenario, images, lost):
-    chance = metrics.chance_levels(scenario, [2] * len(reference))
-    fault = metrics.reference_fault(reference, chance, [images] * len(reference))
+    chance = chance_levels(scenario, [2] * len(reference))
+    fault = reference_fault(reference, chance, [images] * len(reference))
     assert lost in fault if lost else fault is None
 
 
 def test_a_task_with_one_choice_does_not_count_as_guessed():
-    chance = metrics.chance_levels("class", [1, 1, 1])
-    assert metrics.reference_fault([100, 90, 80], chance, [50] * 3) is None
+    chance = chance_levels("class", [1, 1, 1])
+    assert reference_fault([100, 90, 80], chance, [50] * 3) is None

@@ -1,7 +1,7 @@
 # The sweep in format-3/ was made by sweep.launch with this file. Never make it again.
 name: format-3
 seq: digits-2
-protocol: {name: quick, steps: 8, reference_steps: 200, learning_rate: 3e-3, image_size: 8, channels: 1, filters: 4, dense: [8, 4]}
+protocol: {name: quick, steps: 8, reference_steps: 200, learning_rate: 3e-3, image_size: 8, channels: 1, filters: 8, dense: [16, 12]}
 seed: 1
 trials: 2
 ladder: 2

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import sweep
-from clmodels import metrics
 from sweep.plan.images import worker_inputs
 from sweep.report import write_report
+from sweep.results import references
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.merge import Unlike
@@ -55,7 +55,9 @@ def assert_has_the_released_rows(table, name):
 
 
 def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, caplog, monkeypatch):
-    monkeypatch.setattr(metrics, "reference_fault", lambda *_: None)  # the next test has that rule
+    monkeypatch.setattr(
+        references, "reference_fault", lambda *_: None
+    )  # the next test has that rule
     write_report(Results.load(Store(folder)))
     assert "damaged" not in caplog.text
     assert_has_the_released_rows(pd.read_csv(folder / "report" / "trials.csv"), folder.name)
