@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import DatasetInput, Metric, Param, Run, RunTag
 from mlflow.store.entities import PagedList
 
 from sweep.mirror import edits, released, view
@@ -59,6 +59,7 @@ class _Additions:
     metrics: list[Metric]
     files: list[str]
     children: list[Mirrored]
+    datasets: list[DatasetInput]
 
 
 class MlflowExperiment:
@@ -130,7 +131,7 @@ class MlflowExperiment:
         written = digest(entry.status, entry.tags, entry.points, internal)
         if run and self.has(run, {_WRITTEN: written}):
             return run
-        old = run and self._client.get_run(run.id)  # the user may have edited it since
+        old = self._client.get_run(run.id) if run else None  # the user may have edited it since
         found = old.data.tags if old else {}
         tags = edits.merged(released.without_ours(_editable(found), entry), entry.tags) | internal
         if old and old.info.experiment_id == self.id and found.get(VERSION) == entry.version:
@@ -138,7 +139,7 @@ class MlflowExperiment:
                 run = self._update(_mirrored(old), entry, tags)
         else:
             tags |= {_PARAMS: _hashes(entry.params), _WRITTEN: written}
-            run = self._create(entry, tags, old and (old, self._additions(old, entry)))
+            run = self._create(entry, tags, (old, self._additions(old, entry)) if old else None)
         self.tag(run, _WRITTEN, written)
         return run
 
@@ -149,7 +150,7 @@ class MlflowExperiment:
             self._delete(run)
             return
         tags, added = _users_tags(old.data.tags), self._additions(old, None)
-        if not (tags or any(vars(added).values()) or old.inputs.dataset_inputs):
+        if not (tags or any(vars(added).values())):
             self._delete(run)
             return
         name = f"{old.info.run_name[:200]} (your notes on a removed result)"
@@ -226,14 +227,16 @@ class MlflowExperiment:
         metrics = [each for each in self._history(run, names) if each.timestamp not in times]
         files = [name for name in self._files(run) if not _is_our_file(run, name)]
         nested = self._search([run.experiment_id], f"tags.`{PARENT}` = '{run.id}'")
-        return _Additions(params, metrics, files, [each for each in nested if KEY not in each.tags])
+        children = [each for each in nested if KEY not in each.tags]
+        datasets = old.inputs.dataset_inputs if old.inputs else []
+        return _Additions(params, metrics, files, children, datasets)
 
     def _take_over(self, run: Mirrored, old: Run, added: _Additions) -> None:
         source = _mirrored(old)
         if added.metrics:
             self._client.log_batch(run.id, added.metrics, synchronous=True)
-        if old.inputs.dataset_inputs:
-            self._client.log_inputs(run.id, old.inputs.dataset_inputs)
+        if added.datasets:
+            self._client.log_inputs(run.id, added.datasets)
         for name in added.files:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = self._backend.artifact_folder(source.artifact_uri)

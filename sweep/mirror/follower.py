@@ -164,9 +164,9 @@ class Follower:
             # On a shared server, another copy of this store may be ahead of ours.
             if self._backend.is_own or self._runs[key].tags.get(STUDY) in known - current:
                 experiment.remove(self._runs.pop(key))
-        for method in [None, *findings.methods]:
-            self._write_figure(experiment, findings, method, thorough)
+        self._write_figure(experiment, findings, None, thorough)
         for method in findings.methods:
+            self._write_figure(experiment, findings, method, thorough)
             self._write_report(experiment, self._runs[method.study.id])
 
     def _write_figure(

@@ -46,6 +46,6 @@ def assert_has_the_scatter(tab, store):
     highest = int(np.argmax(drawn["y"]))  # which stands apart from the others
     points.nth(highest).hover(force=True)
     tooltip = tab.get_by_test_id("tooltip-container")
-    expect(tooltip).to_contain_text(f"{names[highest]} strength=1e6 norm_stats=shared")
+    expect(tooltip.get_by_role("link")).to_have_text(f"{names[highest]} strength=1e6")
     expect(tooltip).to_contain_text(str(drawn["y"][highest]))
     tab.mouse.move(0, 0)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from mlflow.entities import Dataset, DatasetInput
 
 from sweep.mirror.backend import Backend
 from sweep.results.trials import Results
@@ -94,6 +95,7 @@ def annotate(store, run, name):
     for key, value in _TAGS.items():
         client.set_tag(at, key, value)
     client.log_param(at, "my param", name)
+    client.log_inputs(at, [DatasetInput(Dataset("my data", "0", "local", "{}"))])
     for step in range(2):
         client.log_metric(at, "my score", step / 3, step=step)
     if folder := artifacts(store, run):
@@ -115,6 +117,7 @@ def assert_annotated(store, name):
     assert f"After {name}." in run.data.tags[NOTE]
     assert _TAGS.items() <= run.data.tags.items()
     assert run.data.params["my param"] == name
+    assert [each.dataset.name for each in run.inputs.dataset_inputs] == ["my data"]
     assert series(store, run, "my score") == [(0, 0), (1, 1 / 3)]
     if folder := artifacts(store, run):
         file = folder / "report/mine.txt"

@@ -73,7 +73,7 @@ class TestServed:
         search.fill("tags.method = 'ewc'")
         search.press("Enter")
         expect(tab.get_by_role("link", name="l2", exact=True)).to_have_count(0)
-        child = tab.get_by_role("link", name="ewc/3 strength=30 norm_stats=shared", exact=True)
+        child = tab.get_by_role("link", name="ewc/3 strength=30", exact=True)
         expect(child).to_be_in_viewport(ratio=1)
         tab.screenshot(path=tmp_path / "runs.png")
 
