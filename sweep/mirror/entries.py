@@ -37,7 +37,7 @@ SUMMARY = "summary"
 Point = tuple[str, float, int]
 
 _COLOUR = "mlflow.runColor"
-_COMMAND_WIDTH, _ANSWER_WIDTH = 72, 50
+_COMMAND_WIDTH, _ANSWER_WIDTH = 72, 28
 #: Leaves room in MLflow's 8,000 characters for the user's own words.
 _LONGEST_NOTE = 6000
 
@@ -168,17 +168,14 @@ def experiment_tags(findings: Findings, ranked: Sequence[Ranking]) -> dict[str, 
 
 
 def _answer(ranked: Sequence[Ranking]) -> str:
-    """As much as fits. MLflow makes the picture as wide as this line, and then cuts it off."""
-    firsts, figures = [], []
-    for ranking in filter(lambda each: each.ranked, ranked):
-        label = (first := ranking.ranked[0]).method.label
-        where = _on_sequence(ranking, ranked) if ranking.at in label else _where(ranking, ranked)
-        firsts.append(f"{label} first{where}{'' if _has_clear_lead(ranking) else ' (not clearly)'}")
-        figures.append(f"{show(first.figures[ranking.measure], ranking.measure)} on test")
-    if not firsts:
-        return "no method is confirmed yet"
-    lines = "; ".join(map(", ".join, zip(firsts, figures, strict=True))), "; ".join(firsts)
-    return next((line for line in lines if len(line) <= _ANSWER_WIDTH), "see the description")
+    """In few words. MLflow makes the picture as wide as this line, and then cuts it off."""
+    if not any(ranking.ranked for ranking in ranked):
+        return "not confirmed yet"
+    if len(ranked) == 1:
+        doubt = "" if _has_clear_lead(ranked[0]) else " (not clearly)"
+        if len(line := f"{ranked[0].ranked[0].method.label} first{doubt}") <= _ANSWER_WIDTH:
+            return line
+    return "see the description"
 
 
 def _has_clear_lead(ranking: Ranking) -> bool:

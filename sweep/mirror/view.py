@@ -60,7 +60,7 @@ def view(findings: "Findings") -> str:
             for column, chart in enumerate(charts)
         ],
         "compareRunSections": [
-            {"uuid": f"{KEY}-{row}", "name": name, "display": True, "columns": 2, "cardHeight": 560}
+            {"uuid": f"{KEY}-{row}", "name": name, "display": True, "columns": 2, "cardHeight": 520}
             for row, name in enumerate(sections)
         ],
         "isAccordionReordered": True,  # or the sections are sorted by name

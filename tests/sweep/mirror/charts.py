@@ -26,7 +26,8 @@ def assert_opens_on_the_picture(tab, store):
         assert shown.crop((0, 0, *figure.size)).tobytes() == figure.convert("RGB").tobytes()
     inner, outer = image.bounding_box(), cards(tab).first.bounding_box()
     assert inner["x"] + inner["width"] < outer["x"] + outer["width"]
-    expect(cards(tab).first).to_contain_text(re.compile(r"\w+ first.* on test"))
+    expect(cards(tab).first).to_contain_text("Result: ewc first")
+    expect(tab.get_by_text(re.compile(r"^ewc ranks first, with .* test split"))).to_be_in_viewport()
 
 
 def assert_has_the_scatter(tab, store):

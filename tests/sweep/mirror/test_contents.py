@@ -104,7 +104,7 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
         assert_mirrored(factory.store)
     parent = runs_of(factory.store)["ewc"]
     assert parent.data.tags["progress"] == "4 of 5 trials"
-    assert result_of(factory.store).info.run_name == "Result: no method is confirmed yet"
+    assert result_of(factory.store).info.run_name == "Result: not confirmed yet"
     factory.search()
     factory.confirm()
     first.follow()
@@ -123,7 +123,7 @@ def test_the_winner_is_marked_with_its_test_result_and_a_tie_is_named(out):
         (ranking,) = rankings(Findings(results))
         mean = by_hand(results, ranking.ranked[0].trial).final.mean()
         name, runs = result_of(store).info.run_name, runs_of(store)
-        assert name.startswith(f"Result: ewc first{doubt}, {mean:.1f} ± ")
+        assert name == f"Result: ewc first{doubt}"
         first = [run.data.tags for run in runs.values() if run.data.tags.get("rank") == "1"]
         assert sorted(tags["split"] for tags in first) == ["test", "validation"]
         for tags in first:
