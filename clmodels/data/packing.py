@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterable
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,7 @@ def _entry(block: ClassBlock, source: str | dict[str, str]) -> dict[str, Any]:
         "mix_sessions": block.source.mixes_sessions,
         "white_level": block.source.white_level,
         # Arrays are packed as bytes, but a model must still know the range that they had.
-        "value_range": found and not block.source.white_level and list(found.ends),
+        "packed_range": found and [float(part) for part in astuple(found)],
     }
     return {key: value for key, value in values.items() if value}
 

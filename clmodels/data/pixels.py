@@ -69,10 +69,19 @@ def values_of(stored: Stored | Image.Image, least_side: int | None = None) -> Va
         image = ImageOps.exif_transpose(stored)
     if low_bytes is not None:
         colours: Values = np.asarray(image).astype(np.uint16) << 8 | np.asarray(low_bytes)
-        return colours[..., :3] if image.mode != "RGBA" else _over_white(colours)
+        return colours if (colours[..., 3:] < 65535).any() else colours[..., :3]
     if sixteen_bit or image.mode.startswith("I;16"):
         return np.asarray(image).astype(np.uint16)[..., None]
     return np.atleast_3d(np.asarray(image if image.mode in ("I", "F") else _flatten(image)))
+
+
+def unread_file(image: Image.Image) -> bytes | None:
+    """Of an image that is only opened. Pillow alone would drop the low bytes of 16-bit colour."""
+    file = getattr(image, "fp", None)
+    if not file or not getattr(image, "tile", None) or image.format not in FORMATS or image.tell():
+        return None
+    file.seek(0)
+    return bytes(file.read())
 
 
 def picture_of(pixels: Pixels) -> Image.Image:
@@ -105,11 +114,6 @@ def _low_bytes(opened: Any, stored: bytes) -> Image.Image | None:
     image: Any = Image.open(io.BytesIO(stored), formats=FORMATS)
     image.tile = tiles
     return ImageOps.exif_transpose(image)
-
-
-def _over_white(deep: Values) -> Values:
-    opaque = deep[..., 3:] / 65535
-    return np.rint(deep[..., :3] * opaque + 65535 * (1 - opaque)).astype(np.uint16)
 
 
 def _flatten(image: Image.Image) -> Image.Image:

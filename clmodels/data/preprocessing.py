@@ -10,8 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from clmodels.data.pixels import Pixels, Stored, channels_last, picture_of, reading, values_of
-from clmodels.data.values import SIXTEEN_BITS, ValueRange, extremes_of, ranges_for
+from clmodels.data.pixels import (
+    Pixels,
+    Stored,
+    channels_last,
+    picture_of,
+    reading,
+    unread_file,
+    values_of,
+)
+from clmodels.data.values import BYTES, SIXTEEN_BITS, ValueRange, extremes_of, ranges_for
 from clmodels.errors import InputError
 from clmodels.pretrained.framing import framed
 from clmodels.protocol import Framing, Protocol
@@ -77,7 +85,7 @@ class Preprocessing:
 def new_images(images: Any, ways: Collection[Preprocessing]) -> Iterator[Pixels]:
     """Paths, PIL images or arrays, each as it would be in one of these sources."""
     first = next(iter(ways))
-    known = dict.fromkeys(way.values for way in ways if way.values)
+    known = dict.fromkeys(way.values for way in ways)
     for at, item in enumerate(_listed(images)):
         name = str(item) if _is_path(item) else f"image {at}"
         stored = _stored(item, name)
@@ -85,9 +93,10 @@ def new_images(images: Any, ways: Collection[Preprocessing]) -> Iterator[Pixels]
             values = values_of(stored, first.least_side)
         scaled, *others = (each.to_bytes(values) for each in ranges_for(values, known, name))
         if not all(np.array_equal(scaled, other) for other in others):
+            ranges = "; ".join(str(each or BYTES) for each in known)
             raise InputError(
-                f"The tasks have different ranges of values ({'; '.join(map(str, known))}), and "
-                f"{name} fits more than one. Give it as bytes, or give its task."
+                f"The tasks have different ranges of values ({ranges}), and {name} fits more than "
+                "one. Give its task, or give it as bytes from 0 to 255."
             )
         pixels = first.resized(scaled)
         yield np.broadcast_to(pixels, (*pixels.shape[:2], first.channels))
@@ -119,7 +128,7 @@ def _is_path(item: Any) -> bool:
 
 def _stored(item: Any, name: str) -> Stored | Image.Image:
     if isinstance(item, Image.Image):
-        return item
+        return unread_file(item) or item
     if not _is_path(item):
         array: Pixels = channels_last(as_array(item)[None], name)[0]
         return array

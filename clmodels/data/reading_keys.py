@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from clmodels.data.file_values import keyed, names_of, paths_of, text_of
 from clmodels.data.sequence_spec import Reading
+from clmodels.data.values import ValueRange
 from clmodels.errors import InputError, match_name
 from clmodels.options import Option
 
@@ -21,7 +23,7 @@ _LEVELS = ("class", "split", "session", "any")
 _ROLES = ("path", "image", "label", "split", "session")
 
 READING_KEYS = (
-    *("columns", "root", "levels", "image_shape", "value_range", "test_sessions"),
+    *("columns", "root", "levels", "image_shape", "value_range", "packed_range", "test_sessions"),
     *(option.name for option in _OPTIONS),
 )
 
@@ -33,6 +35,7 @@ def parse_reading(values: dict[str, Any], base: Path) -> Reading:
         "levels": _levels,
         "image_shape": _image_shape,
         "value_range": _value_range,
+        "packed_range": _packed_range,
         "test_sessions": lambda value: names_of(value, "test_sessions"),
         **{option.name: option.parse for option in _OPTIONS},
     }
@@ -82,3 +85,10 @@ def _value_range(value: Any) -> tuple[float, ...]:
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise InputError("`value_range` needs black and then a higher white, such as [-1, 1].")
     return ends
+
+
+def _packed_range(value: Any) -> ValueRange:
+    parts: tuple[float, ...] = _RANGE.parse(value)
+    if len(parts) != len(fields(ValueRange)):
+        raise InputError("`packed_range` is only for packed sequences. Use `value_range`.")
+    return ValueRange(parts[0], parts[1], *map(bool, parts[2:]))

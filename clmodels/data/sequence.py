@@ -21,7 +21,6 @@ from clmodels.data.split_images import NO_LABEL, SplitImages
 from clmodels.data.splits import Partition, Splits, split_singly
 from clmodels.data.task_classes import PlannedTask, TaskClasses
 from clmodels.data.unlabelled import Unlabelled
-from clmodels.data.values import SIXTEEN_BITS
 from clmodels.errors import InputError, match_name
 from clmodels.protocol import Protocol
 
@@ -67,9 +66,7 @@ class Sequence:
         """
         # The digests of arrays are those of their bytes, and `shape` has the `white_level`.
         ranges = [
-            found.ends
-            for source, (found, in_files, _) in self._ranges.items()
-            if found and in_files and not source.white_level and found.ends != SIXTEEN_BITS.ends
+            found.ends for found, needs_hash, _ in self._ranges.values() if found and needs_hash
         ]
         hashes = self._hashes(self._splits.rows)
         hashes |= self._plan.outputs_fingerprint(protocol.scenario if protocol else "task")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from clmodels.data.values import ValueRange
+
 
 class SplitPaths(NamedTuple):
     """Training and test images that lie apart."""
@@ -40,6 +42,8 @@ class Reading:
     image_shape: tuple[int, ...] = ()
     white_level: float | None = None
     value_range: tuple[float, ...] = ()
+    #: Only packing writes it: the range that the source had before its arrays became bytes.
+    packed_range: ValueRange | None = None
     skip_broken: bool = False
     test_sessions: tuple[str, ...] = ()
     mix_sessions: bool = False

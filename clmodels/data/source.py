@@ -13,7 +13,7 @@ from clmodels.data.names import folded, plain, some
 from clmodels.data.sampling import Indices
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.split_images import NO_LABEL, ArrayImages, Labels, SomeImages, SplitImages
-from clmodels.data.values import BYTES, ValueRange, choose_range
+from clmodels.data.values import BYTES, ValueRange, choose_range, shown_by_each
 from clmodels.errors import InputError
 
 
@@ -26,8 +26,8 @@ class Found(NamedTuple):
 
 class FoundRange(NamedTuple):
     values: ValueRange | None
-    #: Whether some of the source's files have more than 8 bits.
-    in_files: bool
+    #: Whether the hashes of the source's images leave the range open.
+    needs_hash: bool
     notes: list[str]
 
 
@@ -94,28 +94,34 @@ class Source:
         splits = zip(self.stored_splits, self.image_sets, strict=True)
         arrays = {split: images for split, images in splits if isinstance(images, ArrayImages)}
         extremes = {split: images.extremes() for split, images in arrays.items()}
-        self.values, notes = choose_range(self.name, extremes, given)
+        has_bytes = sum(map(len, extremes.values())) < sum(map(len, self.image_sets))
+        self.values, notes = choose_range(self.name, extremes, given, has_bytes)
         self.notes += notes
         self.white_level = level if len(arrays) < len(self.image_sets) else None
         for images in arrays.values():
-            images.make_bytes(self.values or BYTES)
+            images.make_bytes(BYTES if reading.packed_range else self.values or BYTES)
+        self.values = reading.packed_range or self.values
 
     def range_of(self, in_use: Mapping[SplitImages, Indices]) -> FoundRange:
         """The one range of its values, now that its files in these rows can be looked at."""
-        extremes = {}
+        extremes, has_bytes = {}, False
         for split, images in zip(self.stored_splits, self.image_sets, strict=True):
             facts = images.facts(in_use.get(images, np.arange(0)))
             extremes[split] = facts["extremes"][facts["deep"]]
+            has_bytes |= not facts["deep"].all()
         if not any(map(len, extremes.values())):
             return FoundRange(self.values, False, [])
         of_arrays = self.values if self.values and not self.values.given else None
-        values, notes = choose_range(self.name, extremes, None if of_arrays else self.values)
-        if of_arrays and values and values.ends != of_arrays.ends:
+        given = None if of_arrays else self.values
+        values, notes = choose_range(self.name, extremes, given, has_bytes)
+        assert values is not None
+        if of_arrays and values.ends != of_arrays.ends:
             raise InputError(
                 f"{self.name} has arrays with values from {of_arrays}, and files with values from "
                 f"{values}. Give both the same scale, or store one of them as bytes."
             )
-        return FoundRange(values, True, notes)
+        shown = all(shown_by_each(values, files) for files in extremes.values())
+        return FoundRange(values, not (shown or self.white_level), notes)
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -154,7 +154,7 @@ class SplitImages(ABC):
         """Of each row. Ask for many at once, as with `digests`."""
         missing = np.unique(rows[self._facts["content"][rows] == 0])
         if len(missing):
-            key = "facts", self.digests(missing)
+            key = FACTS, self.digests(missing)
             self._facts[missing] = cached(key, lambda: self._read_facts(missing))
         return self._facts[rows]
 

@@ -21,9 +21,9 @@ FACTS = np.dtype(
     ]
 )
 Facts = NDArray[np.void]
-Fact = tuple[int, tuple[int, int], bool, tuple[float, float, float, bool]]
+Fact = tuple[int, tuple[int, int], bool, tuple[float, ...]]
 
-_NO_EXTREMES = (0.0, 0.0, 0.0, True)
+_NO_EXTREMES = np.zeros((), EXTREMES).item()
 
 
 def facts_of(stored: Stored) -> Fact:

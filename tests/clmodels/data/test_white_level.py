@@ -1,14 +1,16 @@
 """12-bit images in 16-bit files."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from clmodels.data import load_sequence
 from clmodels.data.packing import pack_sequence
-from clmodels.data.preprocessing import Preprocessing
+from clmodels.data.preprocessing import Preprocessing, new_images
 from clmodels.data.values import ValueRange
 from tests.clmodels.data.samples import (
     BOTH,
@@ -43,7 +45,7 @@ def colour_png(values):
         )
 
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    head = struct.pack(">IIBBBBB", SIDE, SIDE, 16, 2, 0, 0, 0)
+    head = struct.pack(">IIBBBBB", SIDE, SIDE, 16, 6 if values.shape[2] == 4 else 2, 0, 0, 0)
     chunks = chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     return b"\x89PNG\r\n\x1a\n" + chunks
 
@@ -58,6 +60,21 @@ def test_every_colour_is_kept_and_eight_bit_files_stay_as_they_are():
     pixels, _ = samples()[0]
     assert np.array_equal(decode(colour_png(twelve_bit(pixels)), SIDE, 3), pixels)
     assert np.array_equal(decode(encoded(pixels), SIDE, 3), pixels)
+
+
+def test_an_opened_image_gives_what_its_file_gives():
+    pixels, _ = samples()[0]
+    way = Preprocessing(SIDE, 3, values=ValueRange(0, 4095))
+    for file in colour_png(twelve_bit(pixels)), encoded(pixels.repeat(30, 0).repeat(30, 1), "JPEG"):
+        opened = Image.open(io.BytesIO(file))
+        assert np.array_equal([*new_images([opened, opened], [way])], [way.apply(file, "")] * 2)
+        assert np.array_equal(opened, Image.open(io.BytesIO(file)))
+
+
+def test_transparency_is_the_same_in_sixteen_bits_as_in_eight():
+    pixels = np.dstack([samples()[0][0], GREY[1][0]])
+    deep, way = colour_png(pixels.astype(np.uint16) * 257), Preprocessing(SIDE, 3)
+    assert np.array_equal(way.apply(deep, ""), way.apply(encoded(pixels), ""))
 
 
 @pytest.mark.parametrize("source", ["deep", "deep.npz"])
