@@ -65,6 +65,8 @@ class Timing:
         )
         epoch = math.ceil(len(tasks[0].train) / header.protocol.batch_size)
         steps += epoch * sum(int(str(choice.setting[key])) for key in _pretraining_keys(choice))
+        if any(each.label == label and _takes_no_steps(each.method) for each in plan.job.studies):
+            steps = 0
         return steps * self._of_a_step[choice.method] + scored * self._of_scoring_an_image
 
 
@@ -77,6 +79,10 @@ def _choices(plan: Plan) -> dict[str | None, Choice]:
         if not job.header.protocol.pretrained and set(study.method.split("+")) <= built_in
         if all(part.takes_steps and part is not GDumb for part in find_parts(study.method))
     }
+
+
+def _takes_no_steps(method: str) -> bool:
+    return method in method_names() and not find_parts(method)[0].takes_steps
 
 
 def _pretraining_keys(choice: Choice) -> list[str]:

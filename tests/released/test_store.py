@@ -69,7 +69,7 @@ def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, ca
 def test_a_reference_at_chance_gives_no_intransigence(folder):
     table = sweep.load_table(folder).query("state == 'complete'")
     assert table.intransigence.isna().tolist() == [folder.name in GUESSING] * 6
-    assert table.learning_accuracy.notna().all()
+    assert ("learning_accuracy" in table) == (folder.name in GUESSING)
 
 
 def test_it_loads_from_python(folder):

@@ -21,8 +21,8 @@ def colours(here):
     """Each class has one colour, and its test images have half of it."""
     for name, colour in COLOURS.items():
         for split, divisor in (("train", 1), ("test", 2)):
-            stored = encoded(np.full((9, 9, 3), colour, np.uint8) // divisor)
-            for at in range(10):
+            for at in range(10):  # of different sizes, or they would be copies
+                stored = encoded(np.full((9, 9 + at, 3), colour, np.uint8) // divisor)
                 write(here / "colours" / split / name / f"{at}.png", stored)
     write(here / "colours/train/red/notes.doc", "")
     write(here / "mine.yaml", "source: colours\nclasses_per_task: 2\ntrain_images: all")

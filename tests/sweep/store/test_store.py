@@ -10,7 +10,7 @@ from sweep.results.trials import Results
 from sweep.store.checkpoints import Checkpoint, Checkpoints
 from sweep.store.folder import Store
 from sweep.store.merge import merge
-from sweep.store.records import RunSpec
+from sweep.store.records import FORMAT, RunSpec
 from tests.sweep.in_process import launch, plan
 from tests.sweep.own_files import write_images
 
@@ -22,9 +22,9 @@ SWEEP = ("seq=digits-2", "methods=ewc", "trials=6", "seeds=1", "confirm=0")
 def test_a_newer_format_is_refused():
     store = launch(*SWEEP).results.store
     header = store.folder / "sweep.json"
-    header.write_text(json.dumps({"format": 3, "something": "new"}))
+    header.write_text(json.dumps({"format": FORMAT + 1, "something": "new"}))
     for attempt in (lambda: plan(*SWEEP), lambda: sweep.load_table(store.folder)):
-        with pytest.raises(InputError, match="format 3, and this version reads up to 2"):
+        with pytest.raises(InputError, match=f"format {FORMAT + 1}, and .* reads up to {FORMAT}"):
             attempt()
 
 
