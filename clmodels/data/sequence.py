@@ -129,15 +129,13 @@ class Sequence:
         count = self.validated_tasks if "validation" in scored else len(self)
         chosen = {seed: self._choose(protocol, seed, refit)[:count] for seed in seeds}
         common = Preprocessing.of(_pinned(protocol), self._sides)
-        ways = {
-            each: replace(common, values=self._ranges[each.whole].values) for each in self._classes
-        }
+        ways = {each: replace(common, values=found.values) for each, found in self._ranges.items()}
         image_array = ImageArray(common.held_size, common.channels)
         every_task = [task for tasks in chosen.values() for task in tasks]
         rows = {
             (source, split): _rows(every_task, source, split)
             for split in wanted
-            for source in dict.fromkeys(each.task.source for each in every_task)
+            for source in dict.fromkeys(each.task.source.whole for each in every_task)
         }
         for (source, split), needed in rows.items():
             image_array.reserve(source.split_images(split), needed, ways[source])
@@ -163,7 +161,7 @@ class Sequence:
                     "stands for white in the sequence file, such as `white_level: 16`."
                 )
         indices = {
-            seed: [task.index(wanted, image_array, ways[task.task.source]) for task in tasks]
+            seed: [task.index(wanted, image_array, ways[task.task.source.whole]) for task in tasks]
             for seed, tasks in chosen.items()
         }
         return Prepared(pixels, indices, negatives, list(dict.fromkeys(notes)))
@@ -323,6 +321,6 @@ class _ChosenImages:
 
 
 def _rows(tasks: list[_ChosenImages], source: Source, split: str) -> Indices:
-    of_source = (chosen for chosen in tasks if chosen.task.source is source)
+    of_source = (chosen for chosen in tasks if chosen.task.source.whole is source)
     distinct = {rows.tobytes(): rows for chosen in of_source for rows in chosen.rows[split]}
     return np.concatenate(list(distinct.values()))

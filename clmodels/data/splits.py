@@ -87,9 +87,10 @@ class Splits:
     def _split(self, parts: list[Source]) -> None:
         """`parts` are one source, or its groups of sessions."""
         found: dict[Class, Partition] = {}
+        one_each = all(len(self._sessions(source, "train")) < 2 for source in parts)
         for source in parts:
             try:
-                found |= self._partitions(source)
+                found |= self._partitions(source, self._keeps_sessions_whole(source, one_each))
             except _TooFewSessions as error:
                 if not self._can_lend(parts):
                     raise InputError(str(error)) from None
@@ -97,9 +98,9 @@ class Splits:
                 break
         self._rows |= found
 
-    def _partitions(self, source: Source) -> dict[Class, Partition]:
+    def _partitions(self, source: Source, by_session: bool) -> dict[Class, Partition]:
         rows = {index: source.class_rows(index) for index in self._classes[source]}
-        set_aside = _by_session if self._keeps_sessions_whole(source) else _by_content
+        set_aside = _by_session if by_session else _by_content
         if source.test is None:
             rows, test = set_aside(source, rows, Stream.HOLD_OUT)
         else:
@@ -107,12 +108,12 @@ class Splits:
         train, validation = set_aside(source, rows, Stream.VALIDATION)
         return {(source, at): Partition(train[at], validation[at], test[at]) for at in rows}
 
-    def _keeps_sessions_whole(self, source: Source) -> bool:
+    def _keeps_sessions_whole(self, source: Source, one_each: bool) -> bool:
         """Not where the user's own test split or tasks show that a session is a domain."""
         if source.mixes_sessions or not (own := self._sessions(source, "train")):
             return False
         if source.test is None:
-            shared = own if len(own) == 1 else set()
+            shared = own if one_each else set()
         else:
             shared = own & self._sessions(source, "test")
         if shared:

@@ -23,7 +23,7 @@ FACTS = np.dtype(
 Facts = NDArray[np.void]
 Fact = tuple[int, tuple[int, int], bool, tuple[float, ...]]
 
-_NO_EXTREMES = np.zeros((), EXTREMES).item()
+_NO_EXTREMES = (0.0,) * len(EXTREMES)
 
 
 def facts_of(stored: Stored) -> Fact:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clmodels import InputError
-from clmodels.data import load_sequence, sequence_from_datasets
+from clmodels.data import image_array, load_sequence, sequence_from_datasets
 from clmodels.data.packing import pack_sequence
 from clmodels.data.splits import split_singly
 from tests.clmodels.data.samples import (
@@ -174,6 +174,18 @@ def test_too_few_sessions_are_refused_unless_they_may_be_mixed(tmp_path):
     mixed = recordings.sequence("classes_per_task: 2\nmix_sessions: true")
     assert mixed.fingerprint() == mixed._hashes(split_singly)
     assert mixed.prepare(TINY, [0]).summary()[0][3:] == (8, 2, 2)
+
+
+def test_a_recording_that_is_left_over_for_the_last_task_is_not_split_by_image(tmp_path):
+    with pytest.raises(InputError, match="'ant' of pets/s4 is in only 1 session"):
+        Recordings(tmp_path, [CLASSES] * 5).sessions("sessions_per_task: 4")
+
+
+def test_the_tasks_of_many_sessions_are_decoded_in_one_pass_a_split(tmp_path, monkeypatch):
+    passes, fill = [], image_array.cached_into
+    monkeypatch.setattr(image_array, "cached_into", lambda *given: passes.append(fill(*given)))
+    Recordings(tmp_path, [CLASSES] * 6).sessions("sessions_per_task: 1\ntest_sessions: s0")
+    assert len(passes) == 3
 
 
 def test_the_last_task_validates_tasks_of_one_session(tmp_path):
