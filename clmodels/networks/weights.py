@@ -123,7 +123,8 @@ class Weights:
         """Cheap signs of any change, with the objects whose ids must not be used again."""
         modules: list[nn.Module] = [self.owner]
         for module in modules:  # several times as fast as `modules()`
-            modules += [child for child in module._modules.values() if child is not None]
+            if module._modules:
+                modules += [child for child in module._modules.values() if child is not None]
         held = [each for module in modules for each in module._parameters.values()]
         signs = [
             (id(each), each.requires_grad, each.data_ptr(), each.shape, each.stride())

@@ -47,6 +47,7 @@ class AnchoredPenalty(Method, ABC):
         return importance if self.importance is None else self.importance + importance
 
     def after_task(self, lesson: Lesson) -> None:
+        lesson.network.follow()
         self._lengthen(lesson)
         with lesson.network.weights.same_length():
             self.importance = self.estimate_importance(lesson).detach()
@@ -61,10 +62,11 @@ class AnchoredPenalty(Method, ABC):
         self._lengthen(lesson)
         if self.anchor is None or self.importance is None:
             return gradient
-        moved = lesson.weights - self.anchor
+        moved = lesson.network.weights.vector - self.anchor
         return torch.addcmul(gradient, self.importance, moved, value=2 * self.strength, out=moved)
 
     def _penalty(self, lesson: Lesson) -> Tensor | None:
+        lesson.network.follow()
         self._lengthen(lesson)
         if self.anchor is None or self.importance is None:
             return None
@@ -75,7 +77,7 @@ class AnchoredPenalty(Method, ABC):
         """Make room for the weights that were thawed or added. None has an importance yet."""
         if not lesson.network.followed:
             return
-        weights = lesson.network.follow()
+        weights = lesson.network.weights
         for name in self._per_weight:
             if (held := getattr(self, name, None)) is not None:
                 setattr(self, name, weights.padded(held))

@@ -139,13 +139,17 @@ class Lesson:
 
     def gradients(self, loss: Tensor, others: Iterable[Tensor] = ()) -> list[Tensor]:
         """The gradient of `loss` for `weights`, as one vector, and then for each of `others`."""
+        self.network.follow()
         return self._gradients(loss, others)[0]
 
     def _gradients(
         self, loss: Tensor, others: Iterable[Tensor] = ()
     ) -> tuple[list[Tensor], set[Tensor] | None]:
-        """With what `Optimizer.step` calls `idle`. Those parameters' gradients are zeros."""
-        weights, idle = self.network.follow(), None
+        """With what `Optimizer.step` calls `idle`. Those parameters' gradients are zeros.
+
+        Call `network.follow` between the forward pass and this.
+        """
+        weights, idle = self.network.weights, None
         wanted = [*weights.parameters, *others]
         if self.network.followed:
             by_tensor = _gradients_of_used(loss, wanted)
@@ -163,6 +167,7 @@ class Lesson:
 
         No penalty joins it, as in the thesis's Algorithm 2. `after_extra_update` sees it.
         """
+        self.network.follow()
         (gradient,), idle = self._gradients(loss)
         with self.network.weights.same_length():
             weights = self.weights
@@ -184,7 +189,9 @@ class Lesson:
         for epoch in range(epochs):
             batches = draw_batches(count, size, -(-count // size))
             for index in batches.to(self.device, non_blocking=self.device.type == "cuda"):
-                gradients, idle = self._gradients(loss(epoch, index), others)
+                found = loss(epoch, index)
+                self.network.follow()
+                gradients, idle = self._gradients(found, others)
                 with weights.same_length():
                     self.network.follow()
                 optimizer.step(gradients, idle=idle)
