@@ -51,14 +51,14 @@ class SLCA(CurrentClasses):
 
     def _align(self, lesson: Lesson) -> None:
         heads, known = lesson.network.heads, sorted(self.classes.counts)
-        parameters = list(heads.linear(0).parameters())
+        parameters = [each for each in heads.linear(0).parameters() if each.requires_grad]
         recipe = replace(
             lesson.protocol, optimizer="sgd", learning_rate=self.rate, momentum=0.9,
             weight_decay=5e-4, schedule="cosine",
         )  # fmt: skip
         optimizer = Optimizer(recipe, parameters)
         targets = torch.tensor(known).repeat_interleave(self.draws).to(lesson.device)
-        for epoch in range(self.strength):
+        for epoch in range(self.strength if parameters else 0):
             optimizer.schedule(epoch, self.strength)
             features = torch.cat([self.classes.draw(target, self.draws) for target in known])
             for rows in torch.randperm(len(targets)).to(lesson.device).split(self.draws):

@@ -32,6 +32,7 @@ def needs_two_images(core: nn.Module, shape: tuple[int, ...], width: int) -> boo
 
 @torch.no_grad()
 def _features(core: nn.Module, images: Tensor) -> Tensor:
+    core.eval()
     with seeded(images.device, "batch effects"):  # the same dropout, if any stays on
-        features: Tensor = core.eval()(images)
+        features: Tensor = core(images)
     return features

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
@@ -34,9 +35,7 @@ def settings(root: nn.Module) -> dict[str, Any]:
     """Which weights are frozen, and the modules' plain attributes, such as a dropout's `p`."""
     found: dict[str, Any] = {name: each.requires_grad for name, each in root.named_parameters()}
     for name, module in _settable(root):
-        for key, value in vars(module).items():
-            if type(value) in _PLAIN and key != "training":
-                found[f"{name}:{key}"] = value
+        found |= {f"{name}:{key}": value for key, value in _attributes(module).items()}
     return found
 
 
@@ -50,15 +49,38 @@ def apply_settings(root: nn.Module, wanted: Mapping[str, Any]) -> None:
             vars(modules[name])[key] = value
 
 
-def has_unsaved_tensors(module: nn.Module) -> bool:
-    """Whether it holds a tensor of its own that `state_dict` leaves out."""
-    loose = any(isinstance(value, Tensor) for value in vars(module).values())
-    return loose or bool(module._non_persistent_buffers_set)
+def unsaved(root: nn.Module) -> dict[str, Any]:
+    """What neither `state_dict` nor `settings` holds, in a form to compare."""
+    found: dict[str, Any] = {}
+    for name, module in root.named_modules():
+        if _may_cache(module):
+            tensors = _unsaved_tensors(module)
+            found[name] = _attributes(module) | {key: _hashed(one) for key, one in tensors.items()}
+    return found
+
+
+def _hashed(tensor: Tensor) -> int:
+    values = tensor.detach().to_dense().flatten().cpu().clone(memory_format=torch.contiguous_format)
+    return hash(values.view(torch.uint8).numpy().tobytes())
+
+
+def _unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
+    buffers = {key: module._buffers.get(key) for key in module._non_persistent_buffers_set}
+    return {key: one for key, one in (vars(module) | buffers).items() if isinstance(one, Tensor)}
+
+
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    held = vars(module).items()
+    return {key: value for key, value in held if type(value) in _PLAIN and key != "training"}
 
 
 def _settable(root: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """An attribute beside an unsaved tensor may describe it, as a cache's length does."""
-    return (pair for pair in root.named_modules() if not has_unsaved_tensors(pair[1]))
+    return (pair for pair in root.named_modules() if not _may_cache(pair[1]))
+
+
+def _may_cache(module: nn.Module) -> bool:
+    return bool(module._non_persistent_buffers_set or _unsaved_tensors(module))
 
 
 @contextmanager

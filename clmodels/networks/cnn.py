@@ -108,6 +108,8 @@ class Cnn(nn.Sequential):
 
 
 def _convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch._C._are_functorch_transforms_active():  # vmap has no rules for the shortcuts
+        return F.conv2d(maps, weight, bias, padding=1)
     if _is_grey(maps):  # three equal channels take a third of the work
         maps, weight = maps[:, :1], weight.sum(1, keepdim=True)
     if not winograd.pays(maps):

@@ -73,6 +73,8 @@ class Network(nn.Module):
         self.core.to(self.device, memory_format=layout)  # type: ignore[call-overload]
         standardises = protocol.pretrained and protocol.standardise
         self.standardiser = Standardiser(self.width).to(self.device) if standardises else None
+        if self.standardiser:
+            core.register_forward_hook(self.standardiser.hook)
         self.heads = make_heads(
             protocol, labels, partial(_make_head, protocol, seed, self.width, self.device)
         )
@@ -137,7 +139,7 @@ class Network(nn.Module):
         output: Tensor = self.core(images)
         if self.followed:
             self._check_output(output, len(images))
-        return self.standardiser.forward(output) if self.standardiser else output.flatten(1)
+        return output.flatten(1)
 
     def _check_output(self, output: object, images: int) -> None:
         name = f"protocol.network={self.protocol.network}"
@@ -269,7 +271,7 @@ class Network(nn.Module):
         weights = self.weights
         if not (self.followed or always):
             return weights
-        if weights.owner[0] is not self.core:
+        if weights.owner._modules["0"] is not self._modules["core"]:  # it runs in every step
             weights.owner[0] = self.core
         if self.followed:  # or else a CUDA graph may be reading what the heads have derived
             self.heads.refresh()
@@ -448,7 +450,8 @@ def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:
     problem = f"protocol.network={protocol.network}"
     try:
         with torch.no_grad():
-            output = core.eval()(images)
+            core.eval()  # a user's train() may return nothing
+            output = core(images)
             layers = find_layers(core, images)
     except Exception as error:
         raise InputError(

@@ -107,8 +107,9 @@ class Standardiser(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
 
-    def fit(self, features: Tensor) -> None:
-        """One scale serves all features, because some vary only in later tasks."""
+    def fit(self, outputs: Tensor) -> None:
+        """By its own outputs. One scale serves all features: some vary only in later tasks."""
+        features = outputs / self.scale + self.centre
         mean = features.mean(0)
         size, spread = mean.square().mean().sqrt(), (features - mean).square().mean().sqrt()
         spread = torch.where(spread > 1e-6 * size, spread, size)  # equal images have none
@@ -116,7 +117,8 @@ class Standardiser(nn.Module):
         self.centre.copy_(mean * (1 - spread / size).nan_to_num(0).clamp(min=0))
         self.scale.copy_(torch.where(spread > 0, 1 / spread, 1))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def hook(self, _core: nn.Module, _inputs: object, features: Tensor) -> Tensor:
+        """On the backbone, so that a user's call or copy of that gives what the heads get."""
         return (features - self.centre) * self.scale
 
 

@@ -16,7 +16,8 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
-from clmodels.networks.changes import has_unsaved_tensors
+from clmodels.networks.changes import unsaved
+from clmodels.networks.pretrained import Frozen
 from clmodels.outcome import Outcome
 from clmodels.own_code.imports import load_object
 from clmodels.probes import Probes
@@ -67,11 +68,13 @@ class Run(Training):
                     f"{method.name} needs unlabelled images from {source}. Pass unlabelled=IMAGES."
                 )
             self._unlabelled = to_pixels(unlabelled, self.device)
+        if all(part.takes_steps for part in method.parts):
+            self._standardise()  # before a method copies the network
         self.method = start_method(method, self.network)
         self._outline = self.network.outline()
 
-        if all(part.takes_steps for part in self.method.parts):
-            self._standardise()
+        if isinstance(core := self.network.core, Frozen) and core.steering:
+            self._standardise()  # prompts give other features
         if any(part.needs_images for part in self.method.parts):  # its steps are not cheap
             self.protocol = protocol = replace(protocol, min_steps=0)
 
@@ -86,6 +89,7 @@ class Run(Training):
         self._first_task_key: Hashable | None = None
         self._first_steps_key: Hashable | None = None
         if first_tasks is not None:
+            self._first_unsaved = unsaved(self.network.core)
             code = load_object(protocol.network) if is_own(protocol.network) else None
             machine = self.device, acceleration, torch.get_num_threads()
             images = digest(tasks, unlabelled if source else None)
@@ -108,8 +112,9 @@ class Run(Training):
 
     def _can_share(self) -> bool:
         """Whether a checkpoint holds all that training may have changed in the network."""
-        modules = self.network.core.modules() if self.network.followed else ()
-        return self._is_as_started and not any(map(has_unsaved_tensors, modules))
+        if not self.network.followed:
+            return True
+        return self._is_as_started and unsaved(self.network.core) == self._first_unsaved
 
     def _learn(self, task: int) -> Iterator[None]:
         network = self.network

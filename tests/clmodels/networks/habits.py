@@ -130,6 +130,18 @@ class Merging(Net):
         return (self.second(hidden) + (0 if self.merged else self.extra)).tanh()
 
 
+class FixedNorm(Net):
+    """Its `train`, and so its `eval`, returns nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.train()
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+
+
 class Columns(Net):
     def __init__(self):
         super().__init__()
@@ -160,6 +172,7 @@ NETWORKS = {
     "checkpoints": Recomputed,
     "counts": Counting,
     "merges": Merging,
+    "overrides train": FixedNorm,
     "ties": with_change(tie),
     "hook": with_change(lambda net: doubled(net.second)),
     "weight norm": with_change(lambda net: parametrizations.weight_norm(net.second)),

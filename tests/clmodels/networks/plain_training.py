@@ -63,7 +63,8 @@ def train_plainly(build, moments, protocol, penalty=None, strength=0):
             importance[name] = 1 if penalty == "l2" else importance.get(name, 0) + new.get(name, 0)
             anchor[name] = each.detach().clone()
         act("after_task", number)
-    return core.eval(), heads
+    core.eval()
+    return core, heads
 
 
 def _step(parameters, state, protocol):

@@ -155,7 +155,31 @@ class Averaging(Net):
         return super().finish(hidden - self.mean)
 
 
-@pytest.mark.parametrize("build", [habits.Counting, habits.Skipping, Averaging])
+def with_constant(network):
+    network.register_buffer("table", torch.rand(6), persistent=False)
+    return network
+
+
+def test_a_constant_that_no_checkpoint_holds_does_not_stop_the_sharing():
+    protocol, cache, passes = on(lambda: with_constant(Net())), FirstTasks(), []
+    trained("vanilla", protocol, first_tasks=cache)
+    run = toy_run(method("l2"), protocol, first_tasks=cache)
+    run.network.core.register_forward_hook(lambda core, *_: passes.append(core.training))
+    run.advance()
+    assert passes
+    assert not any(passes)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        habits.Counting,
+        habits.Skipping,
+        Averaging,
+        lambda: with_constant(Averaging()),
+        lambda: with_constant(habits.Counting()),
+    ],
+)
 def test_sharing_the_first_task_changes_nothing(build):
     protocol, cache = on(build, PROTOCOLS[0]), FirstTasks()
     alone = trained(method("l2", strength=2), protocol).network.weights.vector
@@ -258,6 +282,18 @@ def test_the_cnn_is_scored_with_a_methods_hooks():
     run = trained(spy(start=lambda network, _: habits.doubled(network.core.conv1.norm)), SHORT)
     network, images = run.network, torch.rand(4, 3, 8, 8)
     torch.testing.assert_close(network.fast_features()(images), network.features(images))
+
+
+def test_vmap_gives_each_images_gradient_in_the_cnn():
+    network, images = trained("vanilla", SHORT).network, torch.rand(3, 3, 8, 8)
+    weights = dict(network.core.named_parameters())
+
+    def total(weights, image):
+        return torch.func.functional_call(network.core, weights, image[None]).sum()
+
+    found = torch.func.vmap(torch.func.grad(total), (None, 0))(weights, images)
+    right = torch.autograd.grad(total(weights, images[1]), list(weights.values()))
+    torch.testing.assert_close(tuple(each[1] for each in found.values()), right)
 
 
 def test_a_thawed_earlier_head_trains():

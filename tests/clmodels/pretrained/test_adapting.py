@@ -69,9 +69,7 @@ def test_the_backbone_learns_at_its_share_of_the_rate(optimizer):
     plain = kind(groups, lr=1e-3, weight_decay=0.01, **more)
     for batch in batches:
         plain.zero_grad()
-        F.cross_entropy(
-            head(run.network.standardiser(core(batch.images)))[:, :2], batch.targets
-        ).backward()
+        F.cross_entropy(head(core(batch.images))[:, :2], batch.targets).backward()
         plain.step()
     expected = run.network.weights.join([*core.parameters(), *head.parameters()]).detach()
     found, size = run.network.weights.vector, len(start)
@@ -89,7 +87,9 @@ def test_training_leaves_the_shared_model_as_it_was_and_xavier_spares_it():
 
 @pytest.mark.parametrize("kind", ["timm-resnet", "timm-vit", "vit", "resnet"])
 def test_lora_starts_as_the_model_and_trains_only_its_adapters(kind):
-    run = toy_run(method("vanilla"), tiny_protocol(kind, tune="lora", lora_rank=2))
+    run = toy_run(
+        method("vanilla"), tiny_protocol(kind, tune="lora", lora_rank=2, standardise=False)
+    )
     images = to_images(torch.tensor(run.tasks[0].train.pixels))
     with run.network.evaluating():
         torch.testing.assert_close(run.network.core(images), frozen_encoder(run.protocol)(images))
@@ -218,3 +218,22 @@ def test_l2p_refuses_a_convolutional_network_and_more_picks_than_prompts():
         check_run(small("l2p"), tiny_protocol("timm-resnet"))
     with pytest.raises(InputError, match=r"l2p.top=5 must be at most l2p.pool \(4\)"):
         check_run(small("l2p", top=5), tiny_protocol())
+
+
+@pytest.mark.parametrize("tune", ["head", "lora", "all"])
+def test_a_copy_of_the_backbone_from_the_start_gives_what_the_head_gets(tune):
+    teachers, batches = [], []
+    copying = spy(
+        start=lambda network, _: teachers.append(deepcopy(network.core)),
+        observe=lambda _, batch: batches.append(batch),
+    )
+    run = toy_run(copying, tiny_protocol(tune=tune))
+    run.advance(seconds=0)
+    assert run.network.standardiser.scale != 1
+    torch.testing.assert_close(teachers[0](batches[0].images), batches[0].features)
+
+
+def test_alignment_leaves_a_frozen_bias():
+    freezing = spy(start=lambda network, _: network.heads.linear(0).bias.requires_grad_(False))
+    run = trained(small("slca") + freezing, tiny_protocol(steps=2))
+    assert not run.network.heads.linear(0).bias.any()
