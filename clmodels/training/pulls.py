@@ -69,14 +69,15 @@ class RunPulls:
         self, scores: Scores, last: Array, given: Array, without: Array
     ) -> dict[str, list[float]]:
         """From the pulls after the last task: as the scenario scores, with the task and without."""
-        final, learned = _average(last, scores), np.mean([*self.learned, last[-1].tolist()], axis=0)
+        final = _average(last, scores)
+        learned = np.array([*self.learned, last[-1].tolist()]).mean(axis=0)
         found = {
             "intransigence": -learned,
             "learning_accuracy": learned,
             "final_accuracy": final,
             "single_head_accuracy": _average(without, scores),
             "confusion": _average(given - without, scores),
-            "average_incremental_accuracy": np.mean([*self.averages, final], axis=0),
+            "average_incremental_accuracy": np.array([*self.averages, final]).mean(axis=0),
             "task_aware_accuracy": _average(given, scores),
         }
         if self.learned:

@@ -125,7 +125,7 @@ def follow(
                 position = Position(run.done, tasks, run.step, run.steps)
                 console.print(f"{title}: {position}. {losses}".strip(), soft_wrap=True)
                 printed = time.monotonic()
-            if each_task and not run.step:
+            if each_task and losses and not run.step:
                 console.print(f"Losses at the end of task {run.done - 1}: {losses}", soft_wrap=True)
 
 
