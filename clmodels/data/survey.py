@@ -23,7 +23,7 @@ FACTS = np.dtype(
 Facts = NDArray[np.void]
 Fact = tuple[int, tuple[int, int], bool, tuple[float, ...]]
 
-_NO_EXTREMES = (0.0,) * len(EXTREMES)
+_NO_EXTREMES = (0.0,) * len(EXTREMES.descr)
 
 
 def facts_of(stored: Stored) -> Fact:
