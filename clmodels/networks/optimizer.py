@@ -105,10 +105,10 @@ class Optimizer:
     ) -> Iterator[_Row]:
         """The whole vector, until its parameters differ in their counts of steps."""
         state, sizes = self.state[0], weights.sizes
-        active = [each.requires_grad and each not in idle for each in weights.parameters]
-        moments, counts, length = state[:2], state[2:], len(state[0])
+        active = [each.requires_grad and not (idle and each in idle) for each in weights.parameters]
+        moments, counts, length = state[:2], state[2:], state[0].shape[0]
         state[:2] = moments = [weights.padded(moment) for moment in moments]
-        if all(active) and length == len(gradient) and not any(each.ndim for each in counts):
+        if all(active) and length == gradient.shape[0] and not (counts and counts[0].ndim):
             yield weights.vector, gradient, state
             return
         if counts and counts[0].shape != (len(sizes),):

@@ -63,12 +63,12 @@ class Weights:
 
     def outside(self, tensors: Iterable[Tensor]) -> list[Tensor]:
         """Those that have no place in `vector`, each once, so that none takes two steps."""
-        placed = set(self.parameters)
-        return [tensor for tensor in dict.fromkeys(tensors) if tensor not in placed]
+        placed = set(map(id, self.parameters))  # a tensor's own hash is slow
+        return [tensor for tensor in dict.fromkeys(tensors) if id(tensor) not in placed]
 
     def padded(self, earlier: Tensor) -> Tensor:
         """A vector from before this one grew, with zeros for the weights that have joined."""
-        missing = len(self.vector) - len(earlier)
+        missing = self.vector.shape[0] - earlier.shape[0]
         return F.pad(earlier, (0, missing)) if missing else earlier
 
     def as_joined(self) -> tuple[Tensor, Tensor]:
@@ -129,7 +129,7 @@ class Weights:
         signs = [
             (id(each), each.requires_grad, each.data_ptr(), each.shape, each.stride())
             for each in held
-            if not (each is None or is_lazy(each))
+            if type(each) is nn.Parameter or not (each is None or is_lazy(each))
         ]
         return [modules, held], [*map(id, modules), *signs]
 

@@ -1,6 +1,6 @@
 """What a method's hooks are given: the task being learned, and the batch of one step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
@@ -152,11 +152,7 @@ class Lesson:
         weights, idle = self.network.weights, None
         wanted = [*weights.parameters, *others]
         if self.network.followed:
-            by_tensor = _gradients_of_used(loss, wanted)
-            idle = set(wanted).difference(by_tensor)
-            found = tuple(
-                torch.zeros_like(one) if one in idle else by_tensor[one] for one in wanted
-            )
+            found, idle = _gradients_of_used(loss, wanted)
         else:
             found = torch.autograd.grad(loss, wanted, materialize_grads=True)
         count = len(weights.parameters)
@@ -197,15 +193,19 @@ class Lesson:
                 optimizer.step(gradients, idle=idle)
 
 
-def _gradients_of_used(loss: Tensor, tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
-    """Of those that are not frozen, and that `loss` depends on."""
+def _gradients_of_used(loss: Tensor, tensors: list[Tensor]) -> tuple[Sequence[Tensor], set[Tensor]]:
+    """With the tensors that get zeros, because they are frozen or `loss` does not use them."""
     training = [tensor for tensor in tensors if tensor.requires_grad]
-    if not training:
-        return {}
-    if not loss.requires_grad:
+    if training and not loss.requires_grad:
         raise NoGradient(
             "The loss has no gradient, so it would change nothing. Look for detach(), item() or "
             "no_grad() in your code, and check that a weight which it depends on is not frozen."
         )
-    found = zip(training, torch.autograd.grad(loss, training, allow_unused=True), strict=True)
-    return {tensor: gradient.to_dense() for tensor, gradient in found if gradient is not None}
+    found = iter(torch.autograd.grad(loss, training, allow_unused=True) if training else ())
+    gradients, idle = [], set()
+    for tensor in tensors:
+        if (gradient := next(found) if tensor.requires_grad else None) is None:
+            gradient = torch.zeros_like(tensor)
+            idle.add(tensor)
+        gradients.append(gradient.to_dense() if gradient.is_sparse else gradient)
+    return gradients, idle
