@@ -85,7 +85,7 @@ class Model:
             "rule": self.rule_owner and _described(self.rule_owner),
         }
         try:
-            with written_whole(Path(path).expanduser()) as file:
+            with written_whole(Path(path).expanduser().absolute()) as file:
                 file.write(tensorfile.to_bytes(content))
                 file.flush()
                 os.fsync(file.fileno())  # some disks say only now that they are full
