@@ -68,7 +68,6 @@ def test_it_ends_with_one_screen_and_none_of_rays_noise(swept):
     assert "Report: runs/tiny/report/index.html" in ending
     for name in ("pareto.png", "pareto.pdf", "pareto.svg", "index.html", "trials.csv"):
         assert (swept.folder / "report" / name).stat().st_size > 500
-    assert "A preliminary report" in swept.launch.stdout
     assert swept.launch.stderr == ""
     assert swept.left == []
 

@@ -1,0 +1,31 @@
+"""What is shown while a sweep runs, looked at after every run so that no moment is missed."""
+
+import io
+
+from rich.console import Console
+
+from sweep.cli.following import ProgressView
+from sweep.cli.live_progress import Display
+from sweep.plan.build import make_plan
+from sweep.plan.several import read_requests
+from tests.commands import TINY
+from tests.sweep.formula import Formula
+from tests.sweep.in_process import LAPTOP, drive
+
+
+def test_a_preliminary_report_is_written_once_when_the_search_ends(tmp_path):
+    (request,) = read_requests(
+        [*TINY, f"out={tmp_path}", "methods=vanilla", "seeds=1", "confirm=2"]
+    )
+    plan, console = make_plan(request, LAPTOP), Console(file=io.StringIO())
+    view, reported = ProgressView(plan, Display(console), console), {}
+
+    class Watched(Formula):
+        def train(self, spec, checkpoint):
+            view.update()
+            reported[spec.phase] = (plan.job.folder / "report/index.html").exists()
+            return super().train(spec, checkpoint)
+
+    drive(plan.job, Watched, at_once=1)
+    assert reported == {"search": False, "confirm": True}
+    assert console.file.getvalue().count("A preliminary report") == 1
