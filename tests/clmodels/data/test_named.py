@@ -149,6 +149,7 @@ def test_a_copy_with_other_labels_is_not_taken_for_the_set(tmp_path, classes, me
 
 
 @pytest.mark.parametrize("name", ["diverse-2", "sv-m", "c100-4x8"])
+@pytest.mark.slow
 def test_the_real_sets_give_the_thesis_s_images(real_data, name):
     protocol = get_protocol("thesis", name).replace(validation_images=5)
     prepared = load_sequence(name, real_data).prepare(protocol, [0])

@@ -79,6 +79,7 @@ def test_a_backbone_that_moved_is_given_again_and_must_be_the_same(album, tmp_pa
     assert clmodels.load_model(file, network=tiny_model("dinov2")).predict(new) == [*COLOURS] * 3
 
 
+@pytest.mark.slow
 def test_training_from_scratch_needs_neither_the_extra_nor_ray():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['timm', 'transformers', 'peft', 'ray']))\n"

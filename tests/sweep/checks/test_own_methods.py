@@ -69,6 +69,7 @@ def test_a_plain_field_in_the_search_space_is_told_how_to_become_an_option(here)
         plan("seq=digits-2", "methods=mine.py:Undeclared")
 
 
+@pytest.mark.slow
 def test_a_strength_without_effect_gets_a_warning(tmp_path):
     said = launch(tmp_path, "Deaf", "dry_run=true").stderr
     assert "Warning" in said

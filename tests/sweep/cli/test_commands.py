@@ -70,7 +70,7 @@ def test_it_warns_of_the_sequences_that_it_trains(keys, warnings, here):
     np.savez(here / "odd.npz", images=images - 500.0, labels=np.arange(80) % 4)
     (here / "noted.yaml").write_text("{source: odd.npz, classes_per_task: 2, train_images: 2}")
     keys = [*keys, "protocol.filters=2", "protocol.image_size=8", "dry_run=true", "cluster=local"]
-    assert run("launch", *keys, cwd=here).stderr.count("Warning: odd") == warnings
+    assert run("launch", *keys, cwd=here).stderr.count("Warning: odd has pixels") == warnings
 
 
 def test_the_live_table_shows_trials_done_the_best_point_and_the_time_left(here, capsys):

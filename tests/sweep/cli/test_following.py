@@ -2,6 +2,7 @@
 
 import io
 
+import pytest
 from rich.console import Console
 
 from sweep.cli.following import ProgressView
@@ -13,6 +14,7 @@ from tests.sweep.formula import Formula
 from tests.sweep.in_process import LAPTOP, drive
 
 
+@pytest.mark.slow
 def test_a_preliminary_report_is_written_once_when_the_search_ends(tmp_path):
     (request,) = read_requests(
         [*TINY, f"out={tmp_path}", "methods=vanilla", "seeds=1", "confirm=2"]

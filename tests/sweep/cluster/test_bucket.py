@@ -168,6 +168,7 @@ def other_files(folder):
     return {name: (folder / name).read_bytes() for name in OTHER_FILES}
 
 
+@pytest.mark.slow
 def test_results_outlive_an_edited_head_and_ray_down(aws, job, out, capsys):
     finish_runs(aws.up(), job, [0])
     second = aws.up("m6i.large")

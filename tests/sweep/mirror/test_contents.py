@@ -115,6 +115,7 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
     assert_mirrored(factory.store)
 
 
+@pytest.mark.slow
 def test_the_winner_is_marked_with_its_test_result_and_a_tie_is_named(out):
     factory = small(out / "s", labels=("vanilla", "ewc"), tasks=4)
     for seeds, doubt in {2: " (not clearly)", 8: ""}.items():

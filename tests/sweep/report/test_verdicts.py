@@ -97,6 +97,7 @@ def test_any_number_of_looks_spends_five_percent():
     assert 0.0499 < sum(map(level_of, range(1, 1000))) < 0.05
 
 
+@pytest.mark.slow
 def test_only_added_seeds_make_a_look(keys):
     def look(*more, **options):
         return rankings(Findings(launch(*keys, *more, trainer=Scripted, **options).results))[0].look
