@@ -9,7 +9,8 @@ from browser import launch  # tests/sweep/report/browser.py, copied beside this 
 from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
-    tab = launch(playwright).new_page(viewport={"width": 1400, "height": 900})
+    # MLflow draws only the columns in view, and on a first visit its assistant takes a third.
+    tab = launch(playwright).new_page(viewport={"width": 2200, "height": 900})
     tab.set_default_timeout(120_000)
     tab.goto(sys.argv[1])
     tab.locator(".js-plotly-plot .point").first.wait_for()
