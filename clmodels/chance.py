@@ -19,6 +19,11 @@ _ONE_IN, _MOST_COST = 5, 5.0
 _MOST_NAMED = 5
 
 
+def count_so_far(labels: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """How many different labels the tasks up to each one have."""
+    return tuple(len(seen) for seen in accumulate(map(set, labels), or_))
+
+
 def chance_levels(
     scenario: str, classes: Sequence[int], labels_so_far: Sequence[int] = ()
 ) -> list[float]:
@@ -60,6 +65,6 @@ def why_no_intransigence(
     scenario: str,
 ) -> str | None:
     """The `reference_fault` for tasks with these labels, in full and with the way on."""
-    so_far = [len(seen) for seen in accumulate(map(set, labels), or_)]
+    so_far = count_so_far(labels)
     fault = reference_fault(reference, chance_levels(scenario, [*map(len, labels)], so_far), images)
     return fault and f"Intransigence is left out: the reference {fault}. {BETTER_REFERENCE}"

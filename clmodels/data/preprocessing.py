@@ -19,7 +19,7 @@ from clmodels.data.pixels import (
     unread_file,
     values_of,
 )
-from clmodels.data.values import BYTES, SIXTEEN_BITS, ValueRange, extremes_of, ranges_for
+from clmodels.data.values import BYTES, SIXTEEN_BITS, ValueRange, ranges_for, require_finite
 from clmodels.errors import InputError
 from clmodels.pretrained.framing import framed
 from clmodels.protocol import Framing, Protocol
@@ -62,7 +62,7 @@ class Preprocessing:
         with reading(name):
             values = values_of(stored, self.least_side)
             if values.dtype.kind == "f":
-                extremes_of(values[None], name)  # refuses NaN
+                require_finite(values, name)
             if isinstance(stored, bytes):
                 values = (self.values or SIXTEEN_BITS).to_bytes(values)
             return self.resized(values)

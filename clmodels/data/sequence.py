@@ -168,6 +168,8 @@ class Sequence:
 
     def _check_memory(self, protocol: Protocol, splits: list[str]) -> None:
         """Before any image is read. For a pretrained backbone, their size is not yet known."""
+        if protocol.tuning != "scratch":
+            return
         rows = {
             (source, index): split_singly(source, index)
             for source, indices in self._classes.items()
@@ -179,8 +181,7 @@ class Sequence:
             for index in task.classes
             for split in splits
         )
-        if protocol.tuning == "scratch":
-            ImageArray(protocol.image_size, protocol.channels).check_fits(count)
+        ImageArray(protocol.image_size, protocol.channels).check_fits(count)
 
     def _check_sizes(self, protocol: Protocol) -> None:
         splits = self._splits

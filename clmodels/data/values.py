@@ -77,14 +77,18 @@ class ValueRange:
 UNIT, BYTES, SIXTEEN_BITS = ValueRange(0, 1), ValueRange(0, 255), ValueRange(0, 65535)
 
 
+def require_finite(values: Values, name: str) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} has pixels that are NaN or infinite. Replace them.")
+
+
 def extremes_of(images: Values, name: str) -> Extremes:
     """Of each image in a batch."""
     if images.dtype.kind not in "biuf":
         raise InputError(f"{name} has pixels that are not numbers. Use integers or floats.")
     found, axes = np.zeros(len(images), EXTREMES), (1, 2, 3)
     found["low"], found["high"] = images.min(axes), images.max(axes)
-    if not np.isfinite([found["low"], found["high"]]).all():
-        raise InputError(f"{name} has pixels that are NaN or infinite. Replace them.")
+    require_finite(np.array([found["low"], found["high"]]), name)
     found["whole"], found["uint16"] = images.dtype.kind != "f", images.dtype.type is np.uint16
     for image, own in zip(images, found, strict=True):
         low, high = image.dtype.type(own["low"]), image.dtype.type(own["high"])

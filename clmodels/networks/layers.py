@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,15 +79,3 @@ def find_layers(core: nn.Module, images: Tensor) -> list[Layer]:
     with watching(names, note):
         core(images)
     return list(layers.values())
-
-
-def inputs_in_graph(result: Tensor) -> Iterator[Any]:
-    """Each node of autograd's graph behind `result`, once for each use of it."""
-    pending: list[Any] = [result.grad_fn]
-    visited = set()
-    while pending:
-        if (node := pending.pop()) is not None:
-            yield node
-            if node not in visited:
-                visited.add(node)
-                pending += [earlier for earlier, _ in node.next_functions]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from clmodels.autograd import inputs_in_graph
 from clmodels.data.extraction import batch_size_on
 from clmodels.errors import InputError
 from clmodels.networks import changes
@@ -16,7 +17,7 @@ from clmodels.networks.backbones import build_core, is_fast_mlp
 from clmodels.networks.batch_effects import has_batch_statistics, mixes_images, needs_two_images
 from clmodels.networks.cnn import Cnn
 from clmodels.networks.heads import Labels, TaskHeads, make_heads
-from clmodels.networks.layers import Layer, find_layers, inputs_in_graph, uncompiled
+from clmodels.networks.layers import Layer, find_layers, uncompiled
 from clmodels.networks.pretrained import Standardiser
 from clmodels.networks.weights import Weights
 from clmodels.own_code.imports import describe

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from clmodels.autograd import weights_behind
 from clmodels.pretrained.encoder import Encoder
 from clmodels.pretrained.framing import framed
 from clmodels.pretrained.libraries import Folder, Unsupported, agree
@@ -58,15 +59,5 @@ def layers_in_use(encoder: Encoder) -> dict[str, bool]:
         for layer in layers.values():
             layer.requires_grad_(True)
             undo.enter_context(layer.register_forward_hook(lambda own, *_: called.add(own)))
-        reached = _weights_behind(encoder(torch.zeros(1, 3, side, side)))
+        reached = set(weights_behind(encoder(torch.zeros(1, 3, side, side))))
     return {name: each in called for name, each in layers.items() if each.weight in reached}
-
-
-def _weights_behind(output: Tensor) -> set[Tensor]:
-    """From autograd's graph. A backward pass would take as much memory as the weights."""
-    waiting, nodes = [output.grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) and node not in nodes:
-            nodes.add(node)
-            waiting += (earlier for earlier, _ in node.next_functions)
-    return {node.variable for node in nodes if hasattr(node, "variable")}

@@ -3,10 +3,10 @@
 import os
 import re
 from dataclasses import dataclass
-from itertools import accumulate, chain
-from operator import or_
+from itertools import chain
 from pathlib import Path
 
+from clmodels.chance import count_so_far
 from clmodels.data import Sequence, load_sequence
 from clmodels.data.domains import recurs
 from clmodels.data.sequencefile import sequence_name
@@ -209,14 +209,14 @@ def _sequence_record(
     sequence: Sequence, protocol: Protocol, header: Header, images: SweepImages
 ) -> SequenceRecord:
     phase: Phase = "search" if sequence.name == header.sequence else "confirm"
-    rows = sequence.summary(protocol, header.seeds_of(phase, 1)[0], SPLITS[phase])
-    labels = [set(own) for own in sequence.labels(protocol.scenario, header.seeds_of(phase, 1)[0])]
+    seed = header.seeds_of(phase, 1)[0]
+    rows = sequence.summary(protocol, seed, SPLITS[phase])
     notes = (each.notes for (name, _), each in images.items() if name == sequence.name)
     return SequenceRecord(
         name=sequence.name,
         tasks=tuple(sequence.task_names),
         classes=tuple(len(row.classes) for row in rows),
-        labels_so_far=tuple(len(seen) for seen in accumulate(labels, or_)),
+        labels_so_far=count_so_far(sequence.labels(protocol.scenario, seed)),
         steps=tuple(protocol.count_steps(row.train) for row in rows),
         protocol=protocol,
         file_fields=tuple(sequence.protocol_fields),

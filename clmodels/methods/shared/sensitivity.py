@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from clmodels.autograd import weights_behind
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.networks.cnn import Conv
-from clmodels.networks.layers import NORMS, inputs_in_graph, uncompiled, watching
+from clmodels.networks.layers import NORMS, uncompiled, watching
 from clmodels.tensors.images import mixed_batches
 
 #: From logits and targets to one row per image. Each column is a term with its own gradient.
@@ -83,9 +84,7 @@ class _Adder:
         with watching(modules, note):
             terms, sums = self._terms(images, targets)
         # A shortcut holds only for a single use.
-        uses = Counter(
-            node.variable for node in inputs_in_graph(terms) if hasattr(node, "variable")
-        )
+        uses = Counter(weights_behind(terms))
         simple = [
             module
             for module, (inputs, output) in seen.items()

@@ -6,9 +6,10 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from clmodels.autograd import weights_behind
 from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.networks.layers import inputs_in_graph, uncompiled
+from clmodels.networks.layers import uncompiled
 from clmodels.networks.network import Network
 
 
@@ -51,8 +52,7 @@ def _copy_of(network: Network) -> Network:
 def _require_apart(copy: Network, lesson: Lesson) -> None:
     """`deepcopy` does not copy functions, so one may still call the network that trains."""
     with lesson.network.evaluating(gradients=True), uncompiled():
-        nodes = inputs_in_graph(copy.features(lesson.images(slice(2))))
-    used = {node.variable for node in nodes if hasattr(node, "variable")}
+        used = set(weights_behind(copy.features(lesson.images(slice(2)))))
     for name in (name for name, each in lesson.network.named_parameters() if each in used):
         raise InputError(
             f"Distillation needs a copy of the network, but the copy still uses the original's "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from sweep.results.grid import method_of
 from sweep.store.records import StudyRecord
 
 # Okabe and Ito's colour-blind-safe palette, with Tol's wine for its yellow, which fades on white.
@@ -52,12 +53,12 @@ def styles_among(
     firsts: dict[str, Style] = {}
     indices = count()
     for study in studies:
-        if _method_of(study) not in firsts:
+        if method_of(study) not in firsts:
             plain = study.method == "vanilla" and BASELINE not in firsts.values()
-            firsts[_method_of(study)] = BASELINE if plain else nth_style(next(indices))
+            firsts[method_of(study)] = BASELINE if plain else nth_style(next(indices))
     earlier: defaultdict[str, Iterator[int]] = defaultdict(count)
     return {
-        label: _variant(firsts[_method_of(study)], next(earlier[_method_of(study)]))
+        label: _variant(firsts[method_of(study)], next(earlier[method_of(study)]))
         for label, study in drawn.items()
     }
 
@@ -71,10 +72,6 @@ def other_style(index: int) -> Style:
     """For what is not a method, such as an objective or a class."""
     colour = _OTHER_COLOURS[index % len(_OTHER_COLOURS)]
     return Style(colour, *_MARKERS[index % len(_MARKERS)], _LINES[index % len(_LINES)])
-
-
-def _method_of(study: StudyRecord) -> str:
-    return study.grid_label or study.label
 
 
 def _variant(first: Style, step: int) -> Style:
