@@ -17,7 +17,7 @@ import torch
 from benchmarks.common import clock, hardware
 from clmodels import Run, get_protocol
 from clmodels.data import load_sequence
-from clmodels.data.extraction import Extraction, batch_size_on
+from clmodels.data.features import Extraction, batch_size_on
 from clmodels.methods import make_method
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained.loading import frozen_encoder, pinned

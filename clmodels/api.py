@@ -17,7 +17,7 @@ from clmodels.methods.shared.method import Method
 from clmodels.model import Model
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome, accuracy_figures
-from clmodels.own_code.imports import reference_to
+from clmodels.own_code import reference_to
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from clmodels.model import Model, load_model
-from clmodels.own_code.imports import standing_in
+from clmodels.own_code import standing_in
 
 WEIGHTS, OWN_CODE = "model.pt", "own_code.json"
 

@@ -21,7 +21,7 @@ from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.network import Network
 from clmodels.options import options_of
-from clmodels.own_code.imports import reference_to
+from clmodels.own_code import reference_to
 from clmodels.pretrained.loading import frozen_encoder
 from clmodels.protocol import Protocol, is_own
 from clmodels.speed.devices import pick_device

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 from clmodels.data.catalogue import sequence_names
 
 if TYPE_CHECKING:
-    from clmodels.data.loading import load_sequence, sequence_from_datasets
     from clmodels.data.prepared import Images, Prepared, Task, TaskSummary
-    from clmodels.data.sequence import Sequence
+    from clmodels.data.sequence import Sequence, load_sequence, sequence_from_datasets
 
 __all__ = [
     "Images",
@@ -32,8 +31,8 @@ _MODULES = {
     "Sequence": "sequence",
     "Task": "prepared",
     "TaskSummary": "prepared",
-    "load_sequence": "loading",
-    "sequence_from_datasets": "loading",
+    "load_sequence": "sequence",
+    "sequence_from_datasets": "sequence",
 }
 
 if not TYPE_CHECKING:

@@ -29,7 +29,7 @@ _CHANNEL_COUNTS = (1, 3, 4)
 
 
 class BrokenImage(InputError):
-    """One image can't be used. `broken.py` turns this into a list of all such images."""
+    """One image can't be used. `all_broken` turns this into a list of all such images."""
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clmodels.data.changes import Change
 from clmodels.data.preprocessing import Preprocessing
+from clmodels.data.transforms import Transform
 from clmodels.errors import InputError
 
 
@@ -46,7 +46,7 @@ class _SharedImages(Images):
 
     _array: NDArray[np.uint8]
     _positions: NDArray[np.int64]
-    _change: Change | None
+    _transform: Transform | None
     _owner: str
 
     def __init__(self, prepared: "Prepared", index: "TaskIndex", split: str) -> None:
@@ -54,7 +54,7 @@ class _SharedImages(Images):
         vars(self).update(  # the class is frozen
             _array=prepared._pixels,
             _positions=np.concatenate(by_class),
-            _change=index.change,
+            _transform=index.transform,
             _owner=prepared._token,
             targets=np.repeat(np.arange(len(by_class), dtype=np.int64), list(map(len, by_class))),
         )
@@ -69,10 +69,10 @@ class _SharedImages(Images):
 
     def take(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
         pixels = self._array.take(self._positions[rows], axis=0)
-        return self._change.apply(pixels) if self._change else pixels
+        return self._transform.apply(pixels) if self._transform else pixels
 
     def digest(self) -> bytes:
-        name = f"{self._owner} {self._change}".encode()
+        name = f"{self._owner} {self._transform}".encode()
         return hashlib.sha256(name + self._positions.tobytes() + self.targets.tobytes()).digest()
 
 
@@ -108,7 +108,7 @@ class TaskIndex:
     labels: tuple[int, ...]
     positions: Mapping[str, list[NDArray[np.int64]]]
     preprocessing: Preprocessing
-    change: Change | None = None
+    transform: Transform | None = None
 
 
 @dataclass(frozen=True, eq=False)

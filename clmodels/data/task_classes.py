@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clmodels.data.cache import checksum
-from clmodels.data.changes import Change, change_of
 from clmodels.data.domains import domain_outputs, first_format_outputs
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import folded, some
 from clmodels.data.sampling import Stream, shuffled
 from clmodels.data.sequence_spec import Origin, SequenceSpec, SourceEntry
 from clmodels.data.source import Source
+from clmodels.data.transforms import Transform, transform_of
 from clmodels.errors import InputError
 
 
@@ -25,7 +25,7 @@ class PlannedTask(NamedTuple):
     source: Source
     classes: tuple[int, ...]
     labels: tuple[int, ...]
-    change: Change | None = None
+    transform: Transform | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class TaskClasses:
     def shape(self) -> list[object]:
         """All that decides the tasks, apart from the images."""
         return [
-            (block.sizes, block.entry.class_order, labels, *_changes(block))
+            (block.sizes, block.entry.class_order, labels, *_pixel_keys(block))
             for block, labels in zip(self.blocks, self._labels, strict=True)
         ]
 
@@ -121,8 +121,11 @@ class TaskClasses:
             for drawn in block.draw(seed):
                 classes = tuple(block.classes[at] for at in drawn)
                 numbers = tuple(seen.setdefault(labels[at], len(seen)) for at in drawn)
-                name, change = self.task_names[len(tasks)], change_of(block.entry, seed, len(tasks))
-                tasks.append(PlannedTask(name, block.source, classes, numbers, change))
+                name, transform = (
+                    self.task_names[len(tasks)],
+                    transform_of(block.entry, seed, len(tasks)),
+                )
+                tasks.append(PlannedTask(name, block.source, classes, numbers, transform))
         return tasks
 
     def _block(self, entry: SourceEntry, source: Source) -> ClassBlock:
@@ -265,8 +268,8 @@ def _narrowed(entry: SourceEntry, part: Source, in_any: set[int]) -> SourceEntry
     )
 
 
-def _changes(block: ClassBlock) -> tuple[object, ...]:
-    """Nothing for plain images, whose fingerprint must stay as it was released."""
+def _pixel_keys(block: ClassBlock) -> tuple[object, ...]:
+    """Nothing for plain images: stored sweeps resume only while their fingerprint is the same."""
     entry, level = block.entry, block.source.white_level
     moved = (entry.permute, entry.rotate) if entry.permute or entry.rotate else ()
     return (*moved, level) if level else moved

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.options import options_of
-from clmodels.own_code.imports import load_object
+from clmodels.own_code import load_object
 from clmodels.protocol import Protocol
 
 if TYPE_CHECKING:

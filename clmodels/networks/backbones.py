@@ -12,7 +12,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.networks.cnn import MOST_WEIGHTS, Cnn, activation_of
 from clmodels.networks.pretrained import pretrained_core
 from clmodels.networks.resnet import resnet18, small_image_resnet18
-from clmodels.own_code.imports import describe, load_object
+from clmodels.own_code import describe, load_object
 from clmodels.protocol import Protocol, is_own
 from clmodels.tensors.streams import importing
 

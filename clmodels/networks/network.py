@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from clmodels.autograd import inputs_in_graph
-from clmodels.data.extraction import batch_size_on
+from clmodels.data.features import batch_size_on
 from clmodels.errors import InputError
 from clmodels.networks import changes
 from clmodels.networks.backbones import build_core, is_fast_mlp
@@ -20,7 +20,7 @@ from clmodels.networks.heads import Labels, TaskHeads, make_heads
 from clmodels.networks.layers import Layer, find_layers, uncompiled
 from clmodels.networks.pretrained import Standardiser
 from clmodels.networks.weights import Weights
-from clmodels.own_code.imports import describe
+from clmodels.own_code import describe
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
 from clmodels.tensors.images import NORMALISATIONS, chunks, mixed_batches, take, to_images

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from clmodels.errors import InputError
-from clmodels.pretrained.checks import adaptable_layers, layers_in_use
 from clmodels.pretrained.encoder import Encoder
 from clmodels.pretrained.libraries import library
-from clmodels.pretrained.loading import frozen_encoder
+from clmodels.pretrained.loading import adaptable_layers, frozen_encoder, layers_in_use
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN
 from clmodels.speed.dense import wide_dense_layers

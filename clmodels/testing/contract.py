@@ -20,7 +20,7 @@ from clmodels.methods.vanilla import Vanilla
 from clmodels.networks.changes import trains
 from clmodels.networks.network import Network
 from clmodels.options import Option, options_of
-from clmodels.own_code.imports import describe
+from clmodels.own_code import describe
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol
 from clmodels.testing.elsewhere import Elsewhere

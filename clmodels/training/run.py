@@ -19,7 +19,7 @@ from clmodels.model import Model
 from clmodels.networks.changes import unsaved
 from clmodels.networks.pretrained import Frozen
 from clmodels.outcome import Outcome
-from clmodels.own_code.imports import load_object
+from clmodels.own_code import load_object
 from clmodels.probes import Probes
 from clmodels.probes.drift import DriftProbe
 from clmodels.probes.units import UnitProbe

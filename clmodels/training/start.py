@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 from clmodels.data import Prepared
-from clmodels.data.extraction import Extraction, batch_size_on
+from clmodels.data.features import Extraction, batch_size_on
 from clmodels.methods.shared.method import Method
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained.loading import pinned

@@ -19,7 +19,7 @@ from clmodels.methods.shared.method import Method
 from clmodels.networks.changes import apply_settings
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
-from clmodels.own_code.imports import describe
+from clmodels.own_code import describe
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration

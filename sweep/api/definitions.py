@@ -18,8 +18,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from clmodels.errors import InputError
-from clmodels.own_code.file_reads import is_library
-from clmodels.own_code.folders import OUR_PACKAGES
+from clmodels.files.file_reads import is_library
+from clmodels.own_code import OUR_PACKAGES
 from sweep.store.files import write_atomically
 from sweep.worker.own_files import read_source, source_files
 

@@ -9,7 +9,7 @@ import clmodels
 from clmodels.data import Prepared, load_sequence
 from clmodels.errors import InputError
 from clmodels.methods import find_parts, split_method
-from clmodels.own_code.imports import standing_in
+from clmodels.own_code import standing_in
 from clmodels.protocol import is_own
 from clmodels.speed.devices import pick_device
 from sweep.cli.console import make_console

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from clmodels.errors import Diverged, NoGradient
 from clmodels.methods import make_method
-from clmodels.own_code.imports import describe
+from clmodels.own_code import describe
 from clmodels.protocol import Protocol
 from sweep.checks.child import Crashed, call_in_child
 from sweep.store.records import Setting

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from clmodels.own_code.imports import standing_in
+from clmodels.own_code import standing_in
 from sweep import mirror
-from sweep.cli import preview
+from sweep.cli import overview
 from sweep.cli.comparing import compare
 from sweep.cli.console import make_console
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
@@ -64,7 +64,7 @@ def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
 
 def _plan(request: Request, place: Place, console: Console) -> Plan:
     settings, earlier = request.keys.settings(), request.earlier
-    preview.warn_of(earlier.notes if earlier else [])
+    overview.warn_of(earlier.notes if earlier else [])
     plan = make_plan(request, place)
     job = plan.job
     if place.is_local and settings.cluster == "auto":
@@ -76,13 +76,13 @@ def _plan(request: Request, place: Place, console: Console) -> Plan:
             )
     if not place.cluster and not settings.dry_run and driver_pid(job.store):
         raise already_running(job.store)
-    preview.print_heading(job, place.description, console)
-    preview.print_images(plan.images[job.header.sequence, "search"], console)
+    overview.print_heading(job, place.description, console)
+    overview.print_images(plan.images[job.header.sequence, "search"], console)
     if settings.check_methods:
         plan = with_methods_checked(plan, place)
-    preview.warn_of([*plan.notes, *plan.device_changes(place), *plan.job.launch.faults])
+    overview.warn_of([*plan.notes, *plan.device_changes(place), *plan.job.launch.faults])
     if settings.dry_run:
-        preview.print_spaces(job, console)
+        overview.print_spaces(job, console)
         with standing_in(earlier.stand_ins if earlier else {}):
             console.print(*describe_cost(plan, place), sep="\n", soft_wrap=True)
     return plan

@@ -11,8 +11,8 @@ from rich.console import Console
 from clmodels.errors import InputError
 from sweep import mirror
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
+from sweep.cli.overview import warn_of
 from sweep.cli.preflight import check_before_launch
-from sweep.cli.preview import warn_of
 from sweep.errors import DONE, FAILED
 from sweep.keys.durations import seconds
 from sweep.plan.build import Plan, make_plan

@@ -17,7 +17,7 @@ from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
 from clmodels.speed.devices import pick_device
-from sweep.cli.preview import print_images, warn_of
+from sweep.cli.overview import print_images, warn_of
 from sweep.errors import SweepError
 from sweep.keys.settings import TrainSettings
 from sweep.plan.keys import Keys

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clmodels.data.extraction import Extraction
+from clmodels.data.features import Extraction
 from sweep.checks.nodes import NodeCheck
 from sweep.driver.supervisor import Supervisor, make_driver_folder
 from sweep.driver.tune import environment

@@ -12,7 +12,7 @@ from clmodels.data.domains import recurs
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
-from clmodels.own_code.imports import standing_in
+from clmodels.own_code import standing_in
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.backbone import pinned_as_stored, plan_backbone

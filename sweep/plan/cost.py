@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from clmodels.data.extraction import Extraction, batch_size_on
+from clmodels.data.features import Extraction, batch_size_on
 from clmodels.networks.pretrained import features_of
 from sweep.keys.durations import duration
 from sweep.plan.build import Plan

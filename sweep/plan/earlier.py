@@ -7,7 +7,7 @@ from typing import Any
 from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.options import list_items, options_of
-from clmodels.own_code.folders import find_elsewhere
+from clmodels.own_code import find_elsewhere
 from clmodels.protocol import is_own
 from sweep.keys.arguments import read_arguments
 from sweep.keys.settings import LaunchSettings

@@ -9,7 +9,7 @@ import torch
 
 import clmodels
 from clmodels.data import Images, Prepared
-from clmodels.data.extraction import Extraction
+from clmodels.data.features import Extraction
 from clmodels.methods import find_parts, method_names
 from clmodels.methods.gdumb import GDumb
 from clmodels.methods.shared.pretraining import Pretraining

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from clmodels.data.feature_cache import Features
+from clmodels.data.features import Features
 from clmodels.data.pixels import Pixels
 from clmodels.protocol import Protocol
 

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field
 
 from clmodels.errors import InputError
 from clmodels.methods import split_method
-from clmodels.own_code.imports import load_module
+from clmodels.own_code import load_module
 from clmodels.protocol import Protocol
 from sweep.store.records import CodeCopy, Model, digest
 from sweep.worker.own_files import DECLARATION, data_files, read_source, source_files

@@ -12,9 +12,9 @@ from typing import Any
 
 import clmodels
 from clmodels.errors import InputError
+from clmodels.files.file_reads import NATIVE_ENDINGS, is_library, read_by
 from clmodels.methods import make_method
-from clmodels.own_code.file_reads import NATIVE_ENDINGS, is_library, read_by
-from clmodels.own_code.folders import OUR_PACKAGES, find_in, own_folder
+from clmodels.own_code import OUR_PACKAGES, find_in, own_folder
 from clmodels.protocol import Protocol, get_protocol
 
 #: For one method or network. Every worker holds a copy in memory and on its disk.

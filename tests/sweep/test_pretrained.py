@@ -12,7 +12,7 @@ import torch
 import sweep
 from clmodels import InputError
 from clmodels.data import load_sequence
-from clmodels.data.feature_cache import FeatureCache
+from clmodels.data.features import FeatureCache
 from clmodels.pretrained import files, loading
 from clmodels.pretrained.encoder import Encoder
 from clmodels.protocol import PROTOCOLS

@@ -7,13 +7,12 @@ from pathlib import Path
 from clmodels.data.cache import cache_folder, checksum
 from clmodels.data.catalogue import SET_NAMES, SETS, find_set
 from clmodels.data.names import exists, path_from, split_of
-from clmodels.data.reading_keys import READING_KEYS
 from clmodels.data.sequence_spec import HubAddress, Location, Origin, Reading
+from clmodels.data.sequencefile import READING_KEYS
 from clmodels.data.source import Source
 from clmodels.data.sources import hub
-from clmodels.data.sources.builtin import open_set, open_unlabelled_stl10
+from clmodels.data.sources.builtin import open_set, open_unlabelled_stl10, open_unpacked
 from clmodels.data.sources.own import open_own
-from clmodels.data.sources.unpacked import open_unpacked
 from clmodels.errors import InputError
 
 _UNLABELLED = Reading(unlabelled=True)

@@ -10,8 +10,7 @@ from clmodels.data.names import folded, is_litter, some, split_of, words
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import Reading, as_yaml
 from clmodels.data.source import Found
-from clmodels.data.sources.folder_layout import read_folder, usual_levels
-from clmodels.data.sources.folders import folders_in, other_files_in
+from clmodels.data.sources.folders import folders_in, other_files_in, read_folder, usual_levels
 from clmodels.data.sources.metadata import HUB_NAMES, is_metadata, read_metadata
 from clmodels.data.sources.tables import TABLE_SUFFIXES, open_table
 from clmodels.data.sources.tables.columns import roles_in

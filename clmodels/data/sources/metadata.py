@@ -13,8 +13,7 @@ from clmodels.data.source import Found
 from clmodels.data.sources.folders import images_in
 from clmodels.data.sources.tables import TABLE_SUFFIXES, open_table
 from clmodels.data.sources.tables.columns import find_columns
-from clmodels.data.sources.tables.image_list import Listed, read_rows
-from clmodels.data.sources.tables.listed_files import ListedFiles
+from clmodels.data.sources.tables.image_list import Listed, ListedFiles, read_rows
 from clmodels.data.sources.tables.rows import Columns, Table
 from clmodels.errors import InputError
 

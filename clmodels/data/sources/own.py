@@ -5,22 +5,23 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from clmodels.data.broken import skip_broken
+from clmodels.data.decoding import skip_broken
 from clmodels.data.names import some
 from clmodels.data.sequence_spec import Reading, SplitPaths
 from clmodels.data.source import Found, Source
-from clmodels.data.sources.folder_layout import (
+from clmodels.data.sources.folders import (
+    folders_in,
     has_split_folders,
     read_folder,
+    split_folders,
     usual_levels,
     wrapped_in,
 )
-from clmodels.data.sources.folders import folders_in, split_folders
 from clmodels.data.sources.label_files import read_images, split_files
 from clmodels.data.sources.metadata import is_metadata
 from clmodels.data.sources.npz import read_npz
 from clmodels.data.sources.parquet import find_shards, read_parquet
-from clmodels.data.sources.shipped import shipped_reader
+from clmodels.data.sources.published_layouts import shipped_reader
 from clmodels.data.sources.tables import TABLE_SUFFIXES, TEXT_SUFFIXES, read_table
 from clmodels.data.split_images import SplitImages
 from clmodels.errors import InputError

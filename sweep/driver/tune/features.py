@@ -7,8 +7,7 @@ from typing import Any
 
 import ray
 
-from clmodels.data.extraction import Extraction, batch_size_on
-from clmodels.data.feature_cache import Features
+from clmodels.data.features import Extraction, Features, batch_size_on
 from clmodels.data.pixels import Pixels
 from clmodels.data.prepared import Prepared
 from clmodels.data.sampling import Indices

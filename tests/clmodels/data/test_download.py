@@ -13,7 +13,7 @@ from torchvision import datasets
 
 from clmodels import InputError
 from clmodels.data import load_sequence
-from clmodels.data.sources import mirrors, official, transfer
+from clmodels.data.sources import download, official
 from tests.clmodels.data.official_files import WRITERS, write_official
 from tests.clmodels.data.samples import sequence_of, write
 
@@ -73,8 +73,8 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("CLMODELS_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(transfer, "PAUSE_SECONDS", 0)
-        monkeypatch.setattr(transfer, "CHUNK_BYTES", PIECE // 4)
+        monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+        monkeypatch.setattr(download, "CHUNK_BYTES", PIECE // 4)
         yield server
         server.closing.set()
         server.shutdown()
@@ -92,7 +92,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.3)
 
 
 def files_in(folder):
@@ -166,9 +166,9 @@ def hub(server, monkeypatch):
     """With no mirror of the user's, every built-in address leads to the test's server."""
     monkeypatch.delenv("CLMODELS_MIRROR")
     monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/hub/")
-    for name, folders in mirrors.MIRRORS.items():
+    for name, folders in download.MIRRORS.items():
         local = [folder.replace("https://", f"{server.url}/") for folder in folders]
-        monkeypatch.setitem(mirrors.MIRRORS, name, local)
+        monkeypatch.setitem(download.MIRRORS, name, local)
     published = official.published
 
     def at_the_server(name):
@@ -179,7 +179,7 @@ def hub(server, monkeypatch):
     monkeypatch.setattr(official, "published", at_the_server)
 
     def upload(name, file):
-        folder = mirrors.MIRRORS[name][-1].format(hub="hub").removeprefix(f"{server.url}/")
+        folder = download.MIRRORS[name][-1].format(hub="hub").removeprefix(f"{server.url}/")
         return write(server.root / folder / file.name, file.read_bytes())
 
     return upload
@@ -197,7 +197,7 @@ def test_each_set_has_a_second_source(server, hub, data, tmp_path, monkeypatch, 
 def test_the_makers_address_is_torchvision_s_and_comes_last(monkeypatch):
     monkeypatch.delenv("CLMODELS_MIRROR")
     monkeypatch.delenv("HF_ENDPOINT", raising=False)
-    first, *_, last = mirrors.addresses("cifar10", *official.published("cifar10").downloads)
+    first, *_, last = download.addresses("cifar10", *official.published("cifar10").downloads)
     assert first.startswith("https://huggingface.co/datasets/")
     assert last == datasets.CIFAR10.url
 
@@ -255,7 +255,7 @@ def test_a_server_that_always_restarts_and_breaks_is_given_up(server, kmnist, da
 
 
 def test_progress_counts_what_was_saved(server, kmnist, data, monkeypatch, capsys):
-    monkeypatch.setattr(transfer, "REPORT_SECONDS", 0)
+    monkeypatch.setattr(download, "REPORT_SECONDS", 0)
     whole = kmnist[0].read_bytes()
     write(data / f"KMNIST/raw/{IMAGES}.partial", whole[: len(whole) // 2])
     load_sequence("k-2", data)
@@ -267,7 +267,7 @@ def test_progress_counts_what_was_saved(server, kmnist, data, monkeypatch, capsy
 
 
 def test_with_no_network_one_message_says_where_it_looked_and_what_to_do(data, monkeypatch):
-    monkeypatch.setattr(transfer.time, "sleep", lambda pause: pause and pytest.fail("It waited."))
+    monkeypatch.setattr(download.time, "sleep", lambda pause: pause and pytest.fail("It waited."))
     with pytest.raises(InputError) as error:
         load_sequence("c10-k-2", data)
     for words in (
@@ -324,7 +324,7 @@ def test_an_interrupted_download_keeps_what_has_arrived(kmnist, data, monkeypatc
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(transfer._Progress, "update", interrupt)
+    monkeypatch.setattr(download._Progress, "update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_sequence("k-2", data)
     assert files_in(data) == {f"{IMAGES}.partial": kmnist[0].read_bytes()[: PIECE // 4]}

@@ -8,8 +8,8 @@ from torchvision.transforms.functional import rotate
 
 from clmodels import InputError, get_protocol
 from clmodels.data import load_sequence
-from clmodels.data.changes import Change
 from clmodels.data.packing import pack_sequence
+from clmodels.data.transforms import Transform
 
 PROTOCOL = get_protocol("quick").replace(image_size=8, channels=1, train_images=20)
 
@@ -45,12 +45,12 @@ def test_each_task_has_one_permutation_for_all_its_images_and_splits(tmp_path):
 def test_a_rotation_is_torchvisions(degrees):
     pixels = np.random.default_rng(0).integers(1, 256, (2, 28, 28, 3), dtype=np.uint8)
     expected = rotate(torch.tensor(pixels).permute(0, 3, 1, 2), degrees).permute(0, 2, 3, 1)
-    assert np.array_equal(Change(degrees).apply(pixels), expected.numpy())
+    assert np.array_equal(Transform(degrees).apply(pixels), expected.numpy())
 
 
 def test_random_angles_differ_by_task_and_seed_and_stay_below_180(tmp_path):
     plan = sequence_of(tmp_path, repeat=20, rotate="random")._plan
-    angles = [task.change.degrees for seed in range(5) for task in plan.tasks(seed)]
+    angles = [task.transform.degrees for seed in range(5) for task in plan.tasks(seed)]
     assert len(set(angles)) == 100
     assert 0 <= min(angles) < 20 < 160 < max(angles) < 180
 

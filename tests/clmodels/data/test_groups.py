@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clmodels import InputError
-from clmodels.data import image_array, load_sequence, sequence_from_datasets
+from clmodels.data import decoding, load_sequence, sequence_from_datasets
 from clmodels.data.packing import pack_sequence
 from clmodels.data.splits import split_singly
 from tests.clmodels.data.samples import (
@@ -182,8 +182,8 @@ def test_a_recording_that_is_left_over_for_the_last_task_is_not_split_by_image(t
 
 
 def test_the_tasks_of_many_sessions_are_decoded_in_one_pass_a_split(tmp_path, monkeypatch):
-    passes, fill = [], image_array.cached_into
-    monkeypatch.setattr(image_array, "cached_into", lambda *given: passes.append(fill(*given)))
+    passes, fill = [], decoding.cached_into
+    monkeypatch.setattr(decoding, "cached_into", lambda *given: passes.append(fill(*given)))
     Recordings(tmp_path, [CLASSES] * 6).sessions("sessions_per_task: 1\ntest_sessions: s0")
     assert len(passes) == 3
 

@@ -56,8 +56,8 @@ def data(tmp_path_factory):
 
 
 def test_every_named_sequence_is_checked_here():
-    in_test_shipped = {"tiny-20", "cub-20", "imagenet-r-20", "core50-ni", "core50-nc"}
-    assert set(sequence_names()) - in_test_shipped == {
+    unpacked_by_users = {"tiny-20", "cub-20", "imagenet-r-20", "core50-ni", "core50-nc"}
+    assert set(sequence_names()) - unpacked_by_users == {
         *TASKS,
         "c100-4x8",
         "perm-mnist",

@@ -20,7 +20,7 @@ from clmodels import (
     kept,
     load_model,
 )
-from clmodels.own_code.imports import reference_to
+from clmodels.own_code import reference_to
 from clmodels.testing import TOY, contract
 from clmodels.testing.toy import toy_run, toy_tasks
 from tests.clmodels.helpers import method, spy, timeless, trained

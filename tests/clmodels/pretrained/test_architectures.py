@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from clmodels import InputError, Network, Protocol, check_run, revisions
-from clmodels.data.feature_cache import FeatureCache
+from clmodels.data.features import FeatureCache
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained import loading
 from clmodels.pretrained.loading import frozen_encoder, pinned

@@ -6,9 +6,8 @@ import torch
 from PIL import Image
 
 from clmodels import Run
-from clmodels.data import extraction, load_sequence
-from clmodels.data.extraction import Extraction
-from clmodels.data.feature_cache import FeatureCache
+from clmodels.data import load_sequence
+from clmodels.data.features import Extraction, FeatureCache
 from clmodels.methods import find_parts, make_method, method_names
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained.loading import pinned
@@ -99,7 +98,7 @@ def test_an_interrupted_extraction_goes_on_where_it_stopped(digits, protocol):
 
 def test_features_are_saved_as_they_come_so_a_kill_loses_little(digits, protocol, monkeypatch):
     now, unsaved = [0], []
-    monkeypatch.setattr(extraction.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
 
     def ten_seconds_each(batches):
         for done, (rows, pixels) in enumerate(batches):

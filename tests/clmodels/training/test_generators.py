@@ -8,7 +8,7 @@ from torch import nn
 
 from clmodels import Network, Probes, check_run
 from clmodels.methods import make_method
-from clmodels.own_code.imports import reference_to
+from clmodels.own_code import reference_to
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
 from tests.clmodels.helpers import spy

@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from rich.console import Console
 
-from sweep.cli.preview import print_spaces
+from sweep.cli.overview import print_spaces
 from sweep.report import notes, tables
 from sweep.report.choice import TableChoice
 from sweep.report.figures.grid import grid_chart

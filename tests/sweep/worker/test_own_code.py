@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from clmodels import InputError
-from clmodels.own_code.imports import load_object
+from clmodels.own_code import load_object
 from clmodels.protocol import get_protocol
 from sweep.plan.copies import copy_of
 from sweep.plan.job import Job

@@ -5,11 +5,9 @@ from pathlib import Path
 from clmodels.data.sequence_spec import Reading
 from clmodels.data.source import Found
 from clmodels.data.sources.tables.columns import find_columns
-from clmodels.data.sources.tables.image_list import read_image_list
-from clmodels.data.sources.tables.listed_files import ListedFiles
+from clmodels.data.sources.tables.image_list import ListedFiles, read_image_list
 from clmodels.data.sources.tables.pixel_table import find_pixel_columns, read_pixel_table
-from clmodels.data.sources.tables.records import JSON_SUFFIXES, Records
-from clmodels.data.sources.tables.rows import Table
+from clmodels.data.sources.tables.rows import JSON_SUFFIXES, Records, Table
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")

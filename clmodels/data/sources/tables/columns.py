@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from clmodels.data.names import folded, some, words
 from clmodels.data.pixels import SUFFIXES
 from clmodels.data.sequence_spec import as_yaml
-from clmodels.data.sources.tables.listed_files import ListedFiles
+from clmodels.data.sources.tables.image_list import ListedFiles
 from clmodels.data.sources.tables.rows import SPACE, Columns, Row, Table, is_comment
 from clmodels.errors import InputError
 

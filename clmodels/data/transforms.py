@@ -11,7 +11,7 @@ from clmodels.data.sequence_spec import SourceEntry
 
 
 @dataclass(frozen=True)
-class Change:
+class Transform:
     """What one task does to all of its images."""
 
     #: Counter-clockwise.
@@ -31,13 +31,13 @@ class Change:
         return moved.reshape(pixels.shape)
 
 
-def change_of(entry: SourceEntry, seed: int, task: int) -> Change | None:
+def transform_of(entry: SourceEntry, seed: int, task: int) -> Transform | None:
     degrees = entry.rotate
     if degrees == "random":
         degrees = 180 * int(random_bits(1, Stream.ROTATION, seed, task)[0]) / 2**64
     if not degrees and not entry.permute:
         return None
-    return Change(float(degrees), (seed, task) if entry.permute else None)
+    return Transform(float(degrees), (seed, task) if entry.permute else None)
 
 
 def _rotated(side: int, degrees: float) -> Indices:

@@ -1,19 +1,30 @@
-"""From prepared images to the same tasks with a frozen backbone's features in their place."""
+"""A frozen backbone's features in place of the images: each computed once, and kept on disk."""
 
+import hashlib
+import logging
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
+from numpy.typing import NDArray
 
-from clmodels.data.changes import Change
-from clmodels.data.feature_cache import FeatureCache, Features, key_of
+from clmodels import revisions
+from clmodels.data.cache import cache_folder
 from clmodels.data.limits import check_fits
 from clmodels.data.pixels import Pixels
 from clmodels.data.prepared import Prepared
 from clmodels.data.sampling import Indices
+from clmodels.data.transforms import Transform
+from clmodels.files.atomic import written_whole
 from clmodels.protocol import Pretrained
+
+Features = NDArray[np.float32]
+
+log = logging.getLogger(__name__)
 
 #: A kill loses this much work, and the batches that are underway.
 SAVE_SECONDS = 15.0
@@ -23,6 +34,44 @@ _BAR = 20
 
 #: From numbered batches of images to their features, in any order.
 Compute = Callable[[Iterator[tuple[Indices, Pixels]]], Iterable[tuple[Indices, Features]]]
+
+
+def key_of(image: Pixels) -> bytes:
+    return hashlib.sha256(repr(image.shape).encode() + image.tobytes()).digest()[:16]
+
+
+class FeatureCache:
+    """Files are only ever added, each under a new name, so any number of sweeps may share it."""
+
+    def __init__(self, model: Pretrained) -> None:
+        readout = "" if model.readout == "usual" else f"-{model.readout}-{revisions.READOUT}"
+        self.folder = cache_folder() / "features" / f"{model.hash}-{revisions.PRETRAINED}{readout}"
+        self._width = model.width
+        self._warned = False
+
+    def read(self) -> Iterator[tuple[list[bytes], Features]]:
+        """File by file, in one order, so that an image that is there twice gives one result."""
+        for path in sorted(self.folder.glob("*.npz")):
+            # The zip's own CRC tells a damaged file, but the damage can surface as any error.
+            with suppress(Exception), np.load(path) as file:
+                keys, features = file["keys"], file["features"]
+                if features.shape == (len(keys), self._width):
+                    yield [key.tobytes() for key in keys], features
+
+    def add(self, keys: list[bytes], features: Features) -> None:
+        rows = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with written_whole(self.folder / f"{uuid.uuid4().hex}.npz") as file:
+                np.savez(file, keys=rows, features=features)
+        except OSError as error:
+            if not self._warned:
+                log.warning(
+                    "The features can't be saved, so they will be computed again next time (%s). "
+                    "Make room, or set CLMODELS_CACHE to another folder.",
+                    error,
+                )
+            self._warned = True
 
 
 def batch_size_on(device: str) -> int:
@@ -36,19 +85,19 @@ class Extraction:
     def __init__(self, prepared: Sequence[Prepared], model: Pretrained) -> None:
         self._prepared, self._cache = prepared, FeatureCache(model)
         row_of: dict[bytes, int] = {}
-        #: For each row: which of `prepared` has the image, under which change, and where.
-        self._places: list[tuple[int, Change | None, int]] = []
-        #: For each of `prepared` and each change: the positions in use, and their rows.
-        self._rows: list[dict[Change | None, tuple[Indices, Indices]]] = [{} for _ in prepared]
+        #: For each row: which of `prepared` has the image, under which transform, and where.
+        self._places: list[tuple[int, Transform | None, int]] = []
+        #: For each of `prepared` and each transform: the positions in use, and their rows.
+        self._rows: list[dict[Transform | None, tuple[Indices, Indices]]] = [{} for _ in prepared]
         for number, images in enumerate(prepared):
-            for change, positions in _positions_in_use(images).items():
+            for transform, positions in _positions_in_use(images).items():
                 rows = []
                 for part in np.array_split(positions, len(positions) // _HASHED_AT_ONCE + 1):
-                    for at, image in zip(part, self._take(number, change, part), strict=True):
+                    for at, image in zip(part, self._take(number, transform, part), strict=True):
                         rows.append(row_of.setdefault(key_of(image), len(row_of)))
                         if rows[-1] == len(self._places):
-                            self._places.append((number, change, at))
-                self._rows[number][change] = positions, np.array(rows, dtype=np.int64)
+                            self._places.append((number, transform, at))
+                self._rows[number][transform] = positions, np.array(rows, dtype=np.int64)
         self._keys, self.total = list(row_of), len(row_of)
         held = sum(len(rows) for each in self._rows for _, rows in each.values())
         #: Of the features that `finish` returns.
@@ -77,12 +126,12 @@ class Extraction:
     def batches(self, size: int) -> Iterator[tuple[Indices, Pixels]]:
         """The rows that are missing, with their images."""
         missing = np.flatnonzero(~self._known).tolist()
-        for (number, change), group in groupby(missing, lambda row: self._places[row][:2]):
+        for (number, transform), group in groupby(missing, lambda row: self._places[row][:2]):
             rows = np.array(list(group))
             for start in range(0, len(rows), size):
                 batch = rows[start : start + size]
                 positions = np.array([self._places[row][2] for row in batch])
-                yield batch, self._take(number, change, positions)
+                yield batch, self._take(number, transform, positions)
 
     def finish(self, compute: Compute, size: int, report: Callable[[str], None]) -> list[Prepared]:
         """Compute what the cache lacks, saving it as it comes."""
@@ -131,27 +180,27 @@ class Extraction:
             return line
         return f"{line}, about {max(1, round(seconds_left / 60))} min left"
 
-    def _take(self, number: int, change: Change | None, positions: Indices) -> Pixels:
+    def _take(self, number: int, transform: Transform | None, positions: Indices) -> Pixels:
         pixels = self._prepared[number]._pixels.take(positions, axis=0)
-        return change.apply(pixels) if change else pixels
+        return transform.apply(pixels) if transform else pixels
 
     def _with_features(
-        self, images: Prepared, by_change: dict[Change | None, tuple[Indices, Indices]]
+        self, images: Prepared, by_transform: dict[Transform | None, tuple[Indices, Indices]]
     ) -> Prepared:
         """It gets only its own rows, so that a search's features hold no test image's."""
-        own = np.unique(np.concatenate([rows for _, rows in by_change.values()]))
+        own = np.unique(np.concatenate([rows for _, rows in by_transform.values()]))
 
-        def moved(change: Change | None, old: Indices) -> Indices:
-            positions, rows = by_change[change]
+        def moved(transform: Transform | None, old: Indices) -> Indices:
+            positions, rows = by_transform[transform]
             return np.searchsorted(own, rows[np.searchsorted(positions, old)])
 
         tasks = {
             seed: [
                 replace(
                     task,
-                    change=None,
+                    transform=None,
                     positions={
-                        split: [moved(task.change, each) for each in by_class]
+                        split: [moved(task.transform, each) for each in by_class]
                         for split, by_class in task.positions.items()
                     },
                 )
@@ -167,12 +216,12 @@ class Extraction:
         return Prepared(features, tasks, unlabelled, images.notes)
 
 
-def _positions_in_use(images: Prepared) -> dict[Change | None, Indices]:
-    found: dict[Change | None, list[Indices]] = {}
+def _positions_in_use(images: Prepared) -> dict[Transform | None, Indices]:
+    found: dict[Transform | None, list[Indices]] = {}
     for tasks in images._tasks.values():
         for task in tasks:
             for by_class in task.positions.values():
-                found.setdefault(task.change, []).extend(by_class)
+                found.setdefault(task.transform, []).extend(by_class)
     for index in images._unlabelled.values():
         found.setdefault(None, []).extend(index.positions.values())
-    return {change: np.unique(np.concatenate(parts)) for change, parts in found.items()}
+    return {transform: np.unique(np.concatenate(parts)) for transform, parts in found.items()}

@@ -1,1 +1,0 @@
-"""Loading a user's own method or network."""
