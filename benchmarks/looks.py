@@ -18,7 +18,7 @@ from benchmarks.designs import ForgetfulStore
 from clmodels.data import Images, Task
 from clmodels.outcome import Outcome, Scores
 from clmodels.protocol import get_protocol
-from clmodels.training.pulls import Groups
+from clmodels.training.sampling_error import Groups
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.report.verdicts import verdicts_of

@@ -15,7 +15,7 @@ import clmodels
 from benchmarks.common import hardware
 from benchmarks.steps import second_task, seconds_a_step
 from clmodels.speed.devices import keep_freed_memory
-from clmodels.tensors.losses import POINTS_A_TASK, LossLog
+from clmodels.tensors.loss_curves import POINTS_A_TASK, LossLog
 
 #: The method, its protocol, and the steps of a task in a real run.
 CASES = [("vanilla", "quick", 100), ("ewc", "quick", 100), ("derpp", "der-mnist", 1200)]

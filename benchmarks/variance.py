@@ -19,7 +19,7 @@ from benchmarks.common import add_protocol_fields, with_fields
 from clmodels.data import load_sequence
 from clmodels.methods import make_method
 from clmodels.tensors.images import to_images, to_pixels
-from clmodels.training.evaluation import Scorer
+from clmodels.training.scoring import Scorer
 
 SOURCES = ("images", "weights", "batches")
 

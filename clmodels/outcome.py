@@ -37,7 +37,7 @@ class Scores:
     #: In the class scenario: each task's number of classes, which is its weight in an average.
     weights: list[int] = field(default_factory=list)
     #: On the test split, at the end: by measure, how far each group of images moves it. See
-    #: `training/pulls.py`. For intransigence, the run and the reference each have their own part.
+    #: `training/sampling_error.py`. For intransigence, the run and the reference each have their own part.
     pulls: dict[str, list[float]] = field(default_factory=dict)
 
     def average(self, row: list[float]) -> float:

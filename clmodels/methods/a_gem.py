@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import Replaying, examples_of, require_room
+from clmodels.methods.shared.buffer import Replaying, examples_of, require_room
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.networks.network import Network
 from clmodels.options import option

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import Reservoir, examples_of
+from clmodels.methods.shared.buffer import Reservoir, examples_of
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.options import option
 

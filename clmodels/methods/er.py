@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import Reservoir
+from clmodels.methods.shared.buffer import Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.options import option
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import Reservoir
+from clmodels.methods.shared.buffer import Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.networks.heads import ABSENT
 from clmodels.options import option

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import Buffered, examples_of, require_room
+from clmodels.methods.shared.buffer import Buffered, examples_of, require_room
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.memory import evenly_over_classes, in_turns
 from clmodels.networks.network import Network

@@ -16,8 +16,8 @@ from clmodels.pretrained.libraries import library
 from clmodels.pretrained.loading import adaptable_layers, frozen_encoder, layers_in_use
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN
-from clmodels.speed.dense import wide_dense_layers
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
+from clmodels.speed.onednn import wide_dense_layers
 from clmodels.tensors.images import to_images, to_pixels
 
 

@@ -23,8 +23,8 @@ from clmodels.options import Option, options_of
 from clmodels.own_code import describe
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol
-from clmodels.testing.elsewhere import Elsewhere
-from clmodels.testing.reach import count_held
+from clmodels.testing.held_images import count_held
+from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import TOY, suited, toy_run
 from clmodels.training.first_tasks import FirstTasks
 from clmodels.training.run import Run
@@ -180,7 +180,7 @@ def follows_the_device(method: Method, protocol: Protocol = TOY) -> None:
     started = toy_run(method, protocol)
     next(iter(started))
     try:
-        with Elsewhere(), warnings.catch_warnings():
+        with SimulatedGpu(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
             list(islice(toy_run(method, protocol, device="meta"), 2))
             if started.can_save:

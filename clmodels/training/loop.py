@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clmodels.errors import Diverged, NoGradient
-from clmodels.methods.shared.buffered import Buffered, Reservoir
+from clmodels.methods.shared.buffer import Buffered, Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.networks import changes, direct_sgd
@@ -19,7 +19,7 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.cuda_graph import GraphedStep, Inputs, Step
 from clmodels.speed.devices import in_bf16
-from clmodels.tensors.losses import TASK
+from clmodels.tensors.loss_curves import TASK
 from clmodels.tensors.streams import Batches
 
 #: The direct step needs no loss, so it computes one for the curves only at one step in this many.

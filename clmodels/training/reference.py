@@ -16,8 +16,8 @@ from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.tensors.images import placed
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, stream
-from clmodels.training.evaluation import Scorer, percent
-from clmodels.training.pulls import reference_pulls
+from clmodels.training.sampling_error import reference_pulls
+from clmodels.training.scoring import Scorer, percent
 from clmodels.training.task_by_task import Training
 
 

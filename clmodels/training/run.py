@@ -27,12 +27,12 @@ from clmodels.protocol import PER_TASK, NormStats, Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import placed, to_pixels
-from clmodels.tensors.losses import finite_points
+from clmodels.tensors.loss_curves import finite_points
 from clmodels.tensors.state import count_bytes, snapshot
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, seeded, stream
 from clmodels.training.checks import check_scenario, checked_own_rate
 from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting
-from clmodels.training.run_scores import RunScores
+from clmodels.training.scoring import RunScores
 from clmodels.training.task_by_task import Training
 
 

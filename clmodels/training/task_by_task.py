@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from clmodels.data import Task
@@ -25,11 +26,10 @@ from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
 from clmodels.tensors.images import placed
-from clmodels.tensors.losses import Curve, LossLog
+from clmodels.tensors.loss_curves import Curve, LossLog
 from clmodels.tensors.state import restored, snapshot
 from clmodels.tensors.streams import Batches, GlobalStream
 from clmodels.training.loop import train_steps
-from clmodels.training.stopwatch import Stopwatch
 
 _IMAGES_TO_STANDARDISE_BY = 256
 
@@ -241,6 +241,37 @@ class Training(ABC):
     @abstractmethod
     def _learn(self, task: int) -> Iterator[None]:
         """Yields wherever it may be paused and saved."""
+
+
+class Stopwatch:
+    """Adds up the time within `running`, less the time within `paused`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        #: Up to the latest pause or stop.
+        self.seconds = 0.0
+        self._started = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._started = self._now()
+        yield
+        self.seconds = self.read()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.seconds = self.read()
+        yield
+        self._started = self._now()
+
+    def read(self) -> float:
+        """The total so far, while it runs."""
+        return self.seconds + self._now() - self._started
+
+    def _now(self) -> float:
+        if self._device.type in ("cuda", "mps"):  # else queued steps would be timed as scoring
+            torch.accelerator.synchronize(self._device)
+        return perf_counter()
 
 
 def _check(tasks: Sequence[Task], protocol: Protocol) -> None:

@@ -4,7 +4,7 @@ import torch
 
 from clmodels import Lesson, Method, Network
 from clmodels.methods import find_parts, make_method
-from clmodels.methods.shared.buffered import Buffered
+from clmodels.methods.shared.buffer import Buffered
 from clmodels.methods.shared.method import EVERY_SCENARIO
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run, toy_tasks

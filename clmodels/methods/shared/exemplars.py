@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.buffer import Buffer
-from clmodels.methods.shared.buffered import Buffered, examples_of, require_room
+from clmodels.methods.shared.buffer import Buffer, Buffered, examples_of, require_room
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.memory import in_turns
 from clmodels.networks.network import Network

@@ -11,9 +11,8 @@ from clmodels.errors import NoGradient
 from clmodels.networks.network import Network
 from clmodels.networks.optimizer import Optimizer
 from clmodels.protocol import Protocol
-from clmodels.tensors.augmentation import crop_and_flip
-from clmodels.tensors.images import take, to_images
-from clmodels.tensors.losses import LossLog
+from clmodels.tensors.images import crop_and_flip, take, to_images
+from clmodels.tensors.loss_curves import LossLog
 from clmodels.tensors.streams import draw_batches, stream
 
 #: How logits become probabilities: one softmax over the classes, or a sigmoid for each.

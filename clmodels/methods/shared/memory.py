@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.methods.shared.buffered import require_room
+from clmodels.methods.shared.buffer import require_room
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, KEEPS_IMAGES, Method, kept
 from clmodels.networks.network import Network

@@ -11,7 +11,7 @@ from clmodels.methods import method_names
 from clmodels.methods.l2 import L2
 from clmodels.methods.si import SI
 from clmodels.testing import CHECKS, TOY, check_method, contract
-from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import suited, toy_run
 from tests.clmodels.helpers import method, spy, trained
 
@@ -65,7 +65,7 @@ def test_default_changes_the_accuracy_matrix(name):
 
 
 def test_no_step_waits_for_the_device_and_probes_follow_it():
-    device, reads = Elsewhere(), []
+    device, reads = SimulatedGpu(), []
     counter = spy(after_step=lambda lesson, step: reads.append(device.reads))
     everything = method("rwalk+si+class-separation+lwf+replay+aux-us+aux-s+open-set") + counter
     probes = Probes(every=3, drift=True, units=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from clmodels.methods.er import ER
-from clmodels.methods.shared.buffered import Reservoir
+from clmodels.methods.shared.buffer import Reservoir
 from clmodels.networks import direct_sgd
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run

@@ -5,7 +5,7 @@ from clmodels import Acceleration, InputError
 from clmodels.methods import method_names
 from clmodels.speed.devices import computing
 from clmodels.testing import TOY
-from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import toy_run
 from tests.clmodels.helpers import method, spy
 
@@ -105,7 +105,7 @@ def test_bf16_rounds_the_core_alone():
     assert 1e-3 < torch.dist(rounded, exact) / torch.dist(exact, start) < 0.5
 
 
-class Counting(Elsewhere):
+class Counting(SimulatedGpu):
     """Counts also the uploads, after each of which PyTorch waits for a GPU unless told not to."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -141,7 +141,7 @@ def test_no_step_of_any_method_waits_for_the_device():
 
 @pytest.mark.parametrize("name", BUFFERED)
 def test_a_buffers_choices_are_sent_but_nothing_is_read_back(name):
-    assert waits_between_steps(method(name), Elsewhere) == [0, 0]
+    assert waits_between_steps(method(name), SimulatedGpu) == [0, 0]
 
 
 def test_reads_and_uploads_are_counted():

@@ -8,7 +8,7 @@ import torch
 from clmodels import Acceleration, Diverged, Method, Probes, Reference
 from clmodels.methods import method_names
 from clmodels.methods.ewc import EWC
-from clmodels.methods.shared.buffered import Buffered
+from clmodels.methods.shared.buffer import Buffered
 from clmodels.speed import cuda_graph as graph
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run, toy_tasks

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from clmodels import FirstTasks, InputError, Method, Reference, kept, option
 from clmodels.testing import TOY, check_method
-from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import toy_run, toy_tasks
 from clmodels.training import loop
 from tests.clmodels.helpers import method, spy, trained
@@ -97,9 +97,9 @@ def test_the_reference_has_a_curve():
 def test_logging_never_waits_for_the_device():
     def reads(log):
         hook = spy(observe=lambda lesson, batch: log and lesson.log("x", batch.logits.max()))
-        with Elsewhere() as elsewhere:
+        with SimulatedGpu() as gpu:
             next(iter(toy_run(hook, device="meta")))
-        return elsewhere.reads
+        return gpu.reads
 
     assert reads(log=True) == reads(log=False)
 

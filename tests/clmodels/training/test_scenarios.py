@@ -12,11 +12,10 @@ import clmodels
 from clmodels import InputError, Method, Network, Probes, Reference, Run, check_run, metrics
 from clmodels.methods import make_method
 from clmodels.tensors import images as images_module
-from clmodels.tensors.augmentation import crop_and_flip
-from clmodels.tensors.images import to_images
+from clmodels.tensors.images import crop_and_flip, to_images
 from clmodels.testing import TOY
 from clmodels.testing.contract import equal
-from clmodels.testing.elsewhere import Elsewhere
+from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import toy_run, toy_tasks
 from tests.clmodels.helpers import method, spy, timeless, trained
 
@@ -254,7 +253,7 @@ def test_images_that_do_not_fit_the_device_stay_on_the_host(name, monkeypatch):
     watcher = spy(
         observe=lambda lesson, batch: places.append((lesson.pixels.device, batch.images.device))
     )
-    with Elsewhere():
+    with SimulatedGpu():
         protocol = CLASS.replace(steps=2, augment="crop")
         toy_run(method(name) + watcher, protocol, device="meta").finish()
     assert {(one.type, other.type) for one, other in places} == {("cpu", "meta")}
@@ -262,7 +261,7 @@ def test_images_that_do_not_fit_the_device_stay_on_the_host(name, monkeypatch):
 
 def test_no_step_of_a_buffered_method_waits_for_the_device():
     for name in ("er", "derpp", "er-ace", "a-gem", "icarl", "wa", "gdumb"):
-        device, reads = Elsewhere(), {}
+        device, reads = SimulatedGpu(), {}
         counter = spy(
             after_step=lambda lesson, _, r=reads, d=device: r.setdefault(lesson.task, set()).add(
                 d.reads

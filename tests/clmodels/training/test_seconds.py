@@ -12,8 +12,8 @@ from clmodels.probes.drift import DriftProbe
 from clmodels.probes.units import UnitProbe
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_tasks
-from clmodels.training.evaluation import Scorer
-from clmodels.training.stopwatch import Stopwatch
+from clmodels.training.scoring import Scorer
+from clmodels.training.task_by_task import Stopwatch
 from tests.clmodels.helpers import trained
 
 STEPS = 3 * TOY.steps
@@ -37,7 +37,7 @@ def clock(monkeypatch):
     takes(EWC, "estimate_importance", 100)
     for owner, name in (Scorer, "hits"), (DriftProbe, "after_task"), (UnitProbe, "after_task"):
         takes(owner, name, 10_000)
-    monkeypatch.setattr("clmodels.training.stopwatch.perf_counter", lambda: clock.now)
+    monkeypatch.setattr("clmodels.training.task_by_task.perf_counter", lambda: clock.now)
     return clock
 
 

@@ -13,7 +13,7 @@ _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_im
 _NEED_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-class Elsewhere(TorchDispatchMode):
+class SimulatedGpu(TorchDispatchMode):
     """Refuses to mix meta tensors with the CPU's, as a GPU would. Their values read as ones."""
 
     def __init__(self) -> None:

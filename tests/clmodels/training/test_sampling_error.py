@@ -10,8 +10,8 @@ from clmodels.data import Images
 from clmodels.outcome import GROUPS, accuracy_figures
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_tasks
-from clmodels.training.evaluation import Scorer
-from clmodels.training.pulls import Groups
+from clmodels.training.sampling_error import Groups
+from clmodels.training.scoring import Scorer
 from tests.clmodels.helpers import method
 
 
@@ -45,7 +45,7 @@ def test_a_pull_is_what_a_groups_answers_add_to_each_measure(scenario, monkeypat
     monkeypatch.setattr(
         Scorer, "hits", lambda *a, **k: [[*map(nudged, each, groups)] for each in real(*a, **k)]
     )
-    for module in ("run_scores", "reference"):
+    for module in ("scoring", "reference"):
         monkeypatch.setattr(
             f"clmodels.training.{module}.percent", lambda hits: [100 * h.mean() for h in hits]
         )
