@@ -55,14 +55,11 @@ def start(folder, entry, device, acceleration):
     where = {"seed": seed, "device": device, "acceleration": acceleration}
     if not entry["method"]:
         return clmodels.Reference(tasks, protocol, **where)
-    options = dict(spec["setting"])
-    options.pop("learning_rate", None)  # it is in the record's protocol
-    norm_stats, own_rate = options.pop("norm_stats", "shared"), options.pop("own_rate", None)
-    method = make_method(entry["method"].replace(CODE, str(code)), options, protocol)
-    source = method.unlabelled_source
+    name, setting = entry["method"].replace(CODE, str(code)), clmodels.Setting.of(spec["setting"])
+    source = make_method(name, setting.options, protocol).unlabelled_source
     return clmodels.Run(
-        tasks, method, protocol, **where,
-        norm_stats=norm_stats, own_rate=own_rate, probes=clmodels.Probes(**entry["probes"]),
+        tasks, name, protocol, **where,
+        setting=setting, probes=clmodels.Probes(**entry["probes"]),
         unlabelled=images.unlabelled(source, seed) if source else None, first_tasks=_first_tasks,
     )  # fmt: skip
 

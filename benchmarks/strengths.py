@@ -68,7 +68,8 @@ def main():
         for options in ladder(name, protocol, arguments.rungs):
             run = clmodels.Run(
                 tasks, make_method(name, options, protocol), protocol, seed=seed,
-                norm_stats="per-task", unlabelled=unlabelled, first_tasks=first_tasks,
+                setting=clmodels.Setting(norm_stats="per-task"), unlabelled=unlabelled,
+                first_tasks=first_tasks,
             )  # fmt: skip
             scores = run.finish().scores["validation"]
             learned = fmean(row[-1] for row in scores.accuracy)

@@ -21,11 +21,11 @@ import clmodels
 from benchmarks.truth_table import COLUMNS, MEASURES, SPLITS
 from clmodels.data import load_sequence
 from clmodels.outcome import accuracy_figures
+from clmodels.training.start import start_training
 from sweep.plan.build import make_plan
 from sweep.plan.place import Place
 from sweep.plan.request import read_request
 from sweep.search.ladder import ladder
-from sweep.worker.training import Choice, start_run
 
 #: No sweep uses these seeds, so a design that is tried on the table has seen no real repeat.
 FIRST_SEED = 900_000
@@ -47,7 +47,7 @@ def rungs_of(job):
     for study in job.studies:
         budget = job.launch.budgets[study.id]
         for setting in ladder(budget, study.strength_key) or [budget.defaults]:
-            yield study.label, setting.get(study.strength_key), Choice(study.method, setting)
+            yield study.label, setting.get(study.strength_key), study.method, setting
 
 
 @cache
@@ -63,13 +63,13 @@ def train_seed(job, seed):
         protocol, [seed], SPLITS, job.unlabelled
     )
     start = partial(
-        start_run, images=images, protocol=protocol, seed=seed, device="cpu",
-        acceleration=job.acceleration, probes=clmodels.Probes(), first_tasks=clmodels.FirstTasks(),
+        start_training, images, protocol=protocol, seed=seed, device="cpu",
+        acceleration=job.acceleration, first_tasks=clmodels.FirstTasks(),
     )  # fmt: skip
-    reference, rows = start(None).finish(), []
-    for label, strength, choice in rungs_of(job):
+    reference, rows = start(None, clmodels.Setting()).finish(), []
+    for label, strength, method, setting in rungs_of(job):
         try:
-            outcome = start(choice).finish()
+            outcome = start(method, clmodels.Setting.of(setting)).finish()
         except clmodels.Diverged:
             outcome = None
         for split in SPLITS:

@@ -11,6 +11,7 @@ from clmodels.options import option
 from clmodels.outcome import Outcome
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol, get_protocol
+from clmodels.setting import Setting
 from clmodels.speed.acceleration import Acceleration
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ __all__ = [
     "Reference",
     "Result",
     "Run",
+    "Setting",
     "check_run",
     "get_protocol",
     "kept",

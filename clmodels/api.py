@@ -10,9 +10,8 @@ from typing import Any
 from torch import nn
 
 from clmodels.chance import why_no_intransigence
-from clmodels.data import Sequence, load_sequence
+from clmodels.data import Prepared, Sequence, load_sequence
 from clmodels.errors import InputError, match_name
-from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method
 from clmodels.model import Model
 from clmodels.networks.network import Network
@@ -20,11 +19,13 @@ from clmodels.outcome import Outcome, accuracy_figures
 from clmodels.own_code import reference_to
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
+from clmodels.setting import Setting
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import pick_device
-from clmodels.training.checks import check_run
+from clmodels.training.checks import check_run, method_at
 from clmodels.training.run import Run
 from clmodels.training.start import start_training
+from clmodels.training.task_by_task import Training
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Result:
     #: The network with its classes' names, to predict with and to save.
     model: Model = field(repr=False)
     learning_accuracy: float = field(repr=False)
+    #: What the reference measured, if it was trained.
+    reference: Outcome | None = field(repr=False)
+    #: Why that gives no intransigence, if it is no better than a guess.
+    reference_fault: str | None = field(repr=False)
 
 
 def train(
@@ -57,7 +62,7 @@ def train(
     seed: int = 0,
     split: str = "validation",
     reference: bool = True,
-    norm_stats: NormStats = "shared",
+    norm_stats: NormStats | None = None,
     probes: Probes = Probes(),  # noqa: B008
     device: str = "auto",
     acceleration: Acceleration = PLAIN,
@@ -67,7 +72,8 @@ def train(
 ) -> Result:
     """Train `method` through a sequence, and score it on the validation or the test split.
 
-    `options` has keys such as "ewc.strength"; those left out take the protocol's defaults.
+    `options` is a setting, such as a sweep's `best`, with keys such as "ewc.strength" and
+    "weight_decay". Those left out take the protocol's defaults.
     `reference=False` saves about half the time, and leaves out the intransigence.
     """
     split = match_name(split, ("validation", "test"), "split")
@@ -77,32 +83,57 @@ def train(
         protocol = get_protocol(protocol, sequence.name).replace(**sequence.protocol_fields)
     if network is not None:
         protocol = protocol.replace(network=reference_to(network) if callable(network) else network)
-    if isinstance(method, str):
-        method = make_method(method, options or {}, protocol)
-    elif not isinstance(method, Method):
-        raise InputError(f"{method!r} is not a method. Give a name or a Method instance.")
-    elif options:
-        raise InputError(
-            "options can only be used with a method's name. For a Method instance, pass them to "
-            "its constructor."
-        )
-    check_run(method, protocol, sequence.labels(protocol.scenario), norm_stats)
+    setting = _setting_of(options or {}, norm_stats=norm_stats, own_rate=own_rate)
+    source = method_at(method, setting, protocol).unlabelled_source
+    check_run(method, protocol, sequence.labels(protocol.scenario), setting)
 
-    source = method.unlabelled_source
-    prepared = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
-    for note in prepared.notes:
+    images = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
+    for note in images.notes:
         warnings.warn(note, stacklevel=2)
-    start = partial(start_training, prepared, seed=seed, device=device, acceleration=acceleration)
-    run = start(method, protocol, norm_stats=norm_stats, own_rate=own_rate, probes=probes)
+    result = train_on(
+        images, method, setting, protocol, seed=seed, split=split, reference=reference,
+        probes=probes, device=device, acceleration=acceleration,
+    )  # fmt: skip
+    if result.reference_fault:
+        warnings.warn(result.reference_fault, stacklevel=2)
+    return result
+
+
+def _setting_of(options: Mapping[str, object], **arguments: object) -> Setting:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name, value in given.items():
+        if options.get(name, value) != value:
+            raise InputError(
+                f"{name} is {value} as an argument, but {options[name]} in options. Keep one."
+            )
+    return Setting.of({**options, **given})
+
+
+def train_on(
+    images: Prepared,
+    method: str | Method,
+    setting: Setting,
+    protocol: Protocol,
+    *,
+    seed: int,
+    split: str,
+    reference: bool,
+    probes: Probes,
+    device: str,
+    acceleration: Acceleration,
+    finish: Callable[[Training], Outcome] = Training.finish,
+) -> Result:
+    """The run and then its reference, each trained by `finish`."""
+    start = partial(start_training, images, seed=seed, device=device, acceleration=acceleration)
+    run = start(method, setting, protocol, probes=probes)
     assert isinstance(run, Run)
-    outcome = run.finish()
-    joint = start(None, protocol).finish() if reference else None
+    outcome = finish(run)
+    joint = finish(start(None, setting, protocol)) if reference else None
+    fault = None
     if joint:
-        best, labels = joint.scores[split], prepared.labels()
-        if why := why_no_intransigence(best.accuracy[-1], best.images, labels, protocol.scenario):
-            warnings.warn(why, stacklevel=2)
-            joint = None
-    figures: dict[str, Any] = accuracy_figures(outcome, joint, split)
+        best, labels = joint.scores[split], images.labels()
+        fault = why_no_intransigence(best.accuracy[-1], best.images, labels, protocol.scenario)
+    figures: dict[str, Any] = accuracy_figures(outcome, None if fault else joint, split)
     return Result(
         forgetting=figures["forgetting"],
         intransigence=figures["intransigence"],
@@ -115,4 +146,6 @@ def train(
         network=run.network,
         average_incremental_accuracy=figures["average_incremental_accuracy"],
         learning_accuracy=figures["learning_accuracy"],
+        reference=joint,
+        reference_fault=fault,
     )

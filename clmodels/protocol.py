@@ -9,6 +9,9 @@ from clmodels.options import option, options_of, parse_options
 
 NormStats = Literal["shared", "per-task", "per-task-affine", "frozen"]
 Scenario = Literal["task", "class", "domain"]
+OptimizerName = Literal["adam", "sgd"]
+Schedule = Literal["constant", "cosine", "step"]
+LossOver = Literal["seen", "all", "current"]
 Tune = Literal["all", "head", "lora"]
 #: `tune` for a pretrained backbone, and "scratch" for any other.
 Tuning = Literal["scratch", "all", "head", "lora"]
@@ -94,7 +97,7 @@ class Protocol:
         none_means="auto",
     )
     batch_size: int = option(100, "Images per step", at_least=2, at_most=65536)
-    optimizer: Literal["adam", "sgd"] = option("adam", "The optimiser")
+    optimizer: OptimizerName = option("adam", "The optimiser")
     learning_rate: float = option(1e-4, "The learning rate", above=0, at_most=1e30)
     momentum: float = option(0.9, "Momentum of sgd", at_least=0, at_most=1)
     keep_optimizer: bool = option(False, "Keep the optimiser's state from task to task")
@@ -113,7 +116,7 @@ class Protocol:
         "task: a head per task, and the task is given at test time. class: choose among all "
         "classes so far. domain: all tasks have the same outputs",
     )
-    loss_over: Literal["seen", "all", "current"] = option(
+    loss_over: LossOver = option(
         "seen", "In the class scenario, the classes that the cross-entropy covers"
     )
     epochs: int | None = option(
@@ -122,7 +125,7 @@ class Protocol:
         at_least=1,
         at_most=100_000,
     )
-    schedule: Literal["constant", "cosine", "step"] = option(
+    schedule: Schedule = option(
         "constant",
         "How the learning rate falls within each task; step divides it by 10 after 70% and after "
         "90% of the steps",

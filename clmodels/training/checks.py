@@ -1,33 +1,49 @@
 """Whether a method can be trained under a protocol, found out without any image."""
 
-import math
-
 import torch
 
 from clmodels.data.limits import check_fits
 from clmodels.errors import InputError
+from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.heads import Labels
 from clmodels.networks.layers import uncompiled
 from clmodels.networks.network import Network
 from clmodels.options import options_of
-from clmodels.protocol import PER_TASK, Protocol, is_own
+from clmodels.protocol import Protocol, is_own
+from clmodels.setting import Setting
 from clmodels.tensors.state import count_bytes
 from clmodels.tensors.streams import seeded
 
-#: The default `own_rate` under norm_stats=per-task-affine.
-AFFINE_RATE = 30.0
+
+def method_at(method: str | Method, setting: Setting, protocol: Protocol) -> Method:
+    """The method with the setting's options, if both suit the protocol's scenario and tuning."""
+    if isinstance(method, str):
+        method = make_method(method, setting.options, protocol)
+    elif not isinstance(method, Method):
+        raise InputError(f"{method!r} is not a method. Give a name or a Method instance.")
+    elif setting.options:
+        raise InputError(
+            f"{', '.join(setting.options)} can only be used with a method's name. For a Method "
+            "instance, pass its options to its constructor."
+        )
+    setting.check_scenario(protocol.scenario)
+    _check_parts(method, protocol)
+    return method
 
 
 def check_run(
-    method: Method, protocol: Protocol, labels: Labels = ((0, 1),), norm_stats: str = "shared"
+    method: str | Method,
+    protocol: Protocol,
+    labels: Labels = ((0, 1),),
+    setting: Setting = Setting(),  # noqa: B008
 ) -> None:
     """Raise `InputError` if the network can't be built, or the method can't work with it.
 
     With each task's `labels`, it also checks what depends on the tasks' sizes.
     """
-    check_scenario(method, protocol, norm_stats)
-    network = _try_start(method, protocol, labels)
+    protocol = setting.applied_to(protocol)
+    network = _try_start(method_at(method, setting, protocol), protocol, labels)
     if is_own(protocol.network):
         _try_training_mode(network)
 
@@ -44,26 +60,8 @@ def _try_training_mode(network: Network) -> None:
             return
 
 
-def checked_own_rate(given: float | None, norm_stats: str, protocol: Protocol) -> float:
-    if given is None:
-        return AFFINE_RATE if norm_stats == "per-task-affine" else 1.0
-    if not 0 < given < math.inf:
-        raise InputError(f"own_rate={given} is not allowed: it must be a number above 0.")
-    if given != 1 and protocol.scenario != "task":
-        raise InputError(
-            f"own_rate sets the rate of a task's own head, and under protocol.scenario="
-            f"{protocol.scenario} the tasks share one head. Remove own_rate."
-        )
-    return float(given)
-
-
-def check_scenario(method: Method, protocol: Protocol, norm_stats: str) -> None:
+def _check_parts(method: Method, protocol: Protocol) -> None:
     scenario = protocol.scenario
-    if norm_stats in PER_TASK and scenario != "task":
-        raise InputError(
-            f"norm_stats={norm_stats} must be told the task of each test image, which "
-            f"protocol.scenario={scenario} does not give. Use norm_stats=shared or frozen."
-        )
     for part in method.parts:
         if protocol.tuning not in part.tunings:
             raise InputError(_wrong_tuning(part, protocol))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from clmodels.data import Task
-from clmodels.errors import InputError, match_name
+from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
@@ -23,14 +23,15 @@ from clmodels.own_code import load_object
 from clmodels.probes import Probes
 from clmodels.probes.drift import DriftProbe
 from clmodels.probes.units import UnitProbe
-from clmodels.protocol import PER_TASK, NormStats, Protocol, is_own
+from clmodels.protocol import PER_TASK, Protocol, is_own
+from clmodels.setting import Setting
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import placed, to_pixels
 from clmodels.tensors.loss_curves import finite_points
 from clmodels.tensors.state import count_bytes, snapshot
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, seeded, stream
-from clmodels.training.checks import check_scenario, checked_own_rate
+from clmodels.training.checks import method_at
 from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting
 from clmodels.training.scoring import RunScores
 from clmodels.training.task_by_task import Training
@@ -42,24 +43,21 @@ class Run(Training):
     def __init__(
         self,
         tasks: Sequence[Task],
-        method: Method,
+        method: str | Method,
         protocol: Protocol,
         *,
         seed: int,
-        norm_stats: NormStats = "shared",
+        setting: Setting = Setting(),  # noqa: B008
         device: str = "cpu",
         probes: Probes = Probes(),  # noqa: B008
         unlabelled: NDArray[np.uint8] | None = None,
         first_tasks: FirstTasks | None = None,
         acceleration: Acceleration = PLAIN,
-        own_rate: float | None = None,
     ) -> None:
-        super().__init__(tasks, protocol, seed, device, acceleration)
-        protocol = self.protocol
-        self.norm_stats = match_name(norm_stats, get_args(NormStats), "norm_stats")
-        check_scenario(method, protocol, self.norm_stats)
-        self._own_rate = checked_own_rate(own_rate, self.norm_stats, protocol)
-        if self.norm_stats == "per-task-affine":
+        super().__init__(tasks, setting.applied_to(protocol), seed, device, acceleration)
+        protocol, self.setting = self.protocol, setting
+        method = method_at(method, setting, protocol)
+        if self.setting.norm_stats == "per-task-affine":
             self.network.give_tasks_their_own_affine()
         self._unlabelled = None
         if source := method.unlabelled_source:
@@ -94,8 +92,8 @@ class Run(Training):
             machine = self.device, acceleration, torch.get_num_threads()
             images = digest(tasks, unlabelled if source else None)
             conditions = images, protocol, code, seed, probes, machine
-            if setting := first_task_setting(self.method):
-                self._first_task_key = setting, self.norm_stats, conditions
+            if early := first_task_setting(self.method):
+                self._first_task_key = early, self.setting.norm_stats, conditions
             if all(part.starts_as_vanilla for part in self.method.parts):
                 self._first_steps_key = conditions
 
@@ -140,9 +138,9 @@ class Run(Training):
         with self._stopwatch.paused(), seeded(self.device, self.seed, "score", task):
             every = self._probes.interval(self.steps)
             self._scores.after(task, self.steps if every and self.steps % every == 0 else None)
-        if self.norm_stats in PER_TASK:
+        if self.setting.norm_stats in PER_TASK:
             network.task_statistics.append(snapshot(network.statistics(), self.device))
-        network.statistics_frozen = self.norm_stats == "frozen"
+        network.statistics_frozen = self.setting.norm_stats == "frozen"
         with self._stopwatch.paused(), seeded(self.device, self.seed, "probes", task):
             if self._drift:
                 self._drift.after_task(lesson)
@@ -170,7 +168,7 @@ class Run(Training):
             self._unlabelled,
             self.method.likelihood,
             _losses=self._losses,
-            _own_rate=self._own_rate if task else 1,
+            _own_rate=self.setting.rate_of_own_weights if task else 1,
         )
         lesson._resumed = bool(self.step)
         return lesson

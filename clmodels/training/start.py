@@ -9,8 +9,10 @@ from clmodels.methods.shared.method import Method
 from clmodels.networks.pretrained import features_of
 from clmodels.pretrained.loading import pinned
 from clmodels.probes import Probes
-from clmodels.protocol import NormStats, Protocol
+from clmodels.protocol import Protocol
+from clmodels.setting import Setting
 from clmodels.speed.acceleration import Acceleration
+from clmodels.training.checks import method_at
 from clmodels.training.first_tasks import FirstTasks
 from clmodels.training.reference import Reference
 from clmodels.training.run import Run
@@ -31,33 +33,32 @@ def with_features(images: Prepared, protocol: Protocol, device: str) -> Prepared
 
 def start_training(
     images: Prepared,
-    method: Method | None,
+    method: str | Method | None,
+    setting: Setting,
     protocol: Protocol,
     *,
     seed: int,
     device: str,
     acceleration: Acceleration,
-    norm_stats: NormStats = "shared",
-    own_rate: float | None = None,
     probes: Probes = Probes(),  # noqa: B008
     first_tasks: FirstTasks | None = None,
 ) -> Run | Reference:
-    """Without a method, it is the reference. `clmodels.train` and every command start here."""
+    """Every run starts here. Without a method it is the reference, which ignores the setting."""
     protocol = pinned(protocol)
-    parts = method.parts if method else ()
+    made = None if method is None else method_at(method, setting, protocol)
+    parts = made.parts if made else ()
     if protocol.caches_features and not any(part.needs_images for part in parts):
         images = with_features(images, protocol, device)
     tasks = images.shared_tasks(seed)
     if method is None:
         return Reference(tasks, protocol, seed=seed, device=device, acceleration=acceleration)
-    source = method.unlabelled_source
+    source = made and made.unlabelled_source
     return Run(
         tasks,
         method,
         protocol,
         seed=seed,
-        norm_stats=norm_stats,
-        own_rate=own_rate,
+        setting=setting,
         device=device,
         acceleration=acceleration,
         probes=probes,

@@ -12,6 +12,7 @@ from clmodels.methods import find_parts, split_method
 from clmodels.own_code import standing_in
 from clmodels.protocol import is_own
 from clmodels.speed.devices import pick_device
+from clmodels.training.start import start_training
 from sweep.cli.console import make_console
 from sweep.cli.train_once import follow
 from sweep.plan.earlier import data_folder, last_launch_of, last_method_of, sequence_file
@@ -22,7 +23,6 @@ from sweep.store.records import SPLITS, CodeCopy
 from sweep.store.revisions import changed_revisions, current_revisions
 from sweep.worker.models import load_weights, model_file
 from sweep.worker.own_code import require_same_files
-from sweep.worker.training import Choice, start_run
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +40,14 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         variant = make_variant(None, {"method": method}, {})
         unlabelled = checked_method(variant, record.setting, protocol).unlabelled_source
         images, fingerprint = _images(results, trial, spec.seed, data, unlabelled)
-        run = start_run(
-            Choice(method, record.setting),
+        run = start_training(
             images,
+            method,
+            clmodels.Setting.of(record.setting),
             protocol,
             seed=spec.seed,
             device=device,
             acceleration=clmodels.Acceleration(results.header.precision),
-            probes=clmodels.Probes(),
         )
         assert isinstance(run, clmodels.Run)
         kept = model_file(results.store, spec)

@@ -10,13 +10,14 @@ from rich.markup import escape
 from rich.progress import Progress, TextColumn
 
 import clmodels
-from clmodels.chance import why_no_intransigence
+from clmodels.api import train_on
 from clmodels.data import load_sequence
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
 from clmodels.speed.devices import pick_device
+from clmodels.training.task_by_task import Training
 from sweep.cli.overview import print_images, warn_of
 from sweep.errors import SweepError
 from sweep.keys.settings import TrainSettings
@@ -25,7 +26,7 @@ from sweep.plan.methods import read_variants
 from sweep.plan.studies import checked_method
 from sweep.results.measures import run_figures
 from sweep.worker.messages import Position
-from sweep.worker.training import Choice, all_probes, start_run
+from sweep.worker.training import all_probes
 
 
 def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
@@ -61,19 +62,11 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     print_images(images, console)
     warn_of(images.notes)
 
-    def train(choice: Choice | None, title: str) -> Outcome:
-        probes = all_probes(protocol) if settings.probes else clmodels.Probes()
-        run = start_run(
-            choice,
-            images,
-            protocol,
-            seed=settings.seed,
-            device=device,
-            acceleration=settings.acceleration,
-            probes=probes,
-        )
+    def finish(run: Training) -> Outcome:
+        is_reference = isinstance(run, clmodels.Reference)
+        title = "the reference" if is_reference else variant.label
         try:
-            follow(run, title, console, each_task=choice is not None)
+            follow(run, title, console, each_task=not is_reference)
         except Diverged as error:
             raise SweepError(
                 f"The run of {title} diverged: {error} Its last losses: {_latest_losses(run)}."
@@ -81,22 +74,30 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
         return run.outcome()
 
     torch.set_num_threads(settings.threads)
-    outcome = train(Choice(variant.method, setting), variant.label)
-    reference = train(None, "the reference") if settings.reference else None
-    scores = outcome.scores[settings.split]
-    best = reference.scores[settings.split] if reference else None
-    unsound = best and why_no_intransigence(
-        best.accuracy[-1], best.images, images.labels(), protocol.scenario
+    result = train_on(
+        images,
+        variant.method,
+        clmodels.Setting.of(setting),
+        protocol,
+        seed=settings.seed,
+        split=settings.split,
+        reference=settings.reference,
+        probes=all_probes(protocol) if settings.probes else clmodels.Probes(),
+        device=device,
+        acceleration=settings.acceleration,
+        finish=finish,
     )
+    outcome, reference = result.outcome, result.reference
     measured = dataclasses.asdict(outcome)
     probed = {name: measured[name] for name in ("drift", "free_capacity", "units")}
     probed["during"] = measured["scores"][settings.split]["during"]
     return {
-        **run_figures(outcome, None if unsound else reference, settings.split),
-        "accuracy": scores.accuracy,
+        **run_figures(outcome, None, settings.split),
+        "intransigence": result.intransigence,
+        "accuracy": result.accuracy,
         "losses": outcome.losses,
-        "reference_accuracy": best.accuracy[-1] if best else None,
-        "reference_fault": unsound,
+        "reference_accuracy": reference.scores[settings.split].accuracy[-1] if reference else None,
+        "reference_fault": result.reference_fault,
         **(probed if settings.probes else {}),
         "seq": sequence.name,
         "method": variant.label,
@@ -108,9 +109,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     }
 
 
-def follow(
-    run: clmodels.Run | clmodels.Reference, title: str, console: Console, *, each_task: bool
-) -> None:
+def follow(run: Training, title: str, console: Console, *, each_task: bool) -> None:
     """A bar on a terminal, and a line each minute in a piped log. Both show the latest losses."""
     tasks, printed = len(run.tasks), time.monotonic()
     columns = *Progress.get_default_columns(), TextColumn("{task.fields[losses]}", markup=False)
@@ -129,7 +128,7 @@ def follow(
                 console.print(f"Losses at the end of task {run.done - 1}: {losses}", soft_wrap=True)
 
 
-def _latest_losses(run: clmodels.Run | clmodels.Reference) -> str:
+def _latest_losses(run: Training) -> str:
     points = {name: curve[-1] for name, curve in run.losses.items()}
     now = max((step for step, _ in points.values()), default=0)
     return ", ".join(f"{name} {value:.3g}" for name, (step, value) in points.items() if step == now)

@@ -4,31 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clmodels.options import option
-from clmodels.protocol import MOST_IMAGES, NormStats
+from clmodels.protocol import MOST_IMAGES
+from clmodels.setting import RunOptions
 from clmodels.speed.acceleration import Acceleration
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Sampler = Literal["tpe", "gp", "nsga-ii", "random"]
-
-
-@dataclass(frozen=True)
-class TrialOptions:
-    """Options of every method's trials, to pin or to search. The reference ignores them."""
-
-    norm_stats: NormStats = option("shared", "How batch-norm statistics are kept across tasks")
-    learning_rate: float | None = option(
-        None,
-        "Learning rate of the method, but not of the reference; auto uses protocol.learning_rate",
-        above=0,
-        none_means="auto",
-    )
-    own_rate: float | None = option(
-        None,
-        "How many times as fast a task after the first learns what it owns: its head, and its "
-        "batch norms under norm_stats=per-task-affine; auto is 30 there, and otherwise 1",
-        above=0,
-        none_means="auto",
-    )
 
 
 @dataclass(frozen=True)
@@ -100,7 +81,7 @@ class PreviewSettings(SequenceSettings):
 
 
 @dataclass(frozen=True)
-class TrainingSettings(SequenceSettings, Machine, BufferOptions, TrialOptions):
+class TrainingSettings(SequenceSettings, Machine, BufferOptions, RunOptions):
     """The keys that `sweep.launch` and `sweep.train` share."""
 
 

@@ -8,8 +8,8 @@ from clmodels.errors import InputError, match_name
 from clmodels.methods import method_names, spelt_plainly
 from clmodels.options import options_of, parse_options
 from clmodels.protocol import PROTOCOLS, Protocol, get_protocol
-from sweep.keys.settings import BufferOptions, SequenceSettings, TrialOptions
-from sweep.store.records import Setting
+from clmodels.setting import RunOptions
+from sweep.keys.settings import BufferOptions, SequenceSettings
 
 S = TypeVar("S", bound=SequenceSettings)
 
@@ -60,7 +60,7 @@ def sort_keys(cls: type[S], arguments: Mapping[str, Any]) -> Keys[S]:
     pins = {
         spelt_plainly(key): value
         for key, value in arguments.items()
-        if key in options_of(TrialOptions) | options_of(BufferOptions)
+        if key in options_of(RunOptions) | options_of(BufferOptions)
         or ("." in key and not key.startswith("protocol."))
     }
     return Keys(cls, parse_options(cls, own), parse_options(Protocol, fields, "protocol."), pins)
@@ -83,9 +83,3 @@ def refuse_unused(pins: Iterable[str], used: Iterable[str]) -> None:
                 f"{key} sets an option of {name}, which is not among the methods to train "
                 f"({', '.join(dict.fromkeys(used))}). Add that method, or remove the key."
             )
-
-
-def without_nothing(setting: Setting) -> Setting:
-    """`learning_rate=auto` is the same setting as no learning rate, and so it is for `own_rate`."""
-    rates = ("learning_rate", "own_rate")
-    return {key: value for key, value in setting.items() if key not in rates or value}

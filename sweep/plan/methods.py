@@ -6,14 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import clmodels
 from clmodels import Method, revisions
 from clmodels.errors import InputError, match_name
 from clmodels.methods import default_options, find_parts, method_names, spelt_plainly, split_method
 from clmodels.options import Option, options_of
 from clmodels.protocol import Protocol, is_own
+from clmodels.setting import RunOptions, key_under
 from sweep.keys.arguments import flatten
-from sweep.keys.settings import BufferOptions, TrialOptions
-from sweep.plan.keys import refuse_unused, without_nothing
+from sweep.keys.settings import BufferOptions
+from sweep.plan.keys import refuse_unused
 from sweep.store.records import Range, Setting
 from sweep.worker.own_code import OwnCode, collect
 
@@ -53,7 +55,7 @@ class Variant:
     def defaults(self, protocol: Protocol) -> Setting:
         usual: dict[str, Any] = default_options(self.method, protocol)
         own = {key: value for key, value in usual.items() if not self.options[key].added}
-        return without_nothing(own | vars(TrialOptions()) | self.pins)
+        return clmodels.Setting.of(own | self.pins).values
 
     def own_code(self) -> dict[str, OwnCode]:
         return {reference: collect(reference) for reference in self.references if is_own(reference)}
@@ -174,19 +176,18 @@ def make_variant(label: str | None, body: dict[str, Any], shared: Mapping[str, A
         for key, value in shared.items()
         if key.rpartition(".")[0] in owners and key not in options_of(BufferOptions)
     }
-    keyed = [(_key(key, parts), value) for key, value in [*given.items(), *body.items()]]
+    keyed = [(match_name(key, options, "key"), value) for key, value in given.items()]
+    keyed += [(_key(key, parts), value) for key, value in body.items()]
     pins = {key: options[key].parse(value, key) for key, value in keyed}
     return Variant(label, references, parts, pins, space, frozenset(_key(k, parts) for k in body))
 
 
 def _options(parts: tuple[type[Method], ...]) -> dict[str, Option]:
     own = {f"{part.name}.{name}": spec for part in parts for name, spec in options_of(part).items()}
-    return own | options_of(TrialOptions)
+    return own | options_of(RunOptions)
 
 
 def _key(name: str, parts: tuple[type[Method], ...]) -> str:
     """An option's full key. Without its method's name, it is an option of the first part."""
     name = spelt_plainly(name).strip().casefold().replace("protocol.learning", "learning")
-    if "." not in name and name.replace("-", "_") not in options_of(TrialOptions):
-        name = f"{parts[0].name}.{name}"
-    return match_name(name, _options(parts), "key")
+    return match_name(key_under(parts[0].name, options_of(parts[0]), name), _options(parts), "key")

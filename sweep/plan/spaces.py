@@ -12,6 +12,7 @@ from clmodels.errors import InputError, match_name
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import method_names, spelt_plainly
 from clmodels.options import options_of
+from clmodels.setting import key_under
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import read_ranges
 from sweep.store.records import Range, Setting
@@ -134,8 +135,9 @@ def _refuse_plain_fields(method: type[Method]) -> None:
 
 
 def _owned_key(variant: Variant, owner: str, name: str) -> str:
-    plain = name.strip().casefold().replace("-", "_")
-    return variant.key(name if "." in name or plain in variant.options else f"{owner}.{name}")
+    own = next(options_of(part) for part in variant.parts if part.name == owner)
+    key = key_under(owner, own, name)
+    return variant.key(key) if "." in key else match_name(key, variant.options, "key")
 
 
 def _conditions_first(space: Mapping[str, Range]) -> list[str]:

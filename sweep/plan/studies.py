@@ -1,15 +1,14 @@
 """A study and its budget for each method, set beside what the store holds already."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Real
 
 import clmodels
 from clmodels import Method
 from clmodels.errors import InputError, match_name
-from clmodels.methods import make_method, thesis_strength
+from clmodels.methods import thesis_strength
 from clmodels.networks.heads import Labels
 from clmodels.protocol import Protocol
-from clmodels.training.checks import check_scenario, checked_own_rate
+from clmodels.training.checks import method_at
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.methods import Variant
 from sweep.plan.ranges import count_settings
@@ -55,14 +54,11 @@ def checked_method(
     variant: Variant, setting: Setting, protocol: Protocol, labels: Labels = ((0, 1),)
 ) -> Method:
     """The method at this setting, if it can work under the protocol."""
-    options = {key: value for key, value in setting.items() if "." in key}
-    method = make_method(variant.method, options, protocol)
-    norm_stats, own_rate = str(setting.get("norm_stats")), setting.get("own_rate")
+    chosen = clmodels.Setting.of(setting)
+    method = method_at(variant.method, chosen, chosen.applied_to(protocol))
+    # Else a sequence file may name another model, and a stored sweep another commit.
     if protocol.pretrained or protocol.tuning == "scratch":
-        clmodels.check_run(method, protocol, labels, norm_stats)
-    else:  # a sequence file may name another model, and a stored sweep another commit
-        check_scenario(method, protocol, norm_stats)
-    checked_own_rate(float(own_rate) if isinstance(own_rate, Real) else None, norm_stats, protocol)
+        clmodels.check_run(variant.method, protocol, labels, chosen)
     return method
 
 
@@ -134,8 +130,9 @@ def check_confirm_trials(
 def _named_choices(budget: Budget) -> Iterator[Setting]:
     """The defaults, and each value of each option that is chosen by name."""
     yield budget.defaults
-    if rates := budget.space.get("own_rate"):
-        yield budget.defaults | {"own_rate": rates.high or max(map(float, rates.choices))}  # type: ignore[arg-type]
+    for key in budget.space.keys() & {"own_rate", "warmup_steps"}:  # a protocol may limit these
+        bounds = budget.space[key]
+        yield from (budget.defaults | {key: value} for value in bounds.choices or [bounds.high])
     for key, bounds in budget.space.items():
         for choice in bounds.choices:
             if isinstance(choice, str):

@@ -16,14 +16,24 @@ from clmodels.methods.shared.pretraining import Pretraining
 from clmodels.speed.cuda_graph import CHECKED_STEPS
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import to_pixels
+from clmodels.training.start import start_training
 from sweep.checks.device import in_child_process
 from sweep.plan.build import Plan
-from sweep.store.records import Phase
-from sweep.worker.training import Choice, start_run
+from sweep.store.records import Phase, Setting
 
 _SECONDS_EACH, _MOST_STEPS = 0.3, 1000
 #: The most that are trained on before the timed task, and that a CPU gives a backbone at once.
 _MOST_IMAGES, _BACKBONE_BATCH = 1000, 4
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method at a setting."""
+
+    method: str
+    setting: Setting
+
+
 _VANILLA = Choice("vanilla", {})
 
 
@@ -106,12 +116,12 @@ def _time(
         batches = min(protocol.batch_size, images.summary()[0].train) / _BACKBONE_BATCH
         brief = brief.replace(batch_size=_BACKBONE_BATCH, standardise=False)
     for choice in choices:
-        setting = choice.setting | dict.fromkeys(_pretraining_keys(choice), 0)
-        if "learning_rate" in setting:  # a bad one is for the sweep to report
-            del setting["learning_rate"]
-        run = start_run(
-            Choice(choice.method, setting), images, brief,
-            seed=seed, device=device, acceleration=acceleration, probes=clmodels.Probes(),
+        brisk = dict.fromkeys([*_pretraining_keys(choice), "warmup_steps"], 0)
+        # A bad learning rate is for the sweep to report.
+        setting = clmodels.Setting.of(choice.setting | brisk | {"learning_rate": None})
+        run = start_training(
+            images, choice.method, setting, brief,
+            seed=seed, device=device, acceleration=acceleration,
         )  # fmt: skip
         steps.append(batches * _seconds_a_step(run))
     return steps, _seconds_an_image(run)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from clmodels.options import options_of
-from sweep.keys.settings import BufferOptions, TrialOptions
+from clmodels.setting import RunOptions
+from sweep.keys.settings import BufferOptions
 from sweep.keys.spelling import spell
 from sweep.results.trials import Results
 from sweep.store.records import Budget, StudyRecord
@@ -12,7 +13,7 @@ from sweep.store.records import Budget, StudyRecord
 Place = tuple[str | None, ...]
 
 #: Options that mean the same in every method.
-SHARED = (*options_of(BufferOptions), *options_of(TrialOptions))
+SHARED = (*options_of(BufferOptions), *options_of(RunOptions))
 
 
 def rivals_of(results: Results, studies: Sequence[StudyRecord]) -> dict[str, list[StudyRecord]]:
@@ -71,7 +72,7 @@ def numbers_of(values: Iterable[str | None]) -> list[float] | None:
 
 def shared_name(key: str) -> str:
     """`buffer` for `er.buffer`, since that is the same thing as `derpp.buffer`."""
-    return name if (name := key.rpartition(".")[2]) in SHARED else key
+    return name if (name := key.rpartition(".")[2]) in options_of(BufferOptions) else key
 
 
 def _compared_keys(studies: Sequence[StudyRecord]) -> list[str]:

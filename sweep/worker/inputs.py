@@ -5,6 +5,7 @@ from typing import Any
 
 from clmodels.data import Prepared
 from clmodels.outcome import Outcome
+from clmodels.setting import Setting
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from sweep.keys.settings import Device
 from sweep.store.records import Phase, RunRecord, RunSpec, SequenceRecord, Verdict, digest
@@ -40,12 +41,11 @@ class WorkerInputs:
         self, spec: RunSpec, verdict: Verdict, outcome: Outcome | None = None, **details: Any
     ) -> RunRecord:
         sequence = self.sequences[spec.sequence]
-        rate = spec.setting.get("learning_rate")
         return RunRecord(
             spec=spec,
             verdict=verdict,
             outcome=outcome,
-            protocol=sequence.protocol.replace(learning_rate=rate) if rate else sequence.protocol,
+            protocol=Setting.of(spec.setting).applied_to(sequence.protocol),
             fingerprint=sequence.fingerprint,
             code=self._code(spec),
             **details,

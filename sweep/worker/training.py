@@ -5,7 +5,7 @@ import platform
 import time
 import traceback
 from collections.abc import Generator, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 import clmodels
-from clmodels.data import Prepared
 from clmodels.errors import Diverged, InputError
 from clmodels.files import tensorfile
-from clmodels.methods import find_parts, make_method
+from clmodels.methods import find_parts
 from clmodels.protocol import Protocol
+from clmodels.setting import Setting
 from clmodels.speed.devices import is_out_of_memory, pick_device
 from clmodels.training.start import start_training
 from sweep.store.checkpoints import Checkpoint
-from sweep.store.records import RunSpec, Setting, Verdict
+from sweep.store.records import RunSpec, Verdict
 from sweep.worker.backbone import install_backbone
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Message, Position, Underway
@@ -33,44 +33,6 @@ from sweep.worker.own_code import explain_missing_file, installed_method
 REPORT_SECONDS = 60.0
 #: A run is paused this often to see whether a report or a checkpoint is due.
 PAUSE_SECONDS = 10.0
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A method at a setting."""
-
-    method: str
-    setting: Setting
-
-
-def start_run(
-    choice: Choice | None,
-    images: Prepared,
-    protocol: Protocol,
-    *,
-    seed: int,
-    device: str,
-    acceleration: clmodels.Acceleration,
-    probes: clmodels.Probes,
-    first_tasks: clmodels.FirstTasks | None = None,
-) -> clmodels.Run | clmodels.Reference:
-    """The run of a choice or, without one, the reference. `sweep.train` uses this too."""
-    options: dict[str, Any] = dict(choice.setting) if choice else {}
-    norm_stats, own_rate = options.pop("norm_stats", "shared"), options.pop("own_rate", None)
-    if rate := options.pop("learning_rate", None):
-        protocol = protocol.replace(learning_rate=rate)
-    return start_training(
-        images,
-        make_method(choice.method, options, protocol) if choice else None,
-        protocol,
-        seed=seed,
-        device=device,
-        acceleration=acceleration,
-        norm_stats=norm_stats,
-        own_rate=own_rate,
-        probes=probes,
-        first_tasks=first_tasks,
-    )
 
 
 def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
@@ -171,15 +133,14 @@ class Worker:
     def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
         protocol = self._inputs.sequences[spec.sequence].protocol
         protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
-        choice = None
-        if spec.method:
-            choice = Choice(installed_method(spec.method, self._own), spec.setting)
-        needs_images = choice and any(part.needs_images for part in find_parts(choice.method))
+        method = installed_method(spec.method, self._own) if spec.method else None
+        needs_images = method and any(part.needs_images for part in find_parts(method))
         held = self._inputs.images if needs_images else self._inputs.features or self._inputs.images
         images = held[spec.sequence, spec.phase]
-        return start_run(
-            choice,
+        return start_training(
             images.first(spec.tasks) if spec.tasks else images,
+            method,
+            Setting.of(spec.setting),
             protocol,
             seed=spec.seed,
             device=self._device,

@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 
-from clmodels import FirstTasks, Probes, Run, get_protocol, metrics
+from clmodels import FirstTasks, Probes, Run, Setting, get_protocol, metrics
 from clmodels.data import load_sequence
 from clmodels.methods import make_method
 from clmodels.methods.rwalk import RWalk
@@ -31,7 +31,7 @@ def measure(real_data):
     def measure(sequence, name, norm_stats="shared", drift=False, **options):
         method = make_method(name, {f"{name}.{k}": v for k, v in options.items()}, PROTOCOL)
         outcome = Run(
-            tasks(sequence), method, PROTOCOL, seed=0, norm_stats=norm_stats,
+            tasks(sequence), method, PROTOCOL, seed=0, setting=Setting(norm_stats=norm_stats),
             probes=Probes(drift=drift), first_tasks=first_tasks,
         ).finish()  # fmt: skip
         scores = outcome.scores["validation"]

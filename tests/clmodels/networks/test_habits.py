@@ -16,6 +16,7 @@ from clmodels import (
     Method,
     Probes,
     Reference,
+    Setting,
     check_run,
     kept,
     load_model,
@@ -93,7 +94,8 @@ def test_a_compiled_network_is_the_plain_one(build):
     chosen = method("ewc+mas+activations-average" if units else "ewc+mas", strength=3)
     protocol = SHORT.replace(batch_size=10)
     fast, plain = (
-        trained(chosen, on(each, protocol), norm_stats="per-task") for each in (build, Net)
+        trained(chosen, on(each, protocol), setting=Setting(norm_stats="per-task"))
+        for each in (build, Net)
     )
     for part, right in zip(fast.method.parts, plain.method.parts, strict=True):
         torch.testing.assert_close(part.importance, right.importance, rtol=1e-3, atol=1e-5)
@@ -130,7 +132,7 @@ def test_a_habit_lasts_through_checkpoints(name, penalty, norm_stats):
     def new():
         protocol = on(build, PROTOCOLS[0].replace(warmup_steps=1, augment="crop-flip"))
         chosen, probes = method(penalty) + acting(moments), Probes(drift=True)
-        return toy_run(chosen, protocol, norm_stats=norm_stats, probes=probes)
+        return toy_run(chosen, protocol, setting=Setting(norm_stats=norm_stats), probes=probes)
 
     build, moments = CASES[name]
     unbroken, run = new(), new()
@@ -409,4 +411,4 @@ def test_what_cannot_be_followed_is_refused_with_its_cause(chosen, message):
         return network
 
     with pytest.raises(InputError, match=message):
-        trained(chosen, on(build), norm_stats="per-task")
+        trained(chosen, on(build), setting=Setting(norm_stats="per-task"))

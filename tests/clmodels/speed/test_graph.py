@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
-from clmodels import Acceleration, Diverged, Method, Probes, Reference
+from clmodels import Acceleration, Diverged, Method, Probes, Reference, Setting
 from clmodels.methods import method_names
 from clmodels.methods.ewc import EWC
 from clmodels.methods.shared.buffer import Buffered
@@ -71,7 +71,11 @@ def test_with_a_shared_head_augmentation_and_a_short_last_batch(scenario, record
 )
 def test_with_a_combination_and_scoring_between_the_steps(fields, norm_stats, recordings):
     chosen, probes = method("si+lwf+replay+open-set"), Probes(every=2, drift=True, units=True)
-    both_ways(lambda: toy_run(chosen, GREY.replace(**fields), norm_stats=norm_stats, probes=probes))
+    both_ways(
+        lambda: toy_run(
+            chosen, GREY.replace(**fields), setting=Setting(norm_stats=norm_stats), probes=probes
+        )
+    )
     assert [recording.replays for recording in recordings] == [5] * 3
 
 

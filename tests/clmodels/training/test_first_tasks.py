@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from clmodels import FirstTasks, Probes, Run
+from clmodels import FirstTasks, Probes, Run, Setting
 from clmodels.methods.ewc import EWC
 from clmodels.testing import TOY
 from clmodels.testing.contract import equal
@@ -31,7 +31,10 @@ def learned(monkeypatch):
 )
 def test_results_are_exactly_equal(name, learned):
     protocol = TOY.replace(keep_optimizer=True)
-    same = {"probes": Probes(every=4, drift=True, units=True), "norm_stats": "per-task"}
+    same = {
+        "probes": Probes(every=4, drift=True, units=True),
+        "setting": Setting(norm_stats="per-task"),
+    }
     cache = FirstTasks()
     trained(method(name, strength=7), protocol, first_tasks=cache, **same)
     for strength in (0.5, 2):  # a second use finds the state as the first did
@@ -50,9 +53,15 @@ def test_methods_that_start_as_vanilla_share_its_steps(norm_stats, learned):
     trained("vanilla", protocol, first_tasks=cache, probes=probes)
     for chosen in (method("ewc"), method("ewc", fisher="exact"), method("lwf+replay")):
         learned.clear()
-        shared = trained(chosen, protocol, first_tasks=cache, probes=probes, norm_stats=norm_stats)
+        shared = trained(
+            chosen,
+            protocol,
+            first_tasks=cache,
+            probes=probes,
+            setting=Setting(norm_stats=norm_stats),
+        )
         assert learned == [1, 2]
-        alone = trained(chosen, protocol, probes=probes, norm_stats=norm_stats)
+        alone = trained(chosen, protocol, probes=probes, setting=Setting(norm_stats=norm_stats))
         assert equal(shared.state_dict() | {"seconds": 0}, alone.state_dict() | {"seconds": 0})
 
 

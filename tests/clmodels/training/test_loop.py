@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from clmodels import Diverged, InputError, Method, Network, Probes, Reference, Run, kept
+from clmodels import Diverged, InputError, Method, Network, Probes, Reference, Run, Setting, kept
 from clmodels.data import Images
 from clmodels.tensors.state import snapshot
 from clmodels.testing import TOY
@@ -107,7 +107,7 @@ def test_warm_up_trains_the_head_alone_in_every_task():
 
 
 def statistics_after_each_task(norm_stats):
-    run = toy_run(method("l2"), norm_stats=norm_stats)
+    run = toy_run(method("l2"), setting=Setting(norm_stats=norm_stats))
     return run, [snapshot(run.network.statistics()) for _ in run]
 
 
@@ -127,7 +127,7 @@ def test_norm_stats():
 
 def test_what_a_task_owns_is_unpenalised_and_faster():
     def second_task(chosen, norm_stats):
-        run = toy_run(chosen, TOY.replace(steps=3), norm_stats=norm_stats)
+        run = toy_run(chosen, TOY.replace(steps=3), setting=Setting(norm_stats=norm_stats))
         before, after = (run.network.weights.vector.clone() for _ in islice(run, 2))
         return run, after - before
 
@@ -150,7 +150,9 @@ def test_what_a_task_owns_is_unpenalised_and_faster():
 def test_own_rate_stretches_the_update_of_what_a_task_owns_and_nothing_else(norm_stats):
     def after_one_step(own_rate):
         run = toy_run(
-            method("vanilla"), TOY.replace(steps=1), norm_stats=norm_stats, own_rate=own_rate
+            method("vanilla"),
+            TOY.replace(steps=1),
+            setting=Setting(norm_stats=norm_stats, own_rate=own_rate),
         )
         next(steps := iter(run))
         next(steps)
@@ -165,11 +167,11 @@ def test_own_rate_stretches_the_update_of_what_a_task_owns_and_nothing_else(norm
 
 def test_own_rate_is_refused_where_no_task_owns_a_head():
     with pytest.raises(InputError, match="the tasks share one head"):
-        toy_run(method("vanilla"), TOY.replace(scenario="class"), own_rate=30)
+        toy_run(method("vanilla"), TOY.replace(scenario="class"), setting=Setting(own_rate=30))
 
 
 def test_a_task_keeps_its_own_affine():
-    run = toy_run(method("l2"), norm_stats="per-task-affine")
+    run = toy_run(method("l2"), setting=Setting(norm_stats="per-task-affine"))
     next(iter(run))
     images, first = torch.rand(4, 3, TOY.image_size, TOY.image_size), deepcopy(run.network)
     run.finish()
@@ -192,7 +194,9 @@ def test_replay_without_updates_moves_the_statistics_alone():
 def test_a_run_resumes_with_its_probes_and_statistics(norm_stats, tmp_path):
     def new():
         probes = Probes(every=4, drift=True, units=True)
-        return toy_run(method("class-separation+der"), norm_stats=norm_stats, probes=probes)
+        return toy_run(
+            method("class-separation+der"), setting=Setting(norm_stats=norm_stats), probes=probes
+        )
 
     unbroken, broken = new(), new()
     unbroken.finish()
@@ -260,4 +264,4 @@ def test_unusable_tasks_are_refused():
     with pytest.raises(InputError, match="needs unlabelled images from stl10"):
         Run(tasks, method("open-set"), TOY, seed=0)
     with pytest.raises(InputError, match="Did you mean 'per-task'"):
-        Run(tasks, vanilla, TOY, seed=0, norm_stats="pertask")
+        Run(tasks, vanilla, TOY, seed=0, setting=Setting(norm_stats="pertask"))

@@ -9,7 +9,17 @@ import torch
 from torch import nn
 
 import clmodels
-from clmodels import InputError, Method, Network, Probes, Reference, Run, check_run, metrics
+from clmodels import (
+    InputError,
+    Method,
+    Network,
+    Probes,
+    Reference,
+    Run,
+    Setting,
+    check_run,
+    metrics,
+)
 from clmodels.methods import make_method
 from clmodels.tensors import images as images_module
 from clmodels.tensors.images import crop_and_flip, to_images
@@ -300,7 +310,7 @@ def test_other_refusals():
     with pytest.raises(InputError, match=r"add `scenarios = \('task', 'class'\)`"):
         Run(toy_tasks(CLASS), Undeclared(), CLASS, seed=0)
     with pytest.raises(InputError, match="norm_stats=per-task must be told the task"):
-        Run(toy_tasks(CLASS), method("ewc"), CLASS, seed=0, norm_stats="per-task")
+        Run(toy_tasks(CLASS), method("ewc"), CLASS, seed=0, setting=Setting(norm_stats="per-task"))
     with pytest.raises(InputError, match="both set the length of a task"):
         TOY.replace(steps=5, epochs=1)
     with pytest.raises(InputError, match=r"set protocol\.epochs=none"):

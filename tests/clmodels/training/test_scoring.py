@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from clmodels import InputError, Probes, Reference, Run
+from clmodels import InputError, Probes, Reference, Run, Setting
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run, toy_tasks
 from tests.clmodels.helpers import method, trained
@@ -31,7 +31,7 @@ def with_a_recurring_class():
 @pytest.mark.parametrize("norm_stats", ["shared", "per-task", "per-task-affine"])
 @pytest.mark.parametrize("tasks", [toy_tasks(TOY), with_a_recurring_class()])
 def test_row_i_scores_tasks_0_to_i_after_task_i(tasks, norm_stats):
-    run = Run(tasks, method("l2"), TOY, seed=0, norm_stats=norm_stats)
+    run = Run(tasks, method("l2"), TOY, seed=0, setting=Setting(norm_stats=norm_stats))
     for done in run:
         labels = np.concatenate([task.labels for task in tasks[:done]])
         multi, single = [], []

@@ -78,6 +78,7 @@ def swept(tmp_path_factory):
             methods=["vanilla", "ewc"],
             ewc={"strength": 1e3},
             norm_stats="per-task",
+            weight_decay=0.01,
             seeds=1,
             confirm=2,
             keep_models=True,
@@ -124,12 +125,26 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
     trial = result.ranking.set_index("method").trial["ewc"]
     runs = result.runs.query(f"method == 'ewc' and trial == {trial} and split == 'test'")
     (stored,) = runs.accuracy[runs.seed == 1000]
+    assert kept.network.protocol.weight_decay == again.network.protocol.weight_decay == 0.01
     for number, task in enumerate(tasks.tasks(1000)):
         test = task.splits["test"]
         found = kept.predict(test.pixels, task=number)
         assert found == again.predict(test.pixels, task=number)
         right = np.equal(found, np.array(task.classes)[test.targets])
         assert 100 * right.mean() == pytest.approx(stored[-1][number])
+
+
+def test_the_best_setting_gives_the_sweeps_run_in_clmodels(swept):
+    result = swept["main-digits-2"]
+    protocol = clmodels.get_protocol("quick").replace(**PROTOCOL)
+    again = clmodels.train(
+        "digits-2", "ewc", result.best("ewc"), protocol=protocol, seed=1000, split="test"
+    )
+    (stored,) = result.runs.query(
+        "method == 'ewc' and seed == 1000 and split == 'test'"
+    ).itertuples()
+    assert again.accuracy == [list(row) for row in stored.accuracy]
+    assert again.intransigence == stored.intransigence
 
 
 @pytest.mark.slow
