@@ -14,7 +14,7 @@ from matplotlib.patches import Patch, Rectangle
 from benchmarks.stored import Sweep
 from sweep.report.figures.canvas import COLUMN, Chart, legend, render
 from sweep.report.figures.styles import BASELINE, nth_style
-from sweep.report.table import Column, Table
+from sweep.report.table_formats import Column, Table
 from sweep.results.stats import estimate
 
 #: The most forgetting, and the most intransigence above vanilla's.

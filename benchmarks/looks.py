@@ -20,8 +20,7 @@ from clmodels.outcome import Outcome, Scores
 from clmodels.protocol import get_protocol
 from clmodels.training.sampling_error import Groups
 from sweep.report.findings import Findings
-from sweep.report.ranking import rankings
-from sweep.report.verdicts import verdicts_of
+from sweep.report.ranking import rankings, verdicts_of
 from sweep.results.trials import Results
 from sweep.store import records
 

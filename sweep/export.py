@@ -17,7 +17,7 @@ from clmodels.options import list_items, option, options_of, parse_options
 from sweep.cli.command import run_command
 from sweep.errors import DONE, SweepError
 from sweep.keys.settings import Location
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys
 
 if TYPE_CHECKING:
     from sweep.store.folder import Store
@@ -26,7 +26,7 @@ log = logging.getLogger("sweep.export")
 
 
 @dataclass(frozen=True)
-class ExportSettings(TableChoice, Location):
+class ExportSettings(PaperKeys, Location):
     name: str | None = option(
         None,
         "The sweep, several to compare, separated by commas, or the name of a launch that made "
@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
     out = Path(settings.out)
     copy_results(settings.cluster, out)
     stores, limit = _find_stores(out, settings.name), settings.max_forgetting
-    if given.keys() & options_of(TableChoice).keys():
+    if given.keys() & options_of(PaperKeys).keys():
         tabulate([*map(load_readable, stores)], settings, make_console(), limit)
     elif len(stores) > 1:
         compare([*map(load_readable, stores)], make_console(), limit)
@@ -83,7 +83,8 @@ def _export(store: "Store", max_forgetting: float | None) -> None:
     from sweep.cli.console import make_console
     from sweep.mirror import sync
     from sweep.report import write_report
-    from sweep.report.summary import print_paths, print_summary
+    from sweep.report.summary import print_summary
+    from sweep.report.terminal import print_paths
     from sweep.results.trials import Results
 
     results, console = Results.load(store), make_console()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from clmodels.errors import InputError, match_name
 from clmodels.methods import spelt_plainly
-from sweep.report import frames, tables
+from sweep.report import dataframes, tables
 from sweep.report.findings import Findings
 from sweep.results.gaps import load_readable
 from sweep.results.progress import measure_progress
@@ -50,12 +50,12 @@ class Sweep:
     @property
     def trials(self) -> "pd.DataFrame":
         """The rows of `report/trials.parquet`."""
-        return frames.trials_frame(self._findings)
+        return dataframes.trials_frame(self._findings)
 
     @property
     def runs(self) -> "pd.DataFrame":
         """The rows of `report/runs.parquet`."""
-        return frames.runs_frame(self._findings)
+        return dataframes.runs_frame(self._findings)
 
     def losses(self, method: str) -> "pd.DataFrame":
         """Each point of the loss curves of a method's recommended setting, or of a trial."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys
 from sweep.results.trials import Results
 
 #: A longer table of differences or verdicts is only in its files.
@@ -16,7 +16,7 @@ def compare(
     sweeps: Sequence[Results], console: Console, max_forgetting: float | None = None
 ) -> None:
     from sweep.report.comparison import Comparison
-    from sweep.report.summary import print_lines, print_paths, print_table
+    from sweep.report.terminal import print_lines, print_paths, print_table
     from sweep.report.write import write_comparison
 
     comparison = Comparison(sweeps, max_forgetting)
@@ -35,17 +35,16 @@ def compare(
 
 
 def tabulate(
-    sweeps: Sequence[Results], choice: TableChoice, console: Console, max_forgetting: float | None
+    sweeps: Sequence[Results], choice: PaperKeys, console: Console, max_forgetting: float | None
 ) -> None:
     """The table for a paper, as the user shaped it."""
     from sweep.report.comparison import Comparison
-    from sweep.report.layout import Layout
-    from sweep.report.paper import wide_table
-    from sweep.report.summary import print_lines, print_paths, print_table
+    from sweep.report.paper import PaperLayout, wide_table
+    from sweep.report.terminal import print_lines, print_paths, print_table
     from sweep.report.write import write_chosen
 
     comparison = Comparison(sweeps, max_forgetting)
-    layout = Layout(comparison.sweeps, choice)
+    layout = PaperLayout(comparison.sweeps, choice)
     table = wide_table(layout, layout.file_name)
     paths = write_chosen(comparison.folder, table, layout)
     print_table(console, table)

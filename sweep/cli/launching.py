@@ -89,7 +89,8 @@ def _plan(request: Request, place: Place, console: Console) -> Plan:
 
 
 def _print_ending(results: Results, paths: list[Path], console: Console, *, verbose: bool) -> None:
-    from sweep.report.summary import print_answer, print_paths, print_summary
+    from sweep.report.summary import print_answer, print_summary
+    from sweep.report.terminal import print_paths
 
     if not paths:
         return

@@ -1,11 +1,11 @@
 """The commands that the report offers: to train a setting, to repeat a sweep, to add seeds."""
 
+import shlex
 from collections.abc import Iterator
 
-from sweep.keys.spelling import command
+from sweep.keys.spelling import command, spell
 from sweep.report.findings import Findings, MethodFindings
-from sweep.report.ranking import answers, rankings
-from sweep.report.verdicts import verdicts_of
+from sweep.report.ranking import answers, rankings, verdicts_of
 from sweep.results.describe import run_command, train_command
 from sweep.results.references import unsound
 from sweep.results.stats import FEWEST_SEEDS
@@ -94,3 +94,19 @@ def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFi
 def _launch(launch: LaunchRecord, **changes: str) -> str:
     kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
     return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
+
+
+def recommended_settings(findings: Findings) -> list[dict[str, str]]:
+    """Best method first. `setting` has keys that `sweep.train` takes."""
+    return [
+        {
+            "method": standing.method.label,
+            "origin": f"trial {trial.number}, "
+            + (f"rank {standing.rank}" if standing.rank else standing.status),
+            "setting": shlex.join(f"{key}={spell(v)}" for key, v in trial.record.setting.items()),
+            "command": train_command(findings.results, trial),
+            "seed": which_seed(trial, standing.seeds),
+        }
+        for standing in answers(findings)[0].standings
+        if (trial := standing.trial)
+    ]

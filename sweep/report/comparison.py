@@ -1,21 +1,21 @@
 """Several sweeps side by side. They never share an axis or a rank: each is labelled and apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
-from sweep.report import across, notes, tables
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys, notes, tables
+from sweep.report.differences import Pair, judged
 from sweep.report.figures.canvas import Chart
 from sweep.report.figures.styles import styles_of
 from sweep.report.figures.tradeoff import chart_of
+from sweep.report.figures.tradeoff_data import tradeoff_panels
 from sweep.report.findings import Findings
-from sweep.report.layout import Layout
-from sweep.report.panels import panels_of
-from sweep.report.paper import wide_table
+from sweep.report.paper import MethodResult, PaperLayout, grid_keys, method_results, wide_table
 from sweep.report.ranking import Ranking, rankings
-from sweep.report.table import Column, Table
+from sweep.report.table_formats import Column, Table
 from sweep.report.text import file_name, listed
 from sweep.results.trials import Results
 
@@ -80,11 +80,11 @@ class Comparison:
     def wide(self) -> Table | None:
         if not any(sweep.methods for sweep in self.sweeps):
             return None
-        return wide_table(Layout(self.sweeps, TableChoice()), "table")
+        return wide_table(PaperLayout(self.sweeps, PaperKeys()), "table")
 
     @cached_property
     def differences(self) -> Table:
-        return across.differences(self.sweeps)
+        return differences_between(self.sweeps)
 
     def warnings(self) -> list[str]:
         said = {sweep.name: notes.warnings(sweep) for sweep in self.sweeps}
@@ -98,7 +98,7 @@ class Comparison:
         panels = [
             replace(panel, title=f"{sweep.name}\n{panel.title}")
             for sweep in self.sweeps
-            for panel in panels_of(sweep, sweep.methods)
+            for panel in tradeoff_panels(sweep, sweep.methods)
         ]
         styles = styles_of(method.study for sweep in self.sweeps for method in sweep.methods)
         return chart_of(panels, styles, f"Each sweep has its own axes. {self._scoring()}")
@@ -113,3 +113,48 @@ class Comparison:
         said = [f"{sweep.name}: {notes.scoring(sweep)}" for sweep in self.sweeps]
         said += [caveat for sweep in self.sweeps for caveat in notes.caveats(sweep)]
         return " ".join(dict.fromkeys(said))
+
+
+def differences_between(sweeps: Sequence[Findings]) -> Table:
+    """Paired differences between the settings of different sweeps, on their shared seeds."""
+    results = method_results(sweeps)
+    measures = dict.fromkeys(name for sweep in sweeps for name in sweep.measures)
+    found = {
+        sequence: [
+            item
+            for measure in measures
+            for item in judged(list(_paired(results, sequence, measure)), measure)
+        ]
+        for sequence in dict.fromkeys(result.sequence for result in results)
+    }
+    start = (
+        "Each row compares the recommended settings of two sweeps on the test split, on the seeds "
+        "that both have."
+    )
+    return tables.difference_table(found, start)
+
+
+def _paired(results: Sequence[MethodResult], sequence: str, measure: str) -> Iterator[Pair]:
+    scored = [
+        (result, sample, result.findings.results.looks(trial.record))
+        for result in results
+        if result.sequence == sequence
+        and (sample := result.sample(measure))
+        and (trial := result.standing.trial)
+    ]
+    for (first, ours, our_looks), (second, theirs, their_looks) in combinations(scored, 2):
+        if _is_wanted(first, second) and (gaps := ours - theirs).values:
+            names = (f"{each.study.label} ({each.findings.name})" for each in (first, second))
+            yield Pair(next(names), next(names), gaps, our_looks + their_looks)
+
+
+def _is_wanted(first: MethodResult, second: MethodResult) -> bool:
+    """One method in two sweeps, or two that trained alike and that neither sweep compares."""
+    labels = {first.study.label, second.study.label}
+    if len(labels) == 1:
+        return True
+    compared = (labels <= {m.label for m in each.findings.methods} for each in (first, second))
+    if first.conditions != second.conditions or any(compared):
+        return False
+    values = ({first.at(key), second.at(key)} - {None} for key in grid_keys([first, second]))
+    return first.method == second.method or all(len(each) < 2 for each in values)

@@ -1,4 +1,4 @@
-"""A folder of generated files, written by one process at a time."""
+"""A report's folder: written by one process at a time, and never replaced by one with less."""
 
 import hashlib
 import json
@@ -7,10 +7,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from sweep.results.gaps import WAY_OUT, Incomplete, require_readable
+from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 
 #: Written last: the hash of each file, by its path in the folder.
 _MANIFEST = ".files.json"
+
+#: How many records a report was made from.
+_COVERAGE = ".coverage.json"
 
 
 def publish(folder: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
@@ -36,3 +41,30 @@ def published(folder: Path) -> dict[str, str]:
         return {}
     root = folder.resolve()
     return {name: hashes[name] for name in hashes if (root / name).resolve().is_relative_to(root)}
+
+
+def refuse_less(results: Results) -> None:
+    """Records are never deleted, so fewer of them than before means that some were lost."""
+    require_readable(results)
+    folder = results.store.folder / "report"
+    if not (folder / "index.html").exists():
+        return
+    try:
+        before = dict(json.loads((folder / _COVERAGE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        before = {}
+    causes = [f"{path.parent.name}/{path.name} is cut short" for path in results.store.damaged]
+    causes += [
+        f"it has {count} {kind}, and its report was made from {before[kind]}"
+        for kind, count in results.counts().items()
+        if count < before.get(kind, 0)
+    ]
+    if causes:
+        way_out = f"The report is kept as it is. {WAY_OUT} To report on the rest, delete {folder}."
+        raise Incomplete(results, causes, way_out)
+
+
+def note_coverage(results: Results) -> None:
+    write_atomically(
+        results.store.folder / "report" / _COVERAGE, json.dumps(results.counts()).encode()
+    )

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from clmodels.chance import BETTER_REFERENCE
+from clmodels.protocol import is_own
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings, ladder_of, mishap, outcomes_of, split_of
-from sweep.report.own_code import own_code_warnings
 from sweep.report.ranking import Ranking, answers
 from sweep.report.text import counted, listed, name_of, show
 from sweep.results.describe import changed_fields, tried
@@ -15,9 +15,9 @@ from sweep.results.estimates import FEWEST_BAND_SEEDS
 from sweep.results.measures import MEASURES
 from sweep.results.references import STAND_IN, unsound
 from sweep.results.stats import FEWEST_SEEDS
-from sweep.results.trials import Trial
+from sweep.results.trials import Results, Trial
 from sweep.store.ranges import applies
-from sweep.store.records import RunRecord
+from sweep.store.records import RunRecord, StudyRecord
 
 CURVES = (
     "Each curve shows how a method moves as its strength rises, with its other options as in the "
@@ -308,3 +308,34 @@ def _against_rest(ranking: Ranking, label: str) -> str:
             phrase = "not significantly different from"
         groups.setdefault(phrase, []).append(item.second)
     return ", and ".join(f"{phrase} {listed(names)}" for phrase, names in groups.items())
+
+
+def own_code_warnings(results: Results) -> list[str]:
+    """What the launches recorded against the user's code, as far as it touches today's results."""
+    current, found = {study.id for study in results.studies}, []
+    for launch in results.launches:
+        studies = [results.all_studies[key] for key in launch.budgets if key in results.all_studies]
+        own = [study for study in studies if is_own(study.method)]
+        kept = [study for study in own if study.id in current]
+        # A line is not stored with its study, but it names the method.
+        redone = _names(own) - _names(kept)
+        found += [
+            f"A check before the launch found a fault, which may spoil the results: {fault}"
+            for fault in launch.faults
+            if kept and (_names_any(fault, _names(kept)) or not _names_any(fault, redone))
+        ]
+        found += [
+            f"Some results come from before an edit, and some from after it: {edit}. "
+            "The edit was accepted with accept_edits=true."
+            for edit in launch.accepted_edits
+            if not _names_any(edit.partition(" has changed")[0], redone)
+        ]
+    return list(dict.fromkeys(found))
+
+
+def _names(studies: Iterable[StudyRecord]) -> set[str]:
+    return {name for study in studies for name in study.code}
+
+
+def _names_any(line: str, names: set[str]) -> bool:
+    return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", line) for name in names)

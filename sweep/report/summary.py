@@ -1,11 +1,7 @@
 """The report in a terminal. The answer comes last, where the eye is when a sweep ends."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
-import rich.table
-from rich import box
 from rich.console import Console
 from rich.text import Text
 
@@ -13,17 +9,14 @@ from sweep.report import commands, notes, tables
 from sweep.report.failures import failures_of
 from sweep.report.findings import Findings
 from sweep.report.ranking import Answer, answers
-from sweep.report.table import Table
-from sweep.report.terminal import print_uncut
+from sweep.report.table_formats import Table
+from sweep.report.terminal import print_command, print_heading, print_lines, print_table
 from sweep.report.text import counted, listed
 from sweep.results.trials import Results
-
-__all__ = ["print_answer", "print_lines", "print_paths", "print_summary", "print_table"]
 
 #: A longer front is thinned here. tables/fronts.csv has all of it.
 _MOST_FRONT_ROWS = 12
 _MOST_FAILURES = 5
-_WIDEST_PROSE = 100
 
 
 def print_summary(results: Results, console: Console, max_forgetting: float | None = None) -> None:
@@ -37,9 +30,9 @@ def print_summary(results: Results, console: Console, max_forgetting: float | No
         print_table(console, volumes)
     _print_ranking(findings, console)
     if found := commands.train_commands(findings):
-        _print_heading(console, "Recommended settings")
+        print_heading(console, "Recommended settings")
     for name, command in found:
-        _print_command(console, name, command)
+        print_command(console, name, command)
     _print_next_steps(findings, console)
     print_lines(console, notes.caveats(findings))
 
@@ -56,19 +49,8 @@ def print_answer(results: Results, console: Console) -> None:
     _print_ranking(findings, console, brief=True)
     console.print()
     for name, command in commands.train_commands(findings)[:1]:
-        _print_command(console, f"To train the best setting, {name}", command)
+        print_command(console, f"To train the best setting, {name}", command)
     _print_next_steps(findings, console)
-
-
-def print_paths(paths: Iterable[Path], console: Console) -> None:
-    """Where a report's main files are. The folder stands for each of its subfolders' files."""
-    paths = list(paths)
-    folder = paths[0].parent
-    shown = [path for path in paths if path.parent == folder]
-    shown += dict.fromkeys(path.parent for path in paths if path.parent != folder)
-    _print_heading(console, "Report")
-    for path in shown:
-        console.print(Text(f"  {path}"), soft_wrap=True)
 
 
 def _print_fronts(findings: Findings, console: Console) -> None:
@@ -132,45 +114,13 @@ def _print_failures(findings: Findings, console: Console, *, brief: bool = False
         if each.log:
             console.print(Text(f"Its log: {each.log}"), soft_wrap=True)
         for purpose, command in each.ways_on:
-            _print_command(console, purpose, command)
+            print_command(console, purpose, command)
     if found[most:]:
         print_lines(console, [f"The report's page has {len(found) - most:,} more like this."])
 
 
 def _print_next_steps(findings: Findings, console: Console) -> None:
     for purpose, command in commands.longer_reference(findings) + commands.more_seeds(findings):
-        _print_command(console, purpose, command)
+        print_command(console, purpose, command)
     if to_confirm := commands.confirm_command(findings):
-        _print_command(console, "To confirm the settings that are still unconfirmed", to_confirm)
-
-
-def print_table(console: Console, table: Table) -> None:
-    _print_heading(console, table.title)
-    grid = rich.table.Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
-    )
-    cells = table.cells()
-    for column, numeric in zip(table.shown, table.numeric(), strict=True):
-        grid.add_column(Text(column.title), justify="right" if numeric else "left")
-    for index, row in enumerate(cells):
-        grid.add_row(*(Text(cell, "bold" * table.is_bold(index, i)) for i, cell in enumerate(row)))
-    if cells:
-        print_uncut(console, grid)
-    print_lines(console, filter(None, [table.caption]), gap=False, style="dim")
-
-
-def _print_heading(console: Console, title: str) -> None:
-    console.print()
-    console.print(Text(title, "bold"))
-
-
-def print_lines(console: Console, lines: Iterable[str], gap: bool = True, style: str = "") -> None:
-    for index, line in enumerate(lines):
-        if gap and index == 0:
-            console.print()
-        console.print(Text(line, style), width=min(console.width, _WIDEST_PROSE))
-
-
-def _print_command(console: Console, name: str, command: str) -> None:
-    console.print(Text(f"# {name}", "dim"), soft_wrap=True)
-    console.print(Text(command), soft_wrap=True)  # one line, so that it can be copied
+        print_command(console, "To confirm the settings that are still unconfirmed", to_confirm)

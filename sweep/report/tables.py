@@ -5,20 +5,17 @@ from dataclasses import replace
 from statistics import fmean
 
 from clmodels.protocol import PER_TASK
-from sweep.report import notes
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys, notes
 from sweep.report.differences import Difference
 from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
-from sweep.report.layout import Layout
-from sweep.report.paper import wide_table
-from sweep.report.ranking import Ranking, Standing, answers, rankings
-from sweep.report.table import Cell, Column, Table
+from sweep.report.paper import PaperLayout, wide_table
+from sweep.report.ranking import Ranking, Standing, answers, rankings, verdicts_of
+from sweep.report.table_formats import Cell, Column, Table
 from sweep.report.text import listed, name_of
-from sweep.report.verdicts import verdicts_of, which_look
 from sweep.results.describe import searched
 from sweep.results.measures import MEASURES
-from sweep.results.stats import Estimate, estimate
+from sweep.results.stats import Estimate, estimate, level_of
 from sweep.results.trials import Trial
 
 _METHOD, _TRIAL = Column("method", "Method"), Column("trial", "Trial")
@@ -125,7 +122,7 @@ def verdict_table(
     caption = (
         "The tests are paired by seed and by test image. They are corrected so that the chance of "
         'any wrong "better" or "worse" is at most 5%, however often seeds are added. '
-        f'{which_look(tests, share)} {_AGREES} "Within 2 points" means that the whole interval is '
+        f'{_which_look(tests, share)} {_AGREES} "Within 2 points" means that the whole interval is '
         "that close to zero. What an undecided pair needs is a rough guide: it assumes that the "
         "difference and its noise stay as they were measured."
     )
@@ -139,7 +136,7 @@ def verdict_table(
 def grid(findings: Findings) -> Table | None:
     if not any(method.study.grid for method in findings.methods):
         return None
-    return wide_table(Layout([findings], TableChoice()), "grid")
+    return wide_table(PaperLayout([findings], PaperKeys()), "grid")
 
 
 def differences(findings: Findings) -> Table:
@@ -191,7 +188,7 @@ def difference_table(by_sequence: Mapping[str, list[Difference]], start: str) ->
     tests = [item for found in by_sequence.values() for item in found]
     caption = (
         f"{start} The test is paired by seed and by test image, with Holm's correction over all "
-        f'pairs for one measure and sequence. {which_look(tests)} {_AGREES} "Not distinguishable" '
+        f'pairs for one measure and sequence. {_which_look(tests)} {_AGREES} "Not distinguishable" '
         "means that the difference is not significant. It does not mean that the methods are equal."
     )
     groups = ("sequence", "measure")
@@ -318,3 +315,19 @@ def _measure(name: str) -> dict[str, Cell]:
 
 def _sequence(findings: Findings) -> Column:
     return Column("sequence", "Sequence", hidden=len(findings.confirmed_on) < 2)
+
+
+def _which_look(tests: Sequence[Difference], share: float = 1) -> str:
+    """For a caption: the look's level, and whether the images' error is only a bound."""
+    look = max([1, *(item.look for item in tests)])
+    said = (
+        f"This is look {look} at these results, which tests at {100 * share * level_of(look):.2g}%."
+    )
+    if look > 1:
+        said += " A pair that an earlier look decided keeps that look's level."
+    if any(item.noise and item.noise.bounded for item in tests):
+        said += (
+            " Some runs did not record which test images they got right, so the largest possible "
+            "error from the images is assumed. One more seed measures it."
+        )
+    return said

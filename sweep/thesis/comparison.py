@@ -6,12 +6,10 @@ from dataclasses import replace
 import pandas as pd
 from rich.console import Console
 
-from sweep.report.figures.canvas import render
+from sweep.report.figures.canvas import picture_files, render
 from sweep.report.folder import publish
-from sweep.report.frames import as_csv
-from sweep.report.summary import print_table
-from sweep.report.table import Table
-from sweep.report.write import picture_files, table_files
+from sweep.report.table_formats import Table, as_csv, table_files
+from sweep.report.terminal import print_table
 from sweep.results.trials import Results
 from sweep.store.records import digest
 from sweep.thesis.curves import curves_chart, curves_table

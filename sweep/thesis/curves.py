@@ -8,7 +8,7 @@ from sweep.keys.spelling import spell
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import ladder_of, strength_of
-from sweep.report.table import Cell, Column, Table
+from sweep.report.table_formats import Cell, Column, Table
 from sweep.results.trials import Results, Trial
 from sweep.thesis.experiments import Exhibit
 from sweep.thesis.launches import Launches

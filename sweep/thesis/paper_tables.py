@@ -6,10 +6,9 @@ from rich.console import Console
 
 from sweep.report.findings import mishap, values_of
 from sweep.report.folder import publish
-from sweep.report.summary import print_table
-from sweep.report.table import Cell, Column, Table
+from sweep.report.table_formats import Cell, Column, Table, table_files
+from sweep.report.terminal import print_table
 from sweep.report.text import counted
-from sweep.report.write import table_files
 from sweep.results.stats import estimate
 from sweep.results.trials import Results, Trial
 from sweep.store.records import digest

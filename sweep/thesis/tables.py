@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sweep.keys.spelling import spell
 from sweep.report.findings import ladder_of, mishap, strength_of, values_of
-from sweep.report.table import Cell, Column, Table
+from sweep.report.table_formats import Cell, Column, Table
 from sweep.report.text import counted, listed, show
 from sweep.results.measures import MEASURES
 from sweep.results.references import STAND_IN

@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from clmodels.outcome import Outcome, Scores
-from sweep.report.figures.canvas import COLUMN, Chart, legend, panels, shortened
-from sweep.report.figures.lines import band_note, draw_lines
-from sweep.report.figures.recommended_runs import Readings, RecommendedRuns
+from sweep.report.figures.canvas import COLUMN, Chart, add_panels, legend, shortened
+from sweep.report.figures.recommended_runs import Readings, RecommendedRuns, band_note, draw_lines
 
 _MOST_TASK_PANELS = 10
 #: A larger matrix leaves no room for figures in its cells.
@@ -37,7 +36,7 @@ def average_accuracy(recommended: RecommendedRuns) -> Chart:
     numbers = numbers.sort_values("method", key=lambda labels: labels.map(order), kind="stable")
 
     def draw(figure: Figure) -> None:
-        (axes,) = panels(figure, 1, 1, 1.9)
+        (axes,) = add_panels(figure, 1, 1, 1.9)
         draw_lines(axes, ends, "tasks_learned", "accuracy", recommended.styles)
         axes.set(xlabel=_PROGRESS, ylabel=f"Average {recommended.split} accuracy (%)")
         axes.xaxis.set_major_locator(
@@ -65,7 +64,7 @@ def task_accuracy(recommended: RecommendedRuns) -> Chart:
     shown = range(0, count, math.ceil(count / _MOST_TASK_PANELS) | 1)
 
     def draw(figure: Figure) -> None:
-        grid = panels(figure, len(shown), 2, 0.82, sharex=True, sharey=True)
+        grid = add_panels(figure, len(shown), 2, 0.82, sharex=True, sharey=True)
         for task, axes in zip(shown, grid, strict=True):
             axes.axvspan(task, task + 1, color="#eeeeee", lw=0)
             own = numbers[numbers["task"] == task]
@@ -98,12 +97,14 @@ def matrix(recommended: RecommendedRuns) -> Chart:
         # Three panels in a row leave room for three written cells each.
         crowded = 3 < len(recommended.tasks) <= _MOST_WRITTEN_TASKS
         count = len(recommended.trials)
-        across = min(2 if crowded or count == 4 else 3, count)
-        height = (COLUMN - 1) / across + 0.25
-        grid = panels(figure, len(recommended.trials), across, height, sharex=True, sharey=True)
+        per_row = min(2 if crowded or count == 4 else 3, count)
+        height = (COLUMN - 1) / per_row + 0.25
+        grid = add_panels(
+            figure, len(recommended.trials), per_row, height, sharex=True, sharey=True
+        )
         for axes, (label, cells) in zip(grid, numbers.groupby("method", sort=False), strict=True):
             _draw_matrix(axes, cells, len(recommended.tasks), lowest)
-            width = 44 // across
+            width = 44 // per_row
             axes.set_title(textwrap.fill(shortened(label, 2 * width), width))
         ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
         bar = figure.colorbar(grid[0].collections[0], ax=grid, aspect=30, pad=0.03, ticks=ticks)
@@ -133,7 +134,7 @@ def heads(recommended: RecommendedRuns) -> Chart:
     numbers = recommended.averaged(read, ["scoring", "tasks_learned"], "accuracy")
 
     def draw(figure: Figure) -> None:
-        grid = panels(figure, 2, 2, 1.6, sharex=True, sharey=True)
+        grid = add_panels(figure, 2, 2, 1.6, sharex=True, sharey=True)
         for axes, (scoring, points) in zip(grid, numbers.groupby("scoring"), strict=True):
             draw_lines(axes, points, "tasks_learned", "accuracy", recommended.styles, size=2.5)
             axes.set(title=scoring.capitalize(), xlabel=_PROGRESS)

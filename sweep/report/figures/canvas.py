@@ -19,6 +19,7 @@ from rich.cells import cell_len, chop_cells
 
 from sweep.report.figures.fonts import DEFAULT_FAMILY, complaint, families_for
 from sweep.report.figures.styles import Style
+from sweep.report.table_formats import as_csv
 
 FORMATS = ("png", "pdf", "svg")
 #: Inches: one column of a two-column paper.
@@ -132,15 +133,17 @@ def _drawn(chart: Chart) -> Figure:
     return figure
 
 
-def panels(figure: Figure, count: int, across: int, height: float, **shared: Any) -> list[Axes]:
-    """`count` panels, `across` to a column's width and each `height` inches tall."""
-    across = min(across, count)
-    rows = math.ceil(count / across)
+def add_panels(
+    figure: Figure, count: int, per_row: int, height: float, **shared: Any
+) -> list[Axes]:
+    """`count` panels in a figure as wide as a paper's column, each `height` inches tall."""
+    per_row = min(per_row, count)
+    rows = math.ceil(count / per_row)
     figure.set_size_inches(COLUMN, rows * height + 0.4)
-    grid = list(figure.subplots(rows, across, squeeze=False, **shared).flat)
+    grid = list(figure.subplots(rows, per_row, squeeze=False, **shared).flat)
     for index in range(count, len(grid)):
         grid[index].remove()
-        grid[index - across].xaxis.set_tick_params(labelbottom=True)
+        grid[index - per_row].xaxis.set_tick_params(labelbottom=True)
     return grid[:count]
 
 
@@ -157,8 +160,8 @@ def legend(figure: Figure, styles: Mapping[str, Style], keys: Mapping[str, Artis
             continue
         labels = [shortened(label, 48) for label in entries]
         inches = [0.3 + 0.052 * cell_len(label) for label in labels]
-        across = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
-        rows = math.ceil(len(labels) / across)
+        per_row = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
+        rows = math.ceil(len(labels) / per_row)
         figure.legend(entries.values(), labels, loc=place, ncols=math.ceil(len(labels) / rows))
         height += 0.125 * rows + 0.05
     figure.set_size_inches(width, height)
@@ -170,3 +173,11 @@ def shortened(name: str, most: int) -> str:
         return name
     start, end = chop_cells(name, most // 2)[0], chop_cells(name[::-1], most // 2 - 1)[0]
     return f"{start}…{end[::-1]}"
+
+
+def picture_files(picture: Picture, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    for ending, image in picture.images.items():
+        yield f"{prefix}{picture.name}.{ending}", image
+    yield f"{prefix}{picture.name}.csv", as_csv(picture.numbers)
+    for key, numbers in picture.more_numbers.items():
+        yield f"{prefix}{picture.name}-{key}.csv", as_csv(numbers)

@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from sweep.report.choice import TableChoice
-from sweep.report.entries import entries_of, grid_keys
-from sweep.report.figures.canvas import Chart, legend, panels, shortened
+from sweep.report import PaperKeys
+from sweep.report.figures.canvas import Chart, add_panels, legend, shortened
 from sweep.report.figures.styles import Style, styles_among
 from sweep.report.findings import Findings
-from sweep.report.layout import Layout
+from sweep.report.paper import PaperLayout, grid_keys, method_results
 from sweep.report.text import file_name, titled
 from sweep.results.grid import numbers_of
 
@@ -23,18 +22,18 @@ _MOST_TICKS = 7
 
 def grid_charts(sweeps: Sequence[Findings]) -> list[Chart]:
     """One for each key of a grid, and each field in which one protocol's sweeps differ."""
-    if not (entries := entries_of(sweeps)):
+    if not (results := method_results(sweeps)):
         return []
-    keys = Layout(sweeps, TableChoice(("sequence",))).keys
+    keys = PaperLayout(sweeps, PaperKeys(("sequence",))).keys
     fields = [key for key in keys if key.startswith("protocol.")]
     charts: list[Chart] = []
-    for key in [*grid_keys(entries), *fields]:
+    for key in [*grid_keys(results), *fields]:
         name = f"grid-{file_name(key)}" if charts else "grid"
-        charts += filter(None, [grid_chart(Layout(sweeps, TableChoice((key,))), name)])
+        charts += filter(None, [grid_chart(PaperLayout(sweeps, PaperKeys((key,))), name)])
     return charts
 
 
-def grid_chart(layout: Layout, name: str) -> Chart | None:
+def grid_chart(layout: PaperLayout, name: str) -> Chart | None:
     """Against the last key that was asked for. The other keys and the measures get panels."""
     key = layout.asked[-1]
     numbers = pd.DataFrame(_rows(layout, key))
@@ -49,7 +48,7 @@ def grid_chart(layout: Layout, name: str) -> Chart | None:
     parts = list(numbers.groupby(["panel", "measure"], sort=False))
 
     def draw(figure: Figure) -> None:
-        grid = panels(figure, len(parts), 1, 1.8 if len(parts) == 1 else 1.5, sharex=True)
+        grid = add_panels(figure, len(parts), 1, 1.8 if len(parts) == 1 else 1.5, sharex=True)
         places = _scale(grid[-1], values)
         for axes, ((title, measure), points) in zip(grid, parts, strict=True):
             for label, own in points.groupby("method", sort=False):
@@ -69,19 +68,19 @@ def grid_chart(layout: Layout, name: str) -> Chart | None:
     return Chart(name, layout.heading, caption, numbers, draw)
 
 
-def _rows(layout: Layout, key: str) -> Iterator[dict[str, object]]:
+def _rows(layout: PaperLayout, key: str) -> Iterator[dict[str, object]]:
     for label, cells in layout.rows.items():
         points = {(layout.title(place, key), e.at(key)): e for place, e in cells.items()}
-        for (panel, value), entry in points.items():
+        for (panel, value), result in points.items():
             for measure in layout.measures:
-                if figure := entry.figure(measure, layout.spread):
+                if figure := result.figure(measure, layout.spread):
                     yield {
                         "panel": panel,
                         "method": label,
                         key: value,
                         "measure": measure,
                         "split": layout.split,
-                        "seeds": entry.standing.seeds,
+                        "seeds": result.standing.seeds,
                         "mean": figure.mean,
                         "spread": math.nan if figure.margin is None else figure.margin,
                     }

@@ -6,9 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from clmodels.outcome import Outcome
-from sweep.report.figures.canvas import Chart, legend, panels, shortened
-from sweep.report.figures.lines import band_note, draw_lines
-from sweep.report.figures.recommended_runs import Readings, RecommendedRuns
+from sweep.report.figures.canvas import Chart, add_panels, legend, shortened
+from sweep.report.figures.recommended_runs import Readings, RecommendedRuns, band_note, draw_lines
 from sweep.report.findings import outcomes_of
 
 _TASK = "task"
@@ -30,7 +29,7 @@ def losses(recommended: RecommendedRuns) -> Chart | None:
     boundaries = [*accumulate(first.steps)][:-1] if len(first.steps) <= _MOST_BOUNDARIES else []
 
     def draw(figure: Figure) -> None:
-        grid = panels(figure, len(shown), 1, 1.5 if len(shown) == 1 else 0.9, sharex=True)
+        grid = add_panels(figure, len(shown), 1, 1.5 if len(shown) == 1 else 0.9, sharex=True)
         for axes, name in zip(grid, shown, strict=True):
             own = numbers[numbers["name"] == name]
             draw_lines(axes, own, "step", "value", recommended.styles, size=2)

@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from clmodels.outcome import Outcome, Units
-from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
-from sweep.report.figures.lines import band_note, draw_lines
-from sweep.report.figures.recommended_runs import Readings, RecommendedRuns
+from sweep.report.figures.canvas import COLUMN, GREY, Chart, add_panels, legend, shortened
+from sweep.report.figures.recommended_runs import Readings, RecommendedRuns, band_note, draw_lines
 from sweep.report.figures.styles import Style, other_style
 from sweep.report.findings import outcomes_of
 from sweep.results.trials import Trial
@@ -83,7 +82,7 @@ def capacity(recommended: RecommendedRuns) -> Chart | None:
 
     def draw(figure: Figure) -> None:
         count = len(shown) * len(cut_offs)
-        grid = iter(panels(figure, count, len(cut_offs), 1.05, sharex=True, sharey=True))
+        grid = iter(add_panels(figure, count, len(cut_offs), 1.05, sharex=True, sharey=True))
         for layer in shown:
             for cut_off, points in numbers[numbers["layer"] == layer].groupby(
                 "cut_off", sort=False
@@ -119,7 +118,7 @@ def units(recommended: RecommendedRuns) -> Chart | None:
     numbers = _unit_rows(trial, found)
 
     def draw(figure: Figure) -> None:
-        top, middle, bottom = panels(figure, 3, 1, 1.05, sharex=True)
+        top, middle, bottom = add_panels(figure, 3, 1, 1.05, sharex=True)
         ranks = np.arange(len(numbers))
         dots: dict[str, Any] = {"ls": "", "ms": 2 if len(ranks) < 300 else 1, "mew": 0}
         for index in range(len(found.class_means)):

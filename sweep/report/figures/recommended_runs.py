@@ -1,10 +1,13 @@
-"""The recommended settings' runs, which the figures along a sequence average."""
+"""The recommended settings' runs, averaged and drawn as lines along the sequence."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from clmodels.outcome import Outcome
 from sweep.report import notes
@@ -16,6 +19,8 @@ from sweep.results.trials import Trial
 
 #: What one run measured, by the values of some keys.
 Readings = Mapping[tuple[object, ...], float]
+
+_MOST_MARKERS = 10
 
 
 @dataclass(frozen=True)
@@ -111,3 +116,26 @@ def _runs_of(findings: Findings, trials: list[Trial], suffix: str) -> Recommende
         note,
         suffix,
     )
+
+
+def draw_lines(
+    axes: Axes, numbers: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style], size: float = 3
+) -> None:
+    """One line per method, with a marker at whole values of `x` and a band of ± one error."""
+    for label, points in numbers.groupby("method", sort=False):
+        style, places = styles[label], points[x].to_numpy()
+        if (error := points[f"{y}_se"]).notna().any():
+            low, high = points[y] - error, points[y] + error
+            if len(places) > 1:
+                axes.fill_between(places, low, high, color=style.colour, alpha=0.12, lw=0)
+            else:
+                axes.vlines(places, low, high, color=style.colour, alpha=0.4, lw=0.8)
+        whole = [index for index, place in enumerate(places) if place % 1 == 0]
+        marked = whole[:: -math.ceil(len(whole) / _MOST_MARKERS)]
+        axes.plot(places, points[y].to_numpy(), markevery=marked, ms=size, **style.as_line())
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def band_note(numbers: pd.DataFrame) -> str:
+    has_bands = numbers[numbers.columns[-1]].notna().any()
+    return " Shaded bands are ± one standard error over seeds." if has_bands else ""

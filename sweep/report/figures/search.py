@@ -12,12 +12,12 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 
 from sweep.keys.spelling import spell
 from sweep.report import notes
-from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend, panels, shortened
+from sweep.report.figures.canvas import COLUMN, GREY, Chart, add_panels, legend, shortened
 from sweep.report.figures.styles import Style, other_style, styles_of
+from sweep.report.figures.tradeoff_data import curves_of
 from sweep.report.findings import Findings, MethodFindings, strength_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.importance import FEWEST_TRIALS, importances
-from sweep.report.panels import curves_of
 from sweep.report.text import titled
 from sweep.results.measures import MEASURES
 
@@ -45,7 +45,7 @@ def strength(findings: Findings) -> Chart | None:
 
     def draw(figure: Figure) -> None:
         height = 1.1 if len(drawn) > 2 else 1.8
-        grid = panels(figure, len(drawn), 2, height, sharey=True if len(groups) == 1 else "col")
+        grid = add_panels(figure, len(drawn), 2, height, sharey=True if len(groups) == 1 else "col")
         for axes, (method, group) in zip(grid, drawn, strict=True):
             own = (frame[frame["method"] == method.label] for frame in (numbers, curves))
             _draw_strength(axes, method, group, *own)
@@ -78,7 +78,7 @@ def hypervolume(findings: Findings) -> Chart | None:
     styles = styles_of(method.study for method in findings.methods)
 
     def draw(figure: Figure) -> None:
-        (axes,) = panels(figure, 1, 1, 1.8)
+        (axes,) = add_panels(figure, 1, 1, 1.8)
         for label, points in numbers.groupby("method", sort=False):
             trials, volume, style = points["trials"], points["hypervolume"], styles[label]
             marked = list(range(len(points)))[:: -math.ceil(len(points) / 12)]

@@ -15,12 +15,15 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
 from sweep.report import notes
-from sweep.report.figures.bands import band_pieces
 from sweep.report.figures.canvas import COLUMN, GREY, Chart, legend
 from sweep.report.figures.styles import BASELINE, Style, styles_of
-from sweep.report.figures.window import close_window
+from sweep.report.figures.tradeoff_data import (
+    TradeoffPanel,
+    band_pieces,
+    close_limits,
+    tradeoff_panels,
+)
 from sweep.report.findings import Findings, MethodFindings
-from sweep.report.panels import Panel, panels_of
 from sweep.report.text import titled
 from sweep.results.surface import Array
 
@@ -34,19 +37,19 @@ def pareto(findings: Findings, only: MethodFindings | None = None) -> Chart:
     said += notes.unsound_reference(findings)
     methods = [only] if only else findings.methods
     said += [line for method in methods for line in notes.lost_confirmations(method)]
-    return chart_of(panels_of(findings, methods), styles, " ".join(said))
+    return chart_of(tradeoff_panels(findings, methods), styles, " ".join(said))
 
 
-def chart_of(panels: Sequence[Panel], styles: Mapping[str, Style], caption: str) -> Chart:
+def chart_of(panels: Sequence[TradeoffPanel], styles: Mapping[str, Style], caption: str) -> Chart:
     numbers = pd.concat([panel.points.assign(panel=panel.title) for panel in panels])
     curves = pd.concat([panel.curves.assign(panel=panel.title) for panel in panels])
     parts = [(panel, split) for panel in panels for split in panel.splits]
 
     def draw(figure: Figure) -> None:
-        across = min(len(parts), 2)
-        rows = math.ceil(len(parts) / across)
-        figure.set_size_inches(COLUMN * across, 2.7 * rows)
-        grid = figure.add_gridspec(rows, across, wspace=0.06, hspace=0.06)
+        per_row = min(len(parts), 2)
+        rows = math.ceil(len(parts) / per_row)
+        figure.set_size_inches(COLUMN * per_row, 2.7 * rows)
+        grid = figure.add_gridspec(rows, per_row, wspace=0.06, hspace=0.06)
         for index, (panel, split) in enumerate(parts):
             _draw_split(figure.add_subplot(grid[index]), panel, split, styles)
         shown = {label: styles[label] for label in styles if label in set(numbers["method"])}
@@ -55,14 +58,14 @@ def chart_of(panels: Sequence[Panel], styles: Mapping[str, Style], caption: str)
     return Chart("pareto", "Trade-off", caption, numbers, draw, {"curves": curves})
 
 
-def _draw_split(axes: Axes, panel: Panel, split: str, styles: Mapping[str, Style]) -> None:
+def _draw_split(axes: Axes, panel: TradeoffPanel, split: str, styles: Mapping[str, Style]) -> None:
     x, y = panel.objectives
     lines = [*panel.title.splitlines(), _STAGES[split]]
     axes.set_title("\n".join(map(_wrapped, lines)))
     axes.set(xlabel=titled(x), ylabel=titled(y))
     axes.grid(color="#ececec", linewidth=0.5)
     axes.set_axisbelow(True)
-    if limits := close_window(panel):
+    if limits := close_limits(panel):
         axes.set(xlim=limits[0], ylim=limits[1])
     if panel.points.empty:
         axes.set(xticks=[], yticks=[])

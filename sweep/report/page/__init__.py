@@ -7,18 +7,15 @@ from importlib.resources import files
 import jinja2
 
 from sweep.report import commands, notes
+from sweep.report.commands import recommended_settings
 from sweep.report.failures import failures_of
-from sweep.report.figures.canvas import Picture
+from sweep.report.figures.canvas import Picture, picture_files
 from sweep.report.figures.styles import styles_of
-from sweep.report.files import picture_files, table_files
 from sweep.report.findings import Findings
 from sweep.report.page.plot import plot_data
 from sweep.report.page.provenance import provenance
-from sweep.report.page.settings import recommended_settings
 from sweep.report.ranking import rankings
-from sweep.report.table import Table
-
-__all__ = ["page"]
+from sweep.report.table_formats import Table, table_files
 
 #: A longer table is cut. Its files under `tables/` have all of it.
 _MOST_ROWS = 300

@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 
 from sweep.keys.spelling import spell
-from sweep.report.figures.bands import band_pieces
 from sweep.report.figures.styles import styles_of
-from sweep.report.figures.window import window
+from sweep.report.figures.tradeoff_data import (
+    TradeoffPanel,
+    axis_limits,
+    band_pieces,
+    tradeoff_panels,
+    trials_by_panel,
+)
 from sweep.report.findings import Findings, MethodFindings, estimate_of, outcomes_of, split_of
-from sweep.report.panels import Panel, panels_of, trials_by_panel
 from sweep.report.text import counted, file_name, show, titled
 from sweep.results.describe import searched, train_command
 from sweep.results.measures import MEASURES, losses
@@ -46,23 +50,27 @@ def _panels(findings: Findings) -> Iterator[dict[str, Any]]:
     """One for each split of each set of tasks."""
     tasks = {name: sequence.tasks for name, sequence in findings.results.sequences.items()}
     groups = trials_by_panel(findings, findings.methods)
-    for alike, panel in zip(groups, panels_of(findings, findings.methods), strict=True):
+    for group, panel in zip(groups, tradeoff_panels(findings, findings.methods), strict=True):
         for split in panel.splits:
             series = []
             for method in findings.methods:
-                trials = [t for t in alike.trials.get(method.label, []) if split_of(t) == split]
+                trials = [t for t in group.trials.get(method.label, []) if split_of(t) == split]
                 series.append(_series(findings, method, trials, panel, split))
             yield {
-                "title": f"{alike.title}, {split} split",
+                "title": f"{group.title}, {split} split",
                 "split": split,
-                "window": window(panel),
-                "tasks": tasks.get(alike.sequence, ()),
+                "window": axis_limits(panel),
+                "tasks": tasks.get(group.sequence, ()),
                 "methods": series,
             }
 
 
 def _series(
-    findings: Findings, method: MethodFindings, trials: list[Trial], panel: Panel, split: str
+    findings: Findings,
+    method: MethodFindings,
+    trials: list[Trial],
+    panel: TradeoffPanel,
+    split: str,
 ) -> dict[str, Any]:
     sources = {trial.record.source for trial in method.confirmations}
     series: dict[str, Any] = {"points": [_point(findings, trial, sources) for trial in trials]}

@@ -5,8 +5,8 @@ import pytest
 import sweep
 from sweep.cli.comparing import compare
 from sweep.cli.console import make_console
-from sweep.report import across, tables
-from sweep.report.comparison import Comparison
+from sweep.report import tables
+from sweep.report.comparison import Comparison, differences_between
 from sweep.report.findings import Findings
 from sweep.report.page import page
 from sweep.report.ranking import answers, rankings
@@ -125,6 +125,6 @@ def test_methods_of_different_sweeps_meet_at_equal_values_too():
     sweeps = [
         findings_of(f"methods={m}", f"name={m}", "grid.buffer=20,100") for m in ("er", "derpp")
     ]
-    assert {(row["first"], row["second"]) for row in across.differences(sweeps).rows} == {
+    assert {(row["first"], row["second"]) for row in differences_between(sweeps).rows} == {
         (f"er buffer={size} (er)", f"derpp buffer={size} (derpp)") for size in (20, 100)
     }

@@ -10,13 +10,12 @@ from scipy import stats
 
 from clmodels.errors import InputError
 from sweep import export
-from sweep.report import across, draw_figure, paper_table, tables
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys, draw_figure, paper_table, tables
+from sweep.report.comparison import differences_between
 from sweep.report.figures.canvas import live_figure
 from sweep.report.figures.grid import grid_chart
 from sweep.report.findings import Findings
-from sweep.report.layout import Layout
-from sweep.report.paper import wide_table
+from sweep.report.paper import PaperLayout, wide_table
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from tests.sweep.formula import Noisy
@@ -141,7 +140,7 @@ def test_the_figure_draws_the_measure_against_the_grids_values(out):
     ],
 )
 def test_a_grid_of_names_and_of_two_keys(out, columns, ticks, count):
-    layout = Layout([*map(Findings, load(out, "named"))], TableChoice(columns))
+    layout = PaperLayout([*map(Findings, load(out, "named"))], PaperKeys(columns))
     grid = live_figure(grid_chart(layout, "grid")).axes
     assert ([label.get_text() for label in grid[-1].get_xticklabels()], len(grid)) == (ticks, count)
 
@@ -159,7 +158,7 @@ def test_a_comparison_draws_a_protocols_field_and_pairs_the_seeds(out, capsys):
 
 
 def test_differences_need_shared_seeds_and_are_corrected_together(out):
-    table = across.differences([*map(Findings, load(out, "two-digits-2", "lwf", "apart"))])
+    table = differences_between([*map(Findings, load(out, "two-digits-2", "lwf", "apart"))])
     found = pd.DataFrame(table.numbers()).query("measure == 'final_accuracy'").set_index("first")
     assert (len(found), set(found["second"])) == (3, {"lwf (lwf)"})
     ours, theirs = seeds_of(out, "two-digits-2", "ewc").final, seeds_of(out, "lwf", "lwf").final
@@ -174,10 +173,10 @@ def test_a_lost_result_is_a_dash_with_its_reason_and_splits_never_mix(tmp_path):
     verdicts = {("l2", "confirm", None, 1000): "diverged"}
     confirmed = Findings(Factory(tmp_path / "a", verdicts=verdicts).sweep(trials=1))
     searched = Findings(Factory(tmp_path / "b", ("mas",)).sweep(trials=1, confirm=0))
-    table = wide_table(Layout([confirmed, searched], TableChoice()), "table")
+    table = wide_table(PaperLayout([confirmed, searched], PaperKeys()), "table")
     assert [row[0] for row in table.cells() if row[1] == "–"] == ["l2", "mas"]
     assert "l2 at toy (1 of 5 diverged) and mas at toy (unconfirmed)" in table.caption
-    alone = wide_table(Layout([searched], TableChoice()), "table")
+    alone = wide_table(PaperLayout([searched], PaperKeys()), "table")
     assert "validation split" in alone.caption
     assert re.fullmatch(r"[\d.]+", alone.cells()[0][1])
 
@@ -203,7 +202,7 @@ def test_bad_input_writes_nothing(out, keys, message):
 @pytest.mark.browser
 def test_it_compiles_whatever_the_names(tmp_path):
     results = Factory(tmp_path / "s", HOSTILE, confirm_on=("a_b%", "[c]")).sweep(trials=1)
-    table = wide_table(Layout([Findings(results)], TableChoice()), "table").latex()
+    table = wide_table(PaperLayout([Findings(results)], PaperKeys()), "table").latex()
     start = r"\documentclass{article}\usepackage{booktabs}\showoutput\begin{document}\begin{table}"
     (tmp_path / "paper.tex").write_text(start + table[2:] + r"\end{table}\end{document}")
     command = ["pdflatex", "-interaction=batchmode", "-halt-on-error", "paper.tex"]

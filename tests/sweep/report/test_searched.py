@@ -8,15 +8,14 @@ from matplotlib.figure import Figure
 from rich.console import Console
 
 from sweep.cli.overview import print_spaces
-from sweep.report import notes, tables
-from sweep.report.choice import TableChoice
+from sweep.report import PaperKeys, notes, tables
 from sweep.report.figures.grid import grid_chart
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import Findings
 from sweep.report.importance import importances
-from sweep.report.layout import Layout
 from sweep.report.page import page
 from sweep.report.page.provenance import provenance
+from sweep.report.paper import PaperLayout
 from sweep.report.summary import print_answer
 from sweep.results.describe import searched
 from tests.sweep.in_process import drive, launch, plan
@@ -59,7 +58,7 @@ def test_a_method_has_one_colour_at_every_value_of_a_grid_and_in_its_figure(tmp_
     colours = {(label.split()[0], style.colour.lower()) for label, style in styles.items()}
     assert len(colours) == len({colour for _, colour in colours}) == 4
     assert len({(style.colour, style.marker) for style in styles.values()}) == len(styles) == 6
-    grid_chart(Layout([findings], TableChoice(methods=methods)), "grid").draw(figure := Figure())
+    grid_chart(PaperLayout([findings], PaperKeys(methods=methods)), "grid").draw(figure := Figure())
     (legend,) = figure.legends
     names = [text.get_text() for text in legend.get_texts()]
     drawn = dict(zip(names, (to_hex(h.get_color()) for h in legend.legend_handles), strict=True))

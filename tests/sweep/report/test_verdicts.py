@@ -13,8 +13,7 @@ from sweep.report import tables
 from sweep.report.commands import more_seeds
 from sweep.report.differences import Pair, judged
 from sweep.report.findings import Findings, sample_of
-from sweep.report.ranking import rankings
-from sweep.report.verdicts import verdicts_of
+from sweep.report.ranking import rankings, verdicts_of
 from sweep.results.measures import MEASURES
 from sweep.results.samples import Sample
 from sweep.results.stats import Noise, holm, level_of

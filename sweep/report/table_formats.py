@@ -1,12 +1,15 @@
-"""A table for people, as Markdown and LaTeX, and its unrounded numbers."""
+"""A table, and its formats: Markdown and LaTeX for people, CSV with its unrounded numbers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sweep.report import text
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate
+
+if TYPE_CHECKING:  # it takes a second to load, and a table in the terminal does without it
+    import pandas as pd
 
 Cell = str | bool | int | float | Estimate | None
 
@@ -109,3 +112,18 @@ def _cell(row: Mapping[str, Cell], column: Column) -> str:
     if isinstance(value, str | int):
         return str(value)
     return text.show(value, column.measure or str(row.get("measure", "")))
+
+
+def as_csv(frame: "pd.DataFrame") -> bytes:
+    safe = frame.rename(columns=text.spreadsheet)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map(text.spreadsheet)
+    return str(safe.to_csv(index=False, lineterminator="\n")).encode()
+
+
+def table_files(table: Table, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    import pandas as pd
+
+    yield f"{prefix}{table.name}.md", table.markdown().encode()
+    yield f"{prefix}{table.name}.csv", as_csv(pd.DataFrame(table.numbers(), dtype=object))
+    yield f"{prefix}{table.name}.tex", table.latex().encode()

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from sweep.report.figures.styles import nth_style
 from sweep.report.figures.tradeoff import chart_of
-from sweep.report.panels import Panel
+from sweep.report.figures.tradeoff_data import TradeoffPanel
 
 AXES = ("forgetting", "intransigence")
 
@@ -18,7 +18,7 @@ def drawn(places):
         points[f"{name}_low"], points[f"{name}_high"] = points[name] - 1, points[name] + 1
     points = points.assign(method=list(places), phase="confirm", split="test", recommended=True)
     styles, figure = {label: nth_style(n) for n, label in enumerate(places)}, Figure()
-    chart_of([Panel("title", AXES, points, points[:0])], styles, "").draw(figure)
+    chart_of([TradeoffPanel("title", AXES, points, points[:0])], styles, "").draw(figure)
     return figure.axes[0]
 
 

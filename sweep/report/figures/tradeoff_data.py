@@ -1,20 +1,35 @@
-"""The numbers behind the trade-off figure and the page's plot."""
+"""What the trade-off figure and the page's plot share: the numbers, axis limits and bands."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+import numpy as np
 import pandas as pd
 
 from sweep.report import notes
 from sweep.report.findings import Findings, MethodFindings, estimate_of, split_of, strength_of
+from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate
+from sweep.results.surface import Array
 from sweep.results.trials import Trial
 
 Row = dict[str, object]
 
+#: How far the curves are followed past the worst chosen setting, as a share of the axis.
+_BEYOND = 0.5
+_PADDING = 0.05
+#: The baseline is left out if it would make an axis this many times as long as the longer one.
+_FAR = 3
+_BASELINE = "vanilla"
+
+Limits = tuple[float, float]
+
+_ANGLES = np.linspace(0, 2 * np.pi, 25)
+
 
 @dataclass(frozen=True)
-class Alike:
+class TrialGroup:
     """Complete trials that trained the same tasks under the same protocol, by method."""
 
     title: str
@@ -23,8 +38,8 @@ class Alike:
 
 
 @dataclass(frozen=True)
-class Panel:
-    """One `Alike` as numbers. Each of its splits is drawn on its own axes."""
+class TradeoffPanel:
+    """One `TrialGroup` as numbers. Each of its splits is drawn on its own axes."""
 
     title: str
     objectives: tuple[str, str]
@@ -39,15 +54,17 @@ class Panel:
         return found or ["validation"]
 
 
-def trials_by_panel(findings: Findings, methods: Sequence[MethodFindings]) -> list[Alike]:
+def trials_by_panel(findings: Findings, methods: Sequence[MethodFindings]) -> list[TrialGroup]:
     """The search's trials, and apart from them each confirmation that trained other tasks."""
     ending = f", {notes.protocol(findings, briefly=True)} protocol"
     home, searched = findings.header.sequence, notes.searched_on(findings)
     title = searched if searched == home else searched[0].upper() + searched[1:]
-    found = [Alike(title + ending, home, {method.label: method.complete for method in methods})]
+    found = [
+        TrialGroup(title + ending, home, {method.label: method.complete for method in methods})
+    ]
     for sequence in findings.confirmed_on:
         if not findings.repeats_search(sequence):
-            found.append(Alike(sequence + ending, sequence, {}))
+            found.append(TrialGroup(sequence + ending, sequence, {}))
         panel = found[0 if findings.repeats_search(sequence) else -1]
         for method in methods:
             panel.trials.setdefault(method.label, []).extend(
@@ -59,16 +76,16 @@ def trials_by_panel(findings: Findings, methods: Sequence[MethodFindings]) -> li
     return found[1:] if is_idle and found[1:] else found
 
 
-def panels_of(findings: Findings, methods: Sequence[MethodFindings]) -> list[Panel]:
+def tradeoff_panels(findings: Findings, methods: Sequence[MethodFindings]) -> list[TradeoffPanel]:
     columns = ["method", "trial", "phase", "split", "seeds", "strength", *_ends(findings)]
     columns += ["on_curve", "on_front", "thesis_default", "recommended"]
     panels = []
-    for alike in trials_by_panel(findings, methods):
-        rows = [row for m in methods for row in _trial_rows(findings, m, alike.trials[m.label])]
+    for group in trials_by_panel(findings, methods):
+        rows = [row for m in methods for row in _trial_rows(findings, m, group.trials[m.label])]
         points = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(_ends(findings), float))
         searched = methods if "search" in set(points["phase"]) else []
         panels.append(
-            Panel(alike.title, findings.objectives, points, curves_of(findings, searched))
+            TradeoffPanel(group.title, findings.objectives, points, curves_of(findings, searched))
         )
     return panels
 
@@ -119,3 +136,64 @@ def _cells(figures: Mapping[str, Estimate | None]) -> Row:
 
 def _ends(findings: Findings) -> list[str]:
     return [name + end for name in findings.objectives for end in ("", "_low", "_high")]
+
+
+def close_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
+    """Without a far-off baseline, which would crowd all other methods into a corner."""
+    whole = axis_limits(panel)
+    points, curves = (rows[rows["method"] != _BASELINE] for rows in (panel.points, panel.curves))
+    if not whole or points["method"].nunique() < 2 or not _has_one_unit(panel):
+        return whole
+    close = axis_limits(replace(panel, points=points, curves=curves))
+    return close if close and _longer_side(whole) > _FAR * _longer_side(close) else whole
+
+
+def axis_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
+    """All chosen settings with their intervals, and the curves except for their hopeless ends."""
+    confirmed = panel.points[panel.points["phase"] == "confirm"]
+    chosen = [part for part in (panel.curves[panel.curves["recommended"]], confirmed) if len(part)]
+    if not chosen:
+        return None
+    points = pd.concat(chosen)
+    cores = {name: _core(points, panel.curves, name) for name in panel.objectives}
+    widths = {name: high - low for name, (low, high) in cores.items()}
+    if _has_one_unit(panel):
+        widths = dict.fromkeys(widths, max(widths.values()))
+    x, y = (_extended(cores[n], panel.curves[n], _BEYOND * widths[n]) for n in panel.objectives)
+    return x, y
+
+
+def _has_one_unit(panel: TradeoffPanel) -> bool:
+    return len({MEASURES[name].unit for name in panel.objectives}) == 1
+
+
+def _longer_side(limits: tuple[Limits, Limits]) -> float:
+    return max(high - low for low, high in limits)
+
+
+def _core(chosen: pd.DataFrame, curves: pd.DataFrame, name: str) -> Limits:
+    ends = chosen[[name, f"{name}_low", f"{name}_high"]].stack().dropna().tolist()
+    if len(curves):
+        ends.append(curves[name].max() if MEASURES[name].higher_is_better else curves[name].min())
+    return min(ends), max(ends)
+
+
+def _extended(core: Limits, curve: pd.Series, room: float) -> Limits:
+    low, high = core
+    if len(curve):
+        low = min(low, max(curve.min(), low - room))
+        high = max(high, min(curve.max(), high + room))
+    padding = _PADDING * (high - low) or 0.5
+    return low - padding, high + padding
+
+
+def band_pieces(centres: Array, margins: Array) -> list[Array]:
+    """Closed outlines, whose union is what each point's ellipse of intervals sweeps to the next."""
+    circle = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])[:-1]
+    pieces = []
+    for (start, before), (end, after) in pairwise(zip(centres, margins, strict=True)):
+        outwards = circle * (before + after)[::-1]
+        faces_forward = (outwards @ (end - start) > 0)[:, None]
+        outline = np.where(faces_forward, end + after * circle, start + before * circle)
+        pieces.append(np.vstack([outline, outline[:1]]))
+    return pieces

@@ -7,7 +7,6 @@ import pandas as pd
 
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, split_of
-from sweep.report.text import spreadsheet
 from sweep.results import fronts
 from sweep.results.measures import MEASURES
 from sweep.results.trials import Trial
@@ -49,13 +48,6 @@ def runs_frame(findings: Findings) -> pd.DataFrame:
     types = {"seed": "int64", **dict.fromkeys(MEASURES, "float64")}
     types |= dict.fromkeys(["accuracy", "reference_accuracy", "error"], "object")
     return _frame(rows, _KEYS | types | {"origin": "str", "sequence": "str"}, owners)
-
-
-def as_csv(frame: pd.DataFrame) -> bytes:
-    safe = frame.rename(columns=spreadsheet)
-    for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(spreadsheet)
-    return str(safe.to_csv(index=False, lineterminator="\n")).encode()
 
 
 def _trials(findings: Findings) -> list[Trial]:
