@@ -1,4 +1,4 @@
-"""What a report, its page and the MLflow mirror cost, at the default size and at 5,000 trials.
+"""What a report, its page and logging to MLflow cost, at the default size and at 5,000 trials.
 
     python -m benchmarks.report
 
@@ -15,9 +15,9 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 import sweep.report.write  # noqa: F401 (imported before the clock starts)
-from sweep.mirror import sync
-from sweep.mirror.backend import Backend
 from sweep.report import write_report
+from sweep.tracking import sync
+from sweep.tracking.backend import Backend
 from tests.sweep.report.browser import launch, place_of
 from tests.sweep.report.factory import Factory
 
@@ -75,7 +75,7 @@ def measure(browser, out, trials):
         print(
             f"  a new MLflow database, with the import: {cpu_seconds(Backend(out).connect):.1f} s"
         )
-        print(f"  mirroring all of it: {cpu_seconds(lambda: sync(results.store)):.1f} s")
+        print(f"  logging all of it: {cpu_seconds(lambda: sync(results.store)):.1f} s")
 
 
 def main():

@@ -81,11 +81,11 @@ def _find_stores(out: Path, name: str | None) -> list["Store"]:
 
 def _export(store: "Store", max_forgetting: float | None) -> None:
     from sweep.cli.console import make_console
-    from sweep.mirror import sync
     from sweep.report import write_report
     from sweep.report.summary import print_summary
     from sweep.report.terminal import print_paths
     from sweep.results.trials import Results
+    from sweep.tracking import sync
 
     results, console = Results.load(store), make_console()
     paths = write_report(results, max_forgetting)

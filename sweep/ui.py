@@ -20,7 +20,7 @@ from sweep.keys.settings import Location
 
 if TYPE_CHECKING:
     from sweep.cluster import Cluster
-    from sweep.mirror.follower import Follower
+    from sweep.tracking.follower import Follower
 
 _POLL_SECONDS = 5
 
@@ -44,10 +44,10 @@ class UiSettings(Location):
 def main(argv: Sequence[str]) -> int:
     from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
-    from sweep.mirror.backend import Backend
-    from sweep.mirror.follower import Follower
-    from sweep.mirror.server import Server, free_port
     from sweep.store.folder import Store, find_store, sweep_names
+    from sweep.tracking.backend import Backend
+    from sweep.tracking.follower import Follower
+    from sweep.tracking.server import Server, free_port
 
     settings = read_settings(UiSettings, argv)
     out = Path(settings.out)
@@ -93,8 +93,8 @@ def _follow(
     check: Callable[[], None],
 ) -> None:
     """Keep adding new results and new sweeps. `run_command` shows each warning once."""
-    from sweep.mirror.follower import Follower
     from sweep.store.folder import Store, sweep_names
+    from sweep.tracking.follower import Follower
 
     while True:
         check()

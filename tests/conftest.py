@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sweep.mirror.backend import SILENT
+from sweep.tracking.backend import SILENT
 
 os.environ.update(SILENT)  # before any test imports MLflow
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts.

@@ -95,7 +95,7 @@ class Sweep:
     def log_model(self, method: str, *, seed: int | None = None, data: str | None = None) -> str:
         """Log that model to the sweep's MLflow experiment, and return its URI."""
         from sweep.api.models import code_in
-        from sweep.mirror.models import log_model
+        from sweep.tracking.models import log_model
 
         trial, model = self._trial(method), self.model(method, seed=seed, data=data)
         return log_model(

@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from clmodels.own_code import standing_in
-from sweep import mirror
+from sweep import tracking
 from sweep.cli import overview
 from sweep.cli.comparing import compare
 from sweep.cli.console import make_console
@@ -43,11 +43,11 @@ def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
     check_before_launch(first, place)
     arguments = requests[0].arguments(first.header.protocol.name, first.folder, whole=True)
     resume = command("launch", arguments)
-    with saying_how_to_resume(resume, place, console), ExitStack() as mirroring:
+    with saying_how_to_resume(resume, place, console), ExitStack() as tracked:
 
         def turn_to(store: Store) -> None:
-            mirroring.close()
-            mirroring.enter_context(mirror.following(store))
+            tracked.close()
+            tracked.enter_context(tracking.following(store))
 
         status, sweeps = train_and_follow(plans, place, console, turn_to)  # see driver/drive.py
         for results in sweeps:

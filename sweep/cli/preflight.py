@@ -12,7 +12,7 @@ from clmodels.data.sources import Sources
 from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.protocol import is_own
-from sweep import mirror
+from sweep import tracking
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training, in_child_process
 from sweep.checks.disk import check_disk
@@ -39,7 +39,7 @@ def check_before_launch(job: Job, place: Place) -> None:
         in_child_process(check_training, job.device.replace("auto", "cuda"), job.acceleration)
     # Neither of these stops a sweep: it may well work, and MLflow can be filled in later.
     versions = attempt("versions", check_versions)
-    mlflow = attempt("MLflow", lambda: mirror.check(job.folder.parent))
+    mlflow = attempt("MLflow", lambda: tracking.check(job.folder.parent))
     for finding in (versions, mlflow):
         if not finding.passed:
             log.warning("%s", finding.text)
@@ -78,7 +78,7 @@ def diagnose(settings: LaunchSettings, request: Request | None) -> Iterator[Find
     out = Path(settings.out)
     yield attempt("versions", check_versions)
     yield attempt("disk", lambda: check_disk(out))
-    yield attempt("MLflow", lambda: mirror.check(out))
+    yield attempt("MLflow", lambda: tracking.check(out))
     try:
         place = find_place(settings)
         yield Finding("machines", True, place.description)

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from clmodels.errors import InputError
-from sweep import mirror
+from sweep import tracking
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
 from sweep.cli.overview import warn_of
 from sweep.cli.preflight import check_before_launch
@@ -96,7 +96,7 @@ class Reproduction:
         self._say(f"Training {job.folder}")
         place, console = self._place, self._console
         check_before_launch(job, place)
-        with saying_how_to_resume(self._resume, place, console), mirror.following(job.store):
+        with saying_how_to_resume(self._resume, place, console), tracking.following(job.store):
             status, found = train_and_follow([replace(plan, job=job)], place, console)
             results = next(iter(found), None)
             if results:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sweep.cluster
-import sweep.mirror
+import sweep.tracking
 from clmodels.errors import InputError
 from sweep import export
 from sweep.errors import SweepError
@@ -15,12 +15,12 @@ from tests.sweep.report.factory import Factory
 
 @pytest.fixture
 def out(tmp_path, monkeypatch):
-    """MLflow is down throughout. tests/mirror has the real one."""
+    """MLflow is down throughout. tests/sweep/tracking has the real one."""
 
     def fail(store):
         raise SweepError("Can't write to MLflow.")
 
-    monkeypatch.setattr(sweep.mirror, "sync", fail)
+    monkeypatch.setattr(sweep.tracking, "sync", fail)
     monkeypatch.setattr(sweep.cluster.discovery, "find_cluster", lambda *_: None)
     return tmp_path / "runs"
 

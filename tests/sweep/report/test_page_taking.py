@@ -83,7 +83,7 @@ def test_names_stay_text_in_the_saved_legend(opened, hostile):
 
 
 def test_a_frame_that_forbids_downloads_gets_the_files_content(tab, ordinary, tmp_path):
-    """As in MLflow. tests/sweep/mirror/test_ui.py has the real one."""
+    """As in MLflow. tests/sweep/tracking/test_ui.py has the real one."""
     _, report = files_of(ordinary)
     address = html.escape((report / "index.html").as_uri())
     frame = f'<iframe sandbox="allow-scripts" width=1000 height=800 src="{address}"></iframe>'

@@ -9,7 +9,6 @@ from rich.console import Console
 
 from clmodels.errors import InputError
 from sweep import train
-from sweep.mirror.entries import trial_entry
 from sweep.report import notes, paper_table, tables, trials_table
 from sweep.report.commands import longer_reference
 from sweep.report.findings import Findings
@@ -19,6 +18,7 @@ from sweep.report.ranking import rankings
 from sweep.report.summary import print_summary
 from sweep.search.sampler import Sampler
 from sweep.search.study import rebuild
+from sweep.tracking.contents import trial_run
 from sweep.worker.messages import Finished
 from tests.sweep.formula import Formula
 from tests.sweep.in_process import launch
@@ -51,7 +51,7 @@ def test_one_seed_at_chance_puts_the_learning_accuracy_in_its_place(tmp_path, ca
         3 in trial.seeds for method in findings.methods for trial in results.trials(method.study)
     ]
     l2 = findings.methods[1]
-    logged = {name for name, _, _ in trial_entry(findings, l2, l2.search[3], []).points}
+    logged = {name for name, _, _ in trial_run(findings, l2, l2.search[3], []).points}
     assert "intransigence" not in logged
     assert "learning_accuracy" in logged
     assert [d.name for d in rebuild(results, l2.study).directions] == ["MINIMIZE", "MAXIMIZE"]

@@ -48,7 +48,7 @@ def reproduce(data, monkeypatch):
     # Each launch's own checks, report and MLflow runs would take most of the time.
     monkeypatch.setattr(reproducing, "check_before_launch", lambda *_: None)
     monkeypatch.setattr(reproducing, "write_final_report", lambda _: [])
-    monkeypatch.setattr(reproducing.mirror, "following", nullcontext)
+    monkeypatch.setattr(reproducing.tracking, "following", nullcontext)
 
     def command(*arguments, **options):
         trained, command.jobs = [], []

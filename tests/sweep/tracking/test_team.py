@@ -10,22 +10,22 @@ from playwright.sync_api import expect
 
 from sweep import ui
 from sweep.errors import SweepError
-from sweep.mirror import check, sync
 from sweep.report import write_report
 from sweep.store.folder import Store
+from sweep.tracking import check, sync
 from tests.commands import run
-from tests.sweep.mirror import charts
-from tests.sweep.mirror.checks import (
+from tests.sweep.tracking import charts
+from tests.sweep.tracking.checks import (
     all_runs,
     annotate,
     assert_annotated,
-    assert_mirrored,
+    assert_logged,
     client_of,
     confirmation_of,
     runs_of,
     small,
 )
-from tests.sweep.mirror.team import PASSWORD, databricks, server_with_logins
+from tests.sweep.tracking.team import PASSWORD, databricks, server_with_logins
 
 pytestmark = pytest.mark.browser
 
@@ -69,7 +69,7 @@ def test_it_gets_the_sweep_once_it_is_up_and_a_colleague_sees_it_in_the_browser(
     said = run("ui", f"out={tmp_path}", "cluster=local").stdout
     address = re.search(rf"MLflow: ({team.url}/#/experiments/\S+)", said)[1]
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
     parent = runs_of(store)["ewc"]
     found = client_of(store).list_artifacts(parent.info.run_id)
     assert {item.path for item in found} == {"curve.png", "report"}
@@ -138,7 +138,7 @@ def test_a_renamed_sweep_takes_its_experiment_along_and_a_new_run_the_notes(log_
     client_of(store).delete_run(all_runs(store)[0].info.run_id)  # the one that the user started
     store = Store(store.folder.rename(tmp_path / "after"))
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
     assert client_of(store).get_experiment_by_name("before") is None
 
 

@@ -14,7 +14,7 @@ from typing import Self
 
 from clmodels.errors import InputError
 from sweep.errors import SweepError
-from sweep.mirror.backend import SILENT, Backend, without_passwords
+from sweep.tracking.backend import SILENT, Backend, without_passwords
 
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -96,12 +96,12 @@ class Server:
 
 
 def _plug_in() -> "tempfile.TemporaryDirectory[str]":
-    """A folder that declares `page.py` to MLflow, so that it works without being installed."""
+    """A folder that declares `view.create_app` to MLflow, so that it needs no installing."""
     folder = tempfile.TemporaryDirectory()
     (declared := Path(folder.name, "sweep_page-1.dist-info")).mkdir()
     (declared / "METADATA").write_text("Name: sweep-page\nVersion: 1\n")
     (declared / "entry_points.txt").write_text(
-        f"[mlflow.app]\n{_APP} = sweep.mirror.page:create_app\n"
+        f"[mlflow.app]\n{_APP} = sweep.tracking.view:create_app\n"
     )
     return folder
 

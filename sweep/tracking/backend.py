@@ -1,4 +1,4 @@
-"""Where the mirror goes: `<out>/mlflow.db`, or the store that MLFLOW_TRACKING_URI names."""
+"""Where a sweep is logged: `<out>/mlflow.db`, or the store that MLFLOW_TRACKING_URI names."""
 
 import logging
 import os

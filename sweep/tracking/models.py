@@ -8,10 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweep.mirror.backend import Backend
-from sweep.mirror.follower import Follower
 from sweep.store.folder import Store
 from sweep.store.records import CodeCopy
+from sweep.tracking.backend import Backend
+from sweep.tracking.follower import Follower
 
 if TYPE_CHECKING:
     from clmodels import Model

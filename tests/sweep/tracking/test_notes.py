@@ -8,19 +8,19 @@ from pathlib import Path
 import pytest
 
 from sweep.errors import SweepError
-from sweep.mirror import edits, sync
-from sweep.mirror.backend import Backend
-from sweep.mirror.edits import NOTE
-from sweep.mirror.follower import Follower
 from sweep.report.folder import publish
 from sweep.store.folder import Store
+from sweep.tracking import edits, sync
+from sweep.tracking.backend import Backend
+from sweep.tracking.edits import NOTE
+from sweep.tracking.follower import Follower
 from tests.commands import ROOT
-from tests.sweep.mirror.checks import (
+from tests.sweep.tracking.checks import (
     all_runs,
     annotate,
     artifacts,
     assert_annotated,
-    assert_mirrored,
+    assert_logged,
     client_of,
     confirmation_of,
     result_of,
@@ -74,7 +74,7 @@ def test_edits_outlast_updates_a_replaced_run_and_a_crash_in_the_middle_of_it(ou
     follower.follow()
     sync(store)
 
-    assert_mirrored(store)
+    assert_logged(store)
     renewed = client.get_experiment_by_name("s").tags[NOTE]
     answer = result_of(store).data.tags[NOTE].splitlines()[0]
     assert note != renewed == f"Why I ran this.\n\n{answer}\n\n{about}"
@@ -99,7 +99,7 @@ def test_notes_on_results_that_are_removed_stay_without_those_results(out):
     client_of(store).set_tag(runs_of(store)["ewc"].info.run_id, "own", "of a deleted sweep")
     shutil.rmtree(store.folder)
     sync(store := small(out / "s", tasks=3).sweep(1, confirm=0).store)
-    assert_mirrored(store)
+    assert_logged(store)
     kept = {run.info.run_name: run for run in all_runs(store) if "sweep.key" not in run.data.tags}
     assert set(kept) == {"redone", "under redone", "ewc (your notes on a removed result)"}
     assert kept["ewc (your notes on a removed result)"].data.tags["own"] == "of a deleted sweep"
@@ -128,7 +128,7 @@ def test_notes_follow_a_sweep_that_is_renamed_to_a_name_that_is_taken(out):
     client.set_experiment_tag(client.get_experiment_by_name("s").experiment_id, NOTE, "Mine.")
     client.set_tag(runs_of(store)["ewc"].info.run_id, "own", "typed")
     sync(store := Store(store.folder.rename(out / "taken")))
-    assert_mirrored(store)
+    assert_logged(store)
     assert runs_of(store)["ewc"].data.tags["own"] == "typed"
     former = client.get_experiment_by_name("s")
     assert (former.lifecycle_stage, former.tags[NOTE]) == ("active", "Mine.")
@@ -169,7 +169,7 @@ def test_a_database_of_the_release_loses_its_false_series_and_nothing_else(out):
     sync(store)
     assert client.get_experiment_by_name("format-2") is None
     client.rename_experiment(experiment.experiment_id, "format-2")
-    assert_mirrored(store)
+    assert_logged(store)
     tags = client.get_experiment_by_name("format-2").tags
     assert tags[NOTE].startswith("Mine.\n\n")
     assert tags[NOTE].count("digits-2 under") == 1

@@ -11,12 +11,12 @@ from playwright.sync_api import expect
 
 from clmodels.errors import InputError
 from sweep import ui
-from sweep.mirror import sync
 from sweep.report import write_report
 from sweep.store.folder import Store
+from sweep.tracking import sync
 from tests.commands import Command, is_alive, wait_for
-from tests.sweep.mirror import charts
-from tests.sweep.mirror.checks import assert_mirrored, runs_of, small
+from tests.sweep.tracking import charts
+from tests.sweep.tracking.checks import assert_logged, runs_of, small
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path):
@@ -107,7 +107,7 @@ class TestServed:
         store = small(served.out / "later").sweep(2, confirm=0).store
         ended = lambda: [run.info.status for run in runs_of(store).values()]  # noqa: E731
         served.command.until(lambda: ended() == ["FINISHED"] * 3, "the new sweep")
-        assert_mirrored(store)
+        assert_logged(store)
 
     def test_it_listens_on_loopback_only_and_ends_with_a_killed_command(self, served):
         children = served.command.descendants()

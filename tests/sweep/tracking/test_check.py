@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from sweep.errors import SweepError
-from sweep.mirror import check
+from sweep.tracking import check
 from tests.commands import ROOT
 
 
@@ -44,8 +44,8 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypat
 def test_a_shared_database_gets_the_experiment_and_the_caller_loads_no_mlflow(out, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
     code = (
-        "import pathlib, sys, sweep.mirror\n"
-        "print(sweep.mirror.check(pathlib.Path(sys.argv[1]), 's'))\n"
+        "import pathlib, sys, sweep.tracking\n"
+        "print(sweep.tracking.check(pathlib.Path(sys.argv[1]), 's'))\n"
         "assert 'mlflow' not in sys.modules"
     )
     said = subprocess.check_output([sys.executable, "-c", code, out / "mine"], cwd=ROOT, text=True)

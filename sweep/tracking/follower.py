@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from sweep.errors import SweepError
-from sweep.mirror import entries, view
-from sweep.mirror.backend import Backend
-from sweep.mirror.gate import Gate
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.folder import published
 from sweep.report.ranking import rankings
@@ -21,11 +18,14 @@ from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 from sweep.store.folder import HEADER, Store
 from sweep.store.records import LaunchRecord, digest
+from sweep.tracking import contents, view
+from sweep.tracking.backend import Backend
+from sweep.tracking.background import Gate
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-    from sweep.mirror.experiment import Mirrored, MlflowExperiment
+    from sweep.tracking.experiment import LoggedRun, MlflowExperiment
 
 #: While a sweep runs, each figure is drawn at most this often.
 _REDRAW_SECONDS = 120
@@ -41,7 +41,7 @@ class Follower:
         self._results: Results | None = None
         self._born: int | None = None
         #: What MLflow held after our last pass, which stands while `_seen` does.
-        self._runs: dict[str, Mirrored] = {}
+        self._runs: dict[str, LoggedRun] = {}
         self._seen: object = None
         self._report: dict[str, str] = {}
         #: When a pass is due even if the store has nothing new.
@@ -63,7 +63,7 @@ class Follower:
         """Where the UI at `server` shows this sweep's runs."""
         if self.experiment_id is None:
             return server
-        from sweep.mirror.naming import experiment_address
+        from sweep.tracking.naming import experiment_address
 
         with self._explaining():
             return experiment_address(self._backend, server, self.experiment_id)
@@ -101,20 +101,19 @@ class Follower:
     def _pass(self, thorough: bool) -> None:
         client = self._backend.connect()
         self._store.scratch.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._store.scratch / "mirror.lock", timeout=_LOCK_SECONDS):
+        with FileLock(self._store.scratch / "tracking.lock", timeout=_LOCK_SECONDS):
             self._refresh()
             if self._results is None or not self._results.launches:
                 return
             require_readable(self._results)
-            tokens = {launch.token for launch in self._results.launches}
             experiment = self._open(client, self._results.launches[0])
             self.experiment_id = experiment.id
             # Whoever takes a turn leaves a mark, which tells the others to read MLflow again.
-            turn = self._store.scratch / "mirror.turn"
+            turn = self._store.scratch / "tracking.turn"
             last = turn.read_text() if turn.exists() else None
             turn.write_text(mark := uuid.uuid4().hex)
             if thorough or self._former or self._seen != (last, experiment.identity):
-                self._runs = experiment.read(tokens, self._former)
+                self._runs = self._read(client, experiment, self._results)
             self._due = math.inf
             self._write(experiment, Findings(self._results), thorough)
             while self._former:
@@ -122,42 +121,54 @@ class Follower:
             self._seen = (mark, experiment.identity)
 
     def _open(self, client: "MlflowClient", first: LaunchRecord) -> "MlflowExperiment":
-        from sweep.mirror import moved, naming  # after `connect` has silenced MLflow
-        from sweep.mirror.experiment import MlflowExperiment
+        from sweep.tracking import migration, naming  # after `connect` has silenced MLflow
+        from sweep.tracking.experiment import MlflowExperiment
 
         if self._name is None or client.get_experiment_by_name(self._name) is None:
+            migration.tag_folders(self._backend, client, self._store, first)
             name = naming.experiment_name(self._backend, client, self._store.name)
-            self._name, former = moved.follow(self._backend, client, self._store, first, name)
+            self._name, former = naming.find_experiment(
+                self._backend, client, self._store, first, name
+            )
             self._former = [MlflowExperiment(self._backend, client, n, self._gate) for n in former]
         experiment = MlflowExperiment(self._backend, client, self._name, self._gate)
-        experiment.set_tags(moved.folder_tags(self._backend, self._store, first))
+        experiment.set_tags(naming.folder_tags(self._backend, self._store, first))
         return experiment
 
-    def _write(self, experiment: "MlflowExperiment", findings: Findings, thorough: bool) -> None:
-        from sweep.mirror.experiment import KEY, LAUNCH, PARENT, STUDY, VERSION
+    def _read(
+        self, client: "MlflowClient", experiment: "MlflowExperiment", results: Results
+    ) -> dict[str, "LoggedRun"]:
+        from sweep.tracking.migration import migrate
 
-        def write(key: str, entry: entries.Entry, **tags: str) -> "Mirrored":
+        runs = experiment.read(self._former)
+        migrate(self._backend, client, [experiment, *self._former], runs, results)
+        return experiment.tidy(runs, {launch.token for launch in results.launches})
+
+    def _write(self, experiment: "MlflowExperiment", findings: Findings, thorough: bool) -> None:
+        from sweep.tracking.experiment import KEY, LAUNCH, PARENT, STUDY, VERSION
+
+        def write(key: str, content: contents.RunContent, **tags: str) -> "LoggedRun":
             tags |= {KEY: key, LAUNCH: findings.results.launches[0].token}
-            self._runs[key] = experiment.write(self._runs.get(key), entry, tags)
+            self._runs[key] = experiment.write(self._runs.get(key), content, tags)
             return self._runs[key]
 
-        ranked, wanted = rankings(findings), {entries.SUMMARY}
-        experiment.describe(entries.experiment_tags(findings, ranked))
-        write(entries.SUMMARY, entries.summary_entry(findings, ranked))
+        ranked, wanted = rankings(findings), {contents.SUMMARY}
+        experiment.describe(contents.experiment_tags(findings, ranked))
+        write(contents.SUMMARY, contents.summary_run(findings, ranked))
         for method in findings.methods:
             study = {STUDY: method.study.id}
-            parent = write(method.study.id, entries.method_entry(findings, method, ranked), **study)
+            parent = write(method.study.id, contents.method_run(findings, method, ranked), **study)
             for trial in [*method.search, *method.confirmations]:
                 wanted.add(key := trial.record.id)
-                # Building an entry takes time, and a search may have thousands that stay the same.
+                # A run's content takes time to build, and thousands may stay the same.
                 marks = {
-                    VERSION: entries.trial_version(findings, trial),
-                    view.ORDER: entries.trial_order(method, trial),
+                    VERSION: contents.trial_version(findings, trial),
+                    view.ORDER: contents.trial_order(method, trial),
                     PARENT: parent.id,
                 }
                 if trial.record.phase != "search" or not experiment.has(self._runs.get(key), marks):
-                    entry = entries.trial_entry(findings, method, trial, ranked)
-                    write(key, entry, **study, **{PARENT: parent.id})
+                    content = contents.trial_run(findings, method, trial, ranked)
+                    write(key, content, **study, **{PARENT: parent.id})
         current = {method.study.id for method in findings.methods}
         known = {study for launch in findings.results.launches for study in launch.budgets}
         for key in self._runs.keys() - wanted - current:
@@ -177,13 +188,13 @@ class Follower:
         thorough: bool,
     ) -> None:
         """The report's trade-off figure, or one method's part of it."""
-        from sweep.mirror.experiment import FIGURE
+        from sweep.tracking.experiment import FIGURE
 
-        run = self._runs[method.study.id if method else entries.SUMMARY]
+        run = self._runs[method.study.id if method else contents.SUMMARY]
         names = ("curve.png",) if method else (view.FULL_SIZE, view.THUMBNAIL)
         shown = [method] if method else findings.methods
         trials = [trial for each in shown for trial in each.search + each.confirmations]
-        version = digest(findings.rank_by, [entries.trial_version(findings, t) for t in trials])
+        version = digest(findings.rank_by, [contents.trial_version(findings, t) for t in trials])
         is_there = not any(experiment.lacks_file(run, name) for name in names)
         if not trials or (run.tags.get(FIGURE) == version and is_there):
             return
@@ -204,8 +215,8 @@ class Follower:
         experiment.tag(run, FIGURE, version)
         self._drawn[run.id] = time.monotonic()
 
-    def _write_report(self, experiment: "MlflowExperiment", run: "Mirrored") -> None:
-        from sweep.mirror.experiment import REPORT
+    def _write_report(self, experiment: "MlflowExperiment", run: "LoggedRun") -> None:
+        from sweep.tracking.experiment import REPORT
 
         folder, version = self._store.folder, digest(self._report)
         shown = [f"report/{n}" for n in self._report if "/" not in n or n.endswith(".png")]

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from sweep.mirror.backend import Backend
+from sweep.tracking.backend import Backend
 from tests.sweep.report.browser import chromium, tab  # noqa: F401
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from sweep.keys.spelling import spell
-from sweep.mirror import view
-from sweep.mirror.edits import NAME, NOTE
 from sweep.report import notes
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import (
@@ -29,6 +27,8 @@ from sweep.results.progress import repeats_of
 from sweep.results.references import unsound
 from sweep.results.trials import Results, Trial
 from sweep.store.records import Setting, StudyRecord, digest
+from sweep.tracking import view
+from sweep.tracking.edits import NAME, NOTE
 
 #: Raise it when parameters, metrics or figures are logged differently. Every run is then replaced.
 LAYOUT = 2
@@ -43,7 +43,7 @@ _LONGEST_NOTE = 6000
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunContent:
     """One MLflow run. Times come from the store, so that writing it again adds nothing."""
 
     #: MLflow can't change a parameter or remove a metric, so a new version takes a new run.
@@ -57,11 +57,9 @@ class Entry:
     #: With its name and its description.
     tags: dict[str, str]
     points: list[Point]
-    #: The command in its description, on one line.
-    command: str = ""
 
 
-def summary_entry(findings: Findings, ranked: Sequence[Ranking]) -> Entry:
+def summary_run(findings: Findings, ranked: Sequence[Ranking]) -> RunContent:
     """The run that holds the report's picture. MLflow shows its name above that."""
     results, said = findings.results, [*map(notes.headline, ranked), *notes.warnings(findings)]
     tags = {
@@ -74,10 +72,10 @@ def summary_entry(findings: Findings, ranked: Sequence[Ranking]) -> Entry:
     started = results.launches[0].created
     ended = max([started, *(run.created for run in results.runs.values())])
     params = _params(results, findings.header.sequence, {})
-    return Entry(digest(LAYOUT), "0", _status(done), started, ended, params, tags, [])
+    return RunContent(digest(LAYOUT), "0", _status(done), started, ended, params, tags, [])
 
 
-def method_entry(findings: Findings, method: MethodFindings, ranked: Sequence[Ranking]) -> Entry:
+def method_run(findings: Findings, method: MethodFindings, ranked: Sequence[Ranking]) -> RunContent:
     """Its figures are those of its recommended trial, at a step that counts trials and repeats."""
     results, study, done = findings.results, method.study, len(method.search)
     progress = f"{done} of {method.budget.trials} trials" if findings.header.seeds else "no search"
@@ -86,7 +84,6 @@ def method_entry(findings: Findings, method: MethodFindings, ranked: Sequence[Ra
     confirmed = [trial for trial in method.confirmations if method.is_pick(trial)]
     tags |= _standing(confirmed, ranked)
     points: list[Point] = []
-    command = ""
     if pick := method.pick:
         figures = {name: findings.figure(pick, name) for name in pick.means["validation"]}
         means = {name: figure.mean for name, figure in figures.items() if figure}
@@ -95,7 +92,7 @@ def method_entry(findings: Findings, method: MethodFindings, ranked: Sequence[Ra
         tags |= {"recommended": pick.name, NOTE: _method_note(results, tags, command)}
     places = (standing.method for ranking in ranked for standing in ranking.standings)
     place = next(index for index, each in enumerate(places) if each is method)
-    return Entry(
+    return RunContent(
         digest(LAYOUT, findings.rank_by, bool(unsound(results))),
         f"1.{place:04}",
         _status(_is_searched(findings, method)),
@@ -104,7 +101,6 @@ def method_entry(findings: Findings, method: MethodFindings, ranked: Sequence[Ra
         _params(results, findings.header.sequence, _options(study, study.pins)),
         tags,
         points,
-        command,
     )
 
 
@@ -121,9 +117,9 @@ def trial_order(method: MethodFindings, trial: Trial) -> str:
     return f"{group}.{trial.number:06}"
 
 
-def trial_entry(
+def trial_run(
     findings: Findings, method: MethodFindings, trial: Trial, ranked: Sequence[Ranking]
-) -> Entry:
+) -> RunContent:
     results, record = findings.results, trial.record
     name = f"{trial.name} {searched(results, trial)}".strip()
     if record.phase == "confirm":
@@ -142,7 +138,7 @@ def trial_entry(
         **_standing([trial], ranked),
     }
     complete = trial.state == "complete"
-    return Entry(
+    return RunContent(
         trial_version(findings, trial),
         trial_order(method, trial),
         "FINISHED" if complete else "FAILED",
@@ -151,7 +147,6 @@ def trial_entry(
         _params(results, record.sequence, _options(trial.study, record.setting)),
         tags,
         _trial_points(trial, findings.objectives) if complete else [],
-        command,
     )
 
 
@@ -286,7 +281,11 @@ def _params(results: Results, sequence: str, values: Mapping[str, object]) -> di
     protocol = record.protocol if record else results.header.protocol
     fields = {f"protocol.{key}": value for key, value in changed_fields(protocol, sequence).items()}
     values = {"protocol": protocol.name, **fields, **values}
-    return {re.sub(r"[^\w.\- ]", "_", key)[:250]: spell(values[key])[:6000] for key in values}
+    return {param_name(key): spell(values[key])[:6000] for key in values}
+
+
+def param_name(key: str) -> str:
+    return re.sub(r"[^\w.\- ]", "_", key)[:250]
 
 
 def _method_note(results: Results, tags: Mapping[str, str], command: str) -> str:

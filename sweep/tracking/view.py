@@ -6,12 +6,14 @@ can't draw a curve that turns back.
 
 import io
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
 if TYPE_CHECKING:  # the server's process reads this module too
     from sweep.report.findings import Findings
+
 
 KEY = "sweep"
 TAG = f"mlflow.sharedViewState.{KEY}"
@@ -26,6 +28,31 @@ _STEM = f"images/{PICTURE.replace('/', '~')}+step+0+timestamp+0+sweep"
 FULL_SIZE, THUMBNAIL = f"{_STEM}.png", f"{_STEM}+compressed.png"
 #: How many runs MLflow's UI loads at a time.
 _PAGE = 100
+
+#: MLflow applies a saved view only to an address that names no filter and no order, and then writes
+#: both into the address. So a reload, or Back from a run, would lose the view. This takes them out
+#: of the address before MLflow reads it, and puts them back after that.
+_SCRIPT = """<script>
+function reopenView(event) {
+  const asked = location.hash, [path, query] = asked.split("?"), keys = new URLSearchParams(query);
+  if (event?.isTrusted === false || keys.get("viewStateShareKey") !== "%s") return;
+  if (!keys.has("orderByKey")) return;
+  const facets = ["searchFilter", "orderByKey", "orderByAsc", "startTime", "lifecycleFilter",
+                  "modelVersionFilter", "datasetsFilter"];
+  facets.forEach((key) => keys.delete(key));
+  const bare = `${path}?${keys}`;
+  history.replaceState(history.state, "", bare);
+  const waiting = setInterval(() => {
+    if (location.hash === bare) return;
+    clearInterval(waiting);
+    if (!location.hash.startsWith(`${path}?`) || location.hash === asked) return;
+    history.replaceState(history.state, "", asked);
+    dispatchEvent(new PopStateEvent("popstate", { state: history.state }));
+  }, 50);
+}
+reopenView();
+addEventListener("popstate", reopenView);
+</script>"""
 
 
 def address(server: str, experiment_id: str) -> str:
@@ -82,3 +109,13 @@ def squared(png: bytes) -> bytes:
 def _scatter(x: str, y: str) -> dict[str, object]:
     axes = {"xaxis": x, "yaxis": y}
     return {"type": "SCATTER"} | {k: {"key": SEARCH + axes[k], "type": "METRIC"} for k in axes}
+
+
+def create_app() -> object:
+    """MLflow's own server, with our script in its page. `server.py` starts it as a plug-in."""
+    from mlflow.server import app as pages
+    from mlflow.server.fastapi_app import app
+
+    page = Path(str(pages.static_folder), "index.html").read_text()
+    pages.view_functions["serve"] = lambda: page.replace("</head>", f"{_SCRIPT % KEY}</head>")
+    return app

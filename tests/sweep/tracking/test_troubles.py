@@ -1,4 +1,4 @@
-"""MLflow is down, locked, damaged or moved. The store is the truth, and the mirror catches up."""
+"""MLflow is down, locked, damaged or moved. The store is the truth, and MLflow catches up."""
 
 import shutil
 import socket
@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from sweep.errors import SweepError
-from sweep.mirror import following, sync, view
-from sweep.mirror.backend import Backend
-from sweep.mirror.follower import Follower
 from sweep.store.folder import Store
+from sweep.tracking import following, sync, view
+from sweep.tracking.backend import Backend
+from sweep.tracking.follower import Follower
 from tests.commands import is_alive, wait_for
-from tests.sweep.mirror.checks import assert_mirrored, client_of, runs_of, small
+from tests.sweep.tracking.checks import assert_logged, client_of, runs_of, small
 
 
 def test_a_deleted_experiment_run_or_view_comes_back(out):
@@ -26,16 +26,16 @@ def test_a_deleted_experiment_run_or_view_comes_back(out):
     client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
     factory.sweep(2, confirm=0)
     follower.follow()
-    assert_mirrored(store)
+    assert_logged(store)
     client.delete_run(runs_of(store)["ewc"].info.run_id)
     client.delete_experiment_tag(follower.experiment_id, view.TAG)
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
     assert view.TAG in client.get_experiment_by_name("s").tags
     # Restoring an experiment restores the deleted run too, beside its successor.
     client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
 
 
 @pytest.mark.parametrize("call", ["log_batch", "set_terminated"])
@@ -56,7 +56,7 @@ def test_a_run_that_was_cut_short_is_finished_and_not_doubled(out, monkeypatch, 
         follower.follow()
     (cut,) = (run for run in runs_of(store).values() if run.info.status == "RUNNING")
     follower.follow()
-    assert_mirrored(store)
+    assert_logged(store)
     assert len(client_of(store).get_metric_history(cut.info.run_id, "forgetting")) == 1
 
 
@@ -71,7 +71,7 @@ def test_a_locked_database_is_named_and_caught_up_with(out):
         with pytest.raises(SweepError, match=r"mlflow\.db.*locked"):
             follower.follow()
     follower.follow()
-    assert_mirrored(factory.store)
+    assert_logged(factory.store)
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_damaged_database_is_named_and_once_deleted_is_rebuilt(out):
         sync(store)
     (out / "mlflow.db").unlink()
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
 
 
 def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path, monkeypatch, caplog):
@@ -100,7 +100,7 @@ def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path, monkey
 
 
 @pytest.mark.slow
-def test_two_sweeps_at_once_on_a_new_folder_are_mirrored_as_they_run(tmp_path, caplog):
+def test_two_sweeps_at_once_on_a_new_folder_are_logged_as_they_run(tmp_path, caplog):
     first, second = small(tmp_path / "runs/first"), small(tmp_path / "runs/second")
     with following(first.store), following(second.store):
         first.sweep(1, confirm=0)
@@ -109,8 +109,8 @@ def test_two_sweeps_at_once_on_a_new_folder_are_mirrored_as_they_run(tmp_path, c
         first.sweep(2, confirm=0)
         second.sweep(3, confirm=0)
     assert caplog.text == ""
-    assert_mirrored(first.store)
-    assert_mirrored(second.store)
+    assert_logged(first.store)
+    assert_logged(second.store)
 
 
 @pytest.mark.slow
@@ -127,19 +127,19 @@ def test_an_interrupt_leaves_no_process_and_no_run_running(out):
     assert "RUNNING" not in statuses
 
 
-def test_the_mirror_ends_with_a_killed_launch(out):
+def test_the_follower_ends_with_a_killed_launch(out):
     store = small(out / "s").store
     script = (
-        "import pathlib, sys, time, sweep.mirror, sweep.store.folder as folder\n"
-        "with sweep.mirror.following(folder.Store(pathlib.Path(sys.argv[1]))): time.sleep(600)"
+        "import pathlib, sys, time, sweep.tracking, sweep.store.folder as folder\n"
+        "with sweep.tracking.following(folder.Store(pathlib.Path(sys.argv[1]))): time.sleep(600)"
     )
     launch = psutil.Popen([sys.executable, "-c", script, store.folder])
     try:
-        (child,) = wait_for(launch.children, "the mirror")
+        (child,) = wait_for(launch.children, "the follower")
     finally:
         launch.kill()
         launch.wait()
-    wait_for(lambda: not is_alive(child), "the mirror to end", seconds=60)
+    wait_for(lambda: not is_alive(child), "the follower to end", seconds=60)
 
 
 def test_a_copied_folder_goes_its_own_way_and_names_no_old_path(out, tmp_path):
@@ -149,8 +149,8 @@ def test_a_copied_folder_goes_its_own_way_and_names_no_old_path(out, tmp_path):
     assert str(out).encode() not in (tmp_path / "copy/mlflow.db").read_bytes()
     copy = small(tmp_path / "copy/s").sweep(5, confirm=2).store
     sync(copy)
-    assert_mirrored(copy)
-    assert_mirrored(original)
+    assert_logged(copy)
+    assert_logged(original)
     uri = runs_of(copy)["ewc"].info.artifact_uri
     figures = [Backend(o).artifact_folder(uri) / "curve.png" for o in (out, tmp_path / "copy")]
     assert figures[0].read_bytes() != figures[1].read_bytes()
@@ -203,4 +203,4 @@ def test_a_sweep_that_takes_a_deleted_ones_name_is_listed_once(out):
     store = Store((out / "exp2").rename(out / "exp"))
     sync(store)
     assert listed(store) == {"exp": 3}
-    assert_mirrored(store)
+    assert_logged(store)

@@ -1,12 +1,12 @@
-"""What must hold of a mirror, by MLflow's own client."""
+"""What must hold of a logged sweep, by MLflow's own client."""
 
 from pathlib import Path
 
 import pytest
 from mlflow.entities import Dataset, DatasetInput
 
-from sweep.mirror.backend import Backend
 from sweep.results.trials import Results
+from sweep.tracking.backend import Backend
 from tests.sweep.report.factory import Factory
 
 NOTE, PARENT = "mlflow.note.content", "mlflow.parentRunId"
@@ -50,7 +50,7 @@ def series(store, run, name):
     return sorted((metric.step, metric.value) for metric in history)
 
 
-def assert_mirrored(store):
+def assert_logged(store):
     """Each finished trial once, under its method, with its figures; and nothing running."""
     results, runs = Results.load(store), runs_of(store).values()
     parents = {

@@ -10,8 +10,6 @@ import pytest
 from PIL import Image
 
 from clmodels.outcome import Scores
-from sweep.mirror import sync
-from sweep.mirror.follower import Follower
 from sweep.report import notes
 from sweep.report.figures.canvas import render
 from sweep.report.figures.tradeoff import pareto
@@ -20,18 +18,20 @@ from sweep.report.folder import publish
 from sweep.report.ranking import rankings
 from sweep.results.describe import train_command
 from sweep.results.trials import Results
+from sweep.tracking import sync
+from sweep.tracking.follower import Follower
 from tests.commands import TINY
 from tests.sweep.in_process import launch
-from tests.sweep.mirror.checks import (
+from tests.sweep.report.factory import HOSTILE, by_hand
+from tests.sweep.tracking.checks import (
     artifacts,
-    assert_mirrored,
+    assert_logged,
     client_of,
     result_of,
     runs_of,
     series,
     small,
 )
-from tests.sweep.report.factory import HOSTILE, by_hand
 
 
 def pasted(run):
@@ -48,7 +48,7 @@ def test_methods_are_parents_and_trials_their_children(out):
     results = small(out / "s", labels=("vanilla", "ewc"), verdicts=verdicts).sweep(6, confirm=2)
     store, method = results.store, Findings(results).methods[1]
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
     runs = runs_of(store)
 
     trial, run = method.search[0], runs["ewc/0 strength=1e3 norm_stats=shared"]
@@ -101,18 +101,18 @@ def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
     for count, follower in enumerate([first, second, first, second], start=1):
         factory.search(up_to=count)
         follower.follow()
-        assert_mirrored(factory.store)
+        assert_logged(factory.store)
     parent = runs_of(factory.store)["ewc"]
     assert parent.data.tags["progress"] == "4 of 5 trials"
     assert result_of(factory.store).info.run_name == "Result: not confirmed yet"
     factory.search()
     factory.confirm()
     first.follow()
-    assert_mirrored(factory.store)
+    assert_logged(factory.store)
     assert runs_of(factory.store)["ewc"].info.run_id == parent.info.run_id
     factory.sweep(trials=6, confirm=2)  # more seeds change the confirmed figures
     second.follow()
-    assert_mirrored(factory.store)
+    assert_logged(factory.store)
 
 
 @pytest.mark.slow
@@ -170,11 +170,11 @@ def test_a_failed_run_that_later_succeeds_and_a_redone_method_stand_once(out):
     factory.verdicts.clear()
     factory.search()
     sync(factory.store)
-    assert_mirrored(factory.store)
+    assert_logged(factory.store)
     factory.launch(trials=1, confirm=0, generation=1)
     factory.search()
     sync(factory.store)
-    assert_mirrored(factory.store)
+    assert_logged(factory.store)
     assert len(runs_of(factory.store)) == 2
 
 
@@ -184,7 +184,7 @@ def test_a_new_sweep_of_a_deleted_ones_name_replaces_it(out):
     shutil.rmtree(out / "s")
     store = small(out / "s", tasks=3).sweep(1, confirm=0).store
     follower.follow()
-    assert_mirrored(store)
+    assert_logged(store)
 
 
 def test_the_latest_report_is_among_the_artifacts(out):
@@ -205,6 +205,6 @@ def test_any_name_will_do(tmp_path, empty_database):
     shutil.copy(empty_database, out)
     store = small(out / "it's <b> 50%", labels=HOSTILE[1:]).sweep(1, confirm=0).store
     sync(store)
-    assert_mirrored(store)
+    assert_logged(store)
     assert [path.name for path in tmp_path.iterdir()] == [out.name]
     assert len(list(out.glob("mlartifacts/*/*/artifacts/curve.png"))) == 2

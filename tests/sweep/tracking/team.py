@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import requests
 
-from sweep.mirror.server import free_port
+from sweep.tracking.server import free_port
 from tests.commands import Command
 
 PASSWORD = "a password for tests"
