@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clmodels.errors import InputError
 
-_ENCODINGS = ["ascii", "utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS = ["utf_8", "cp1252", "utf_16"]
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -22,15 +22,19 @@ def read_text(path: Path, most_bytes: int) -> str:
             f"{path} is larger than the limit of {most_bytes // 2**20} MiB for this kind of file. "
             "Check that it is the right file."
         )
-    # Paths and keys are not prose, so no encoding is ruled out for giving untidy text.
-    found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    readings = (raw.decode(name) for match in found for name in match.could_be_from_charset)
-    # Not `best()`, which reads `a: café` in Windows-1252 as Chinese in UTF-16.
-    text = max((text for text in readings if "\0" not in text), key=_ascii_share, default=None)
-    if text is None:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    # Paths and keys are not prose. Judged by how it looks, a file in UTF-8 with `猫` or `°` would
+    # pass for Windows-1252. With a sample of one byte, only what decodes counts.
+    best = from_bytes(
+        raw,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if best is None or "\0" in (text := str(best)):
+        raise InputError(
+            f"{path} is not a text file in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
+            "Save it as UTF-8."
+        )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _ascii_share(text: str) -> float:
-    return len(text.encode("ascii", "ignore")) / max(len(text), 1)

@@ -73,7 +73,7 @@ def labels_from(
 
 
 def _name(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _load(path: Path) -> tuple[dict[str, dict[str, NDArray[Any]]], tuple[str, ...]]:

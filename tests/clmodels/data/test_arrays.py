@@ -72,6 +72,12 @@ def test_labels_in_any_form(tmp_path, clean, labels):
     assert content(read_npz(tmp_path, **train, **test, class_names=CLASSES)) == clean
 
 
+def test_class_names_in_another_encoding_stay_apart(tmp_path):
+    names = np.array([name.encode("cp1252") for name in ("pré", "prè", "prê", "prë")])
+    tasks = read_npz(tmp_path, images=X, labels=names[Y]).tasks(0)
+    assert len({name for each in tasks for name in each.classes}) == 4
+
+
 @pytest.mark.parametrize("shape", [(-1, 8, 8), (-1, 1, 8, 8), (-1, 64)])
 def test_grey_arrays(tmp_path, shape):
     expected = content(read_npz(tmp_path, images=X[..., :1].repeat(3, axis=3), labels=Y))

@@ -11,9 +11,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_scalars_stay_text_in_any_encoding(tmp_path, encoding, newline):
     (tmp_path / "a.yaml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     assert read_yaml(tmp_path / "a.yaml") == CONTENT
@@ -69,9 +67,21 @@ def test_a_missing_file_is_named(tmp_path):
         read_yaml(tmp_path / "gone.yaml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("name", ["café", "ñandú", "émeu", "œuf", "€", "ÄÖÜ"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["café", "ñandú", "émeu", "œuf", "€", "ÄÖÜ", "°", "½"])
 def test_a_short_file_with_an_accent_is_not_taken_for_another_script(tmp_path, name, encoding):
     for text, content in ((f"a: {name}\n", {"a": name}), (f"# {name}\n", {})):
         (tmp_path / "a.yaml").write_bytes(text.encode(encoding))
         assert read_yaml(tmp_path / "a.yaml") == content
+
+
+def test_utf_8_that_looks_untidy_is_still_utf_8(tmp_path):
+    (tmp_path / "a.yaml").write_bytes(("- 猫/1.png;猫\n" * 50).encode())
+    assert read_yaml(tmp_path / "a.yaml") == ["猫/1.png;猫"] * 50
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_refused_with_the_fix(tmp_path, encoding):
+    (tmp_path / "a.yaml").write_bytes(TEXT.encode(encoding))
+    with pytest.raises(InputError, match=r"a\.yaml is not a text file in .* Save it as UTF-8"):
+        read_yaml(tmp_path / "a.yaml")

@@ -242,4 +242,4 @@ def _cell(value: object) -> str:
         return SEVERAL
     if value is None or value != value:  # NaN
         return ""
-    return tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
