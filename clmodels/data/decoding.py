@@ -68,7 +68,7 @@ def _decode_into(
     names, digests = map(split_images.describe, rows), split_images.digests(rows).tolist()
     items = zip(split_images.handles(rows), digests, names, strict=True)
     size = max(split_images.typical_bytes(rows), part[0].nbytes)
-    images = map_images(partial(_decoded, way), items, len(rows), size, "Decoding images")
+    images = map_images(partial(_decoded, way), items, len(rows), size, "Decoding")
     for at, image in enumerate(images):
         part[at] = image
 
@@ -122,7 +122,7 @@ def _broken_rows(split_images: SplitImages, rows: Indices) -> Indices:
 def _causes(split_images: SplitImages, rows: Indices) -> dict[int, str]:
     items = zip(split_images.handles(rows), map(split_images.describe, rows), strict=True)
     size = split_images.typical_bytes(rows)
-    causes = map_images(_cause, items, len(rows), size, "Looking for broken images")
+    causes = map_images(_cause, items, len(rows), size, "Checking")
     return {row: cause for row, cause in zip(rows.tolist(), causes, strict=True) if cause}
 
 

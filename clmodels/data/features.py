@@ -17,6 +17,7 @@ from clmodels.data.cache import cache_folder
 from clmodels.data.limits import check_fits
 from clmodels.data.pixels import Pixels
 from clmodels.data.prepared import Prepared
+from clmodels.data.progress import ProgressLines
 from clmodels.data.sampling import Indices
 from clmodels.data.transforms import Transform
 from clmodels.files.atomic import written_whole
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 SAVE_SECONDS = 15.0
 REPORT_SECONDS = 15.0
 _HASHED_AT_ONCE = 256
-_BAR = 20
 
 #: From numbered batches of images to their features, in any order.
 Compute = Callable[[Iterator[tuple[Indices, Pixels]]], Iterable[tuple[Indices, Features]]]
@@ -153,32 +153,21 @@ class Extraction:
                 self._cache.add([self._keys[row] for row in unsaved], self._features[unsaved])
                 unsaved.clear()
 
-        report(self._progress(None))
-        saved_at = reported_at = time.monotonic()
-        first: tuple[float, int] | None = None  # loading the model says nothing of the pace
+        progress = ProgressLines("Features", "images", report, REPORT_SECONDS)
+        progress.show(self.total - self.missing, self.total)
+        saved_at = time.monotonic()
         try:
             for rows, features in results:
                 self._features[rows], self._known[rows] = features, True
                 unsaved += rows.tolist()
-                now, left = time.monotonic(), self.missing
-                first = first or (now, left)
-                if now - saved_at >= SAVE_SECONDS:
+                if (now := time.monotonic()) - saved_at >= SAVE_SECONDS:
                     save()
                     saved_at = now
-                if now - reported_at >= REPORT_SECONDS and 0 < left < first[1]:
-                    report(self._progress((now - first[0]) * left / (first[1] - left)))
-                    reported_at = now
+                if missing := self.missing:
+                    progress.update(self.total - missing, self.total)
         finally:
             save()
-        report(self._progress(None))
-
-    def _progress(self, seconds_left: float | None) -> str:
-        done = self.total - self.missing
-        bar = ("#" * (_BAR * done // self.total)).ljust(_BAR, ".")
-        line = f"Features [{bar}] {done:,} of {self.total:,} images"
-        if seconds_left is None:
-            return line
-        return f"{line}, about {max(1, round(seconds_left / 60))} min left"
+        progress.show(self.total, self.total)
 
     def _take(self, number: int, transform: Transform | None, positions: Indices) -> Pixels:
         pixels = self._prepared[number]._pixels.take(positions, axis=0)

@@ -1,19 +1,17 @@
 """Work on many images: on all cores, and with word of how far it is."""
 
-import sys
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Literal, TypeVar
+
+from clmodels.data.progress import ProgressLines
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 #: Fewer would not repay the time and the memory that it takes to start a process.
 IMAGES_PER_PROCESS = 4000
-FIRST_REPORT_SECONDS = 2.0
-REPORT_SECONDS = 5.0
 
 # Smaller images spend their time in Python, where threads only get in each other's way.
 _BYTES_WORTH_THREADS = 30_000
@@ -25,8 +23,7 @@ def map_images(
     work: Callable[[T], R], items: Iterable[T], count: int, image_bytes: int, title: str
 ) -> Iterator[R]:
     """`work` on each of `count` items, in order. `image_bytes` is a typical item's size."""
-    start = time.monotonic()
-    next_report, done = start + FIRST_REPORT_SECONDS, 0
+    progress, done = ProgressLines(title, "images"), 0
     size = max(1, min(_MOST_IN_A_BATCH, _BATCH_BYTES // max(image_bytes, 1)))
     remaining = iter(items)
     batches = iter(lambda: list(islice(remaining, size)), [])
@@ -38,10 +35,7 @@ def map_images(
         for batch in results:
             yield from batch
             done += len(batch)
-            if (now := time.monotonic()) >= next_report and done < count:
-                left = (now - start) * (count - done) / done
-                print(f"{title}: {done:,} of {count:,}, about {left:.0f} s left", file=sys.stderr)
-                next_report = now + REPORT_SECONDS
+            progress.update(done, count)
 
 
 def _in_parallel(

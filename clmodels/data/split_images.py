@@ -178,9 +178,7 @@ class SplitImages(ABC):
             return np.fromiter(map(facts_of, self.read(rows)), FACTS, len(rows))
         items = zip(self.handles(rows), self.digests(rows).tolist(), strict=True)
         size = self.typical_bytes(rows)
-        return np.array(
-            list(map_images(_facts_of, items, len(rows), size, "Comparing images")), FACTS
-        )
+        return np.array(list(map_images(_facts_of, items, len(rows), size, "Comparing")), FACTS)
 
 
 class SomeImages(SplitImages):
@@ -271,7 +269,7 @@ class FileImages(SplitImages):
 
     def _read_digests(self, rows: Indices) -> Digests:
         size = self.typical_bytes(rows)
-        digests = map_images(_digest_of_file, self.handles(rows), len(rows), size, "Reading images")
+        digests = map_images(_digest_of_file, self.handles(rows), len(rows), size, "Reading")
         return np.array(list(digests), dtype=np.uint64)
 
 

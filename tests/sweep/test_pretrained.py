@@ -166,7 +166,7 @@ def test_a_dry_run_counts_the_features_and_computes_none(here):
 def test_a_sweep_from_the_command_to_its_model(here):
     keys = *KEYS, *FEW, "keep_models=true", "ranpac.projections=100"
     first = run("launch", *keys, "methods=vanilla,ncm,ranpac,er,l2p", cwd=here)
-    assert "Features [####################] 1,797 of 1,797 images" in first.stderr
+    assert "Features: 1,797 of 1,797 images" in first.stderr
     assert (here / "runs/one/report/index.html").exists()
     results = Results.load(Store(here / "runs/one"))
     assert {record.verdict for record in results.runs.values()} == {"complete"}

@@ -1,17 +1,15 @@
 """Downloads the official files of a built-in set that is missing, and unpacks them."""
 
-import math
 import os
 import shutil
-import sys
 import tarfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from clmodels.data.progress import ProgressLines, tell
 from clmodels.data.sources import official
 from clmodels.data.sources.official import Download
 from clmodels.errors import InputError
@@ -19,7 +17,8 @@ from clmodels.files.atomic import drop_abandoned, written_whole
 
 _HUB = "{hub}/datasets"
 
-# The folders that hold each set's files.
+# The folders that hold each set's files, as their makers published them. Hugging Face's Parquet
+# versions are not used: some have another order, and the order decides which images a seed draws.
 MIRRORS = {
     "cifar10": (
         f"{_HUB}/MIT-OL-AI-D/cifar-10-python/resolve/main",
@@ -41,13 +40,19 @@ MIRRORS = {
 }
 
 ATTEMPTS = 3
-PAUSE_SECONDS = 1.0
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
-REPORT_SECONDS = 5.0
 CHUNK_BYTES = 2**16
 
 _NOTHING_LEFT_TO_SEND = 416
+
+
+class _Failed(Exception):
+    """Why an address gave no file."""
+
+
+class _MayPass(_Failed, ValueError):
+    """Another attempt at the same address may work. Pooch makes one after a `ValueError`."""
 
 
 def obtain(name: str, splits: tuple[str, ...], data: Path) -> None:
@@ -65,7 +70,7 @@ def obtain(name: str, splits: tuple[str, ...], data: Path) -> None:
             for item in downloads:
                 if missing := _missing(name, splits, data):  # another process may have been first
                     _get(name, item, missing, data)
-    except (DownloadFailed, OSError) as error:
+    except (_Failed, OSError) as error:
         cause = f"Can't write there: {error}." if isinstance(error, OSError) else str(error)
         raise InputError(_missing_message(name, data, downloads, cause)) from None
 
@@ -83,7 +88,7 @@ def _get(name: str, item: official.Download, missing: list[Path], data: Path) ->
     is_official = partial(official.has_official_content, name, item)
     if not target.is_file():
         drop_abandoned(target)
-        fetch(addresses(name, item), is_official, target)
+        _fetch(addresses(name, item), is_official, target)
     elif not is_official(target):
         raise InputError(
             f"{target} is not the official file: it is incomplete, or has other content. "
@@ -122,7 +127,7 @@ def _alone_in(folder: Path, name: str) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        print(f"Waiting for another process that is downloading {name}.", file=sys.stderr)
+        tell(f"Waiting for another process that is downloading {name}.")
         lock.acquire()
     try:
         yield
@@ -136,7 +141,7 @@ def _alone_in(folder: Path, name: str) -> Iterator[None]:
 
 def _unpack(archive: Path, wanted: list[Path], data: Path) -> None:
     """Not pooch's `Untar`, which leaves a cut file under its final name when it is interrupted."""
-    print(f"Unpacking {archive}", file=sys.stderr)
+    tell(f"Unpacking {archive}")
     with tarfile.open(archive, "r|*") as members:
         for member in members:
             path = data / member.name
@@ -159,66 +164,40 @@ def addresses(name: str, item: Download) -> list[str]:
     return [*(f"{folder.format(hub=hub)}/{file}" for folder in MIRRORS[name]), *item.urls]
 
 
-class DownloadFailed(Exception):
-    """`temporary` says that another attempt at the same address may work."""
-
-    def __init__(self, cause: str, temporary: bool = False) -> None:
-        super().__init__(cause)
-        self.temporary = temporary
-
-
-def fetch(urls: list[str], is_right: Callable[[Path], bool], target: Path) -> None:
+def _fetch(urls: list[str], is_right: Callable[[Path], bool], target: Path) -> None:
     """`target` appears only when it is complete and right. One process at a time."""
-    partial = target.with_name(f"{target.name}.partial")
-    causes: dict[str, str] = {}
-    remaining = list(dict.fromkeys(urls))
-    try:
-        for attempt in range(ATTEMPTS):
-            time.sleep(PAUSE_SECONDS * attempt if remaining else 0)
-            for url in list(remaining):
-                try:
-                    _fetch_while_it_advances(url, is_right, partial)
-                except DownloadFailed as failure:
-                    causes[url] = str(failure)
-                    if not failure.temporary:
-                        remaining.remove(url)
-                    if remaining and attempt + 1 < ATTEMPTS:
-                        then = "again" if remaining == [url] else "another address"
-                        print(f"{url} {failure}. Trying {then}.", file=sys.stderr)
-                else:
-                    partial.replace(target)
-                    return
-    finally:
-        if not _size(partial):
-            partial.unlink(missing_ok=True)
-    lines = [f"{url} {cause}." for url, cause in causes.items()]
-    if kept := _size(partial):
-        lines.append(f"{_amount(kept)} are saved. Run the same command again to continue.")
-    raise DownloadFailed("\n  ".join(lines))
+    import pooch
 
+    # Pooch starts each attempt on a new file. This one outlasts attempts, addresses and commands.
+    saved, name = target.with_name(f"{target.name}.partial"), target.name
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
-
-
-def _amount(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
-
-
-def _fetch_while_it_advances(url: str, is_right: Callable[[Path], bool], partial: Path) -> None:
-    while True:
-        before = _size(partial)
+    def attempt(url: str, output: str, _: object) -> None:
         try:
-            with partial.open("ab") as file:
+            with saved.open("ab") as file:
                 _append_rest(url, file)
-            break
-        except DownloadFailed as failure:
-            if _size(partial) <= before:
-                raise
-            print(f"{url} {failure}. Continuing the download.", file=sys.stderr)
-    if not is_right(partial):
-        partial.unlink()
-        raise DownloadFailed("sent a different file", temporary=True)
+            if not is_right(saved):
+                saved.unlink()
+                raise _MayPass("sent a different file")
+        except _MayPass as failure:
+            tell(f"{url} {failure}.")
+            raise
+        saved.replace(output)
+
+    causes = []
+    for url in dict.fromkeys(urls):
+        files = pooch.Pooch(
+            target.parent, "", registry={name: None}, urls={name: url}, retry_if_failed=ATTEMPTS - 1
+        )
+        try:
+            files.fetch(name, downloader=attempt)
+            return
+        except _Failed as failure:
+            causes.append(f"{url} {failure}.")
+    if saved.exists() and saved.stat().st_size:
+        causes.append("What has arrived is saved. Run the same command again to continue.")
+    else:
+        saved.unlink(missing_ok=True)
+    raise _Failed("\n  ".join(causes))
 
 
 def _append_rest(url: str, file: BinaryIO) -> None:
@@ -227,19 +206,18 @@ def _append_rest(url: str, file: BinaryIO) -> None:
     from urllib3.exceptions import MaxRetryError
 
     saved = file.tell()
-    progress = _Progress(url, saved)
 
     def restart_if_all_is_sent(response: requests.Response, **_: Any) -> None:
         if saved and response.status_code == 200:
             # A network's sign-in page must not replace what has been saved.
             if "text/html" in response.headers.get("Content-Type", ""):
-                raise DownloadFailed("sent a web page instead of the file", temporary=True)
+                raise _MayPass("sent a web page instead of the file")
             file.seek(0)
             file.truncate()
-            progress.saved = 0
+            bar.saved = 0
 
     download = pooch.HTTPDownloader(
-        progressbar=progress,
+        progressbar=(bar := _Bar(file)),
         chunk_size=CHUNK_BYTES,
         timeout=(CONNECT_SECONDS, STALL_SECONDS),
         headers={"Accept-Encoding": "identity"} | ({"Range": f"bytes={saved}-"} if saved else {}),
@@ -250,50 +228,33 @@ def _append_rest(url: str, file: BinaryIO) -> None:
     except requests.HTTPError as error:
         status = error.response.status_code if error.response is not None else 0
         if status != _NOTHING_LEFT_TO_SEND:
-            temporary = status >= 500 or status == 429
-            raise DownloadFailed(f"answered with HTTP error {status}", temporary) from None
+            kind = _MayPass if status >= 500 or status == 429 else _Failed
+            raise kind(f"answered with HTTP error {status}") from None
     except requests.RequestException as error:
         if isinstance(error, ValueError):
-            raise DownloadFailed("is not an http or https address") from None
+            raise _Failed("is not an http or https address") from None
         # With no network, trying again would only keep the user from the message.
         if error.args and isinstance(error.args[0], MaxRetryError):
             insecure = isinstance(error, requests.exceptions.SSLError)
             cause = "failed the TLS (https) check" if insecure else "can't be reached"
-            raise DownloadFailed(cause) from None
+            raise _Failed(cause) from None
         cause = "stopped sending data" if "timed out" in str(error) else "closed the connection"
-        raise DownloadFailed(cause, temporary=True) from None
+        raise _MayPass(cause) from None
 
 
-class _Progress:
-    """A progress bar as pooch wants one, in plain lines that suit a terminal and a log alike."""
+class _Bar:
+    """A progress bar as pooch wants one. It also counts the bytes that were saved before."""
 
-    def __init__(self, url: str, saved: int) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self.total = 0  # what this answer will bring, or 0 if the server does not say
-        self.saved = saved
-        self._url, self._received = url, 0
-        self._start, self._next_report = time.monotonic(), -math.inf
+        self.saved = file.tell()
+        self._file, self._lines = file, ProgressLines("Received", "kB")
 
-    def update(self, size: int) -> None:
-        self._received = min(self._received + size, self.total or sys.maxsize)
-        if (now := time.monotonic()) >= self._next_report:
-            # The first chunk says nothing about the speed.
-            speed = self._speed(now - self._start) if self._received > size else ""
-            self._next_report = now + REPORT_SECONDS
-            print(f"Downloading {self._url}: {self._done()}{speed}", file=sys.stderr)
-
-    def _done(self) -> str:
-        done, whole = self.saved + self._received, self.saved + self.total
-        if not self.total:
-            return _amount(done)
-        return f"{done / whole:.0%} of {_amount(whole)}"
-
-    def _speed(self, seconds: float) -> str:
-        rate = self._received / max(seconds, 1e-6)
-        minutes = math.ceil((self.total - self._received) / rate / 60)
-        return f", {rate / 1e6:.2f} MB/s" + (f", about {minutes} min left" if minutes > 0 else "")
+    def update(self, _size: int) -> None:
+        whole = (self.saved + self.total) // 1000 if self.total else None
+        self._lines.update(self._file.tell() // 1000, whole)
 
     def reset(self) -> None:
-        self._next_report = math.inf  # pooch is about to count the whole answer again
+        pass
 
-    def close(self) -> None:
-        print(f"Received {self._url}", file=sys.stderr)
+    close = reset

@@ -1,13 +1,16 @@
 """Downloads, from a server on loopback that misbehaves."""
 
 import gzip
+import logging
 import os
 import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
+import pooch
 import pytest
 from torchvision import datasets
 
@@ -73,7 +76,7 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("CLMODELS_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setattr(download, "CHUNK_BYTES", PIECE // 4)
         yield server
         server.closing.set()
@@ -108,12 +111,13 @@ def test_a_missing_set_is_fetched_once(server, data, tmp_path, monkeypatch, caps
     files = write_official(name, server.root, monkeypatch)
     text = f"source: {name}\nclasses_per_task: 5"
     expected = sequence_of(tmp_path, text, server.root).fingerprint()
+    monkeypatch.setattr(pooch.get_logger(), "handlers", [logging.StreamHandler()])  # to capsys
     for _ in range(2):
         assert sequence_of(tmp_path, text, data).fingerprint() == expected
     assert sorted(server.served) == sorted(file.name for file in files)
     printed = capsys.readouterr()
     assert printed.out == ""
-    assert f"Downloading {server.url}" in printed.err
+    assert f"from '{server.url}" in printed.err
 
 
 FAULTS = {
@@ -210,8 +214,8 @@ def test_a_copy_with_the_images_in_another_order_is_refused(server, hub, kmnist,
     assert f"/raw/{IMAGES} sent a different file" in capsys.readouterr().err
 
 
-def test_a_download_that_breaks_often_gets_each_byte_once(server, kmnist, data):
-    server.faults = ["cut", "redirect"] * 5
+def test_a_download_that_breaks_gets_each_byte_once(server, kmnist, data):
+    server.faults = ["cut", "redirect"] * 2
     load_sequence("k-2", data)
     assert files_in(data) == as_served(kmnist)
     assert server.sent == sum(file.stat().st_size for file in kmnist)
@@ -227,7 +231,7 @@ def test_another_address_continues_the_download(server, hub, kmnist, data):
 
 @pytest.mark.parametrize("fault", [503, "page"])
 def test_the_next_command_continues_the_download(server, kmnist, data, fault):
-    server.faults = ["cut", *[fault] * 3]
+    server.faults = ["cut", fault, fault]
     with pytest.raises(InputError, match="Run the same command again to continue"):
         load_sequence("k-2", data)
     assert files_in(data) == {f"{IMAGES}.partial": kmnist[0].read_bytes()[:PIECE]}
@@ -251,23 +255,25 @@ def test_a_server_that_always_restarts_and_breaks_is_given_up(server, kmnist, da
     server.faults, server.ranges = ["cut"] * 9, False
     with pytest.raises(InputError, match=f"{IMAGES} closed the connection"):
         load_sequence("k-2", data)
-    assert server.served == [IMAGES] * 4
+    assert server.served == [IMAGES] * 3
 
 
 def test_progress_counts_what_was_saved(server, kmnist, data, monkeypatch, capsys):
-    monkeypatch.setattr(download, "REPORT_SECONDS", 0)
+    monkeypatch.setattr("clmodels.data.progress.REPORT_SECONDS", 0)
     whole = kmnist[0].read_bytes()
     write(data / f"KMNIST/raw/{IMAGES}.partial", whole[: len(whole) // 2])
     load_sequence("k-2", data)
     printed = capsys.readouterr().err
-    shares = [int(share) for share in re.findall(rf"{IMAGES}: (\d+)% of", printed)]
-    assert shares == sorted(shares)
-    assert (shares[0], shares[-1]) == (54, 100)
-    assert re.search(r"MB/s, about \d+ min left", printed)
+    received = [int(size) for size in re.findall(rf"(\d+) of {len(whole) // 1000} kB", printed)]
+    assert (received[0], max(received)) == (
+        (len(whole) // 2 + PIECE // 4) // 1000,
+        len(whole) // 1000,
+    )
+    assert re.search(r"kB, \d:\d\d:\d\d left", printed)
 
 
 def test_with_no_network_one_message_says_where_it_looked_and_what_to_do(data, monkeypatch):
-    monkeypatch.setattr(download.time, "sleep", lambda pause: pause and pytest.fail("It waited."))
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("It waited."))
     with pytest.raises(InputError) as error:
         load_sequence("c10-k-2", data)
     for words in (
@@ -324,7 +330,7 @@ def test_an_interrupted_download_keeps_what_has_arrived(kmnist, data, monkeypatc
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(download._Progress, "update", interrupt)
+    monkeypatch.setattr(download._Bar, "update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_sequence("k-2", data)
     assert files_in(data) == {f"{IMAGES}.partial": kmnist[0].read_bytes()[: PIECE // 4]}

@@ -21,11 +21,11 @@ def many(request, monkeypatch, empty_cache):
 
 
 def test_the_images_are_the_same_and_progress_is_shown(clean, pets, many, monkeypatch, capsys):
-    monkeypatch.setattr(parallel, "FIRST_REPORT_SECONDS", 0)
+    monkeypatch.setattr("clmodels.data.progress.REPORT_SECONDS", 0)
     assert content(prepare(pets.parent)) == clean
     printed = capsys.readouterr()
     assert not printed.out
-    assert re.search(r"Decoding images: 3 of 40, about \d+ s left", printed.err)
+    assert re.search(r"Decoding: 6 of 40 images, \d:\d\d:\d\d left", printed.err)
 
 
 def test_broken_images_are_listed_from_there_too(pets, many):

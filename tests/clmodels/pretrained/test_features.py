@@ -67,7 +67,7 @@ def test_each_image_is_computed_once_for_all_phases_and_sweeps(digits, protocol)
     confirm = load_sequence("digits-2").prepare(protocol, [0], ["validation", "test"])
     (searched, confirmed), computed, lines = extract([digits, confirm], protocol)
     assert computed == 110
-    assert lines[-1] == "Features [####################] 110 of 110 images"
+    assert lines[-1] == "Features: 110 of 110 images"
     assert_features_of(searched, digits, protocol)
     assert_features_of(confirmed, confirm, protocol)
     assert (len(searched._pixels), len(confirmed._pixels)) == (90, 110)  # no test image is there
@@ -92,7 +92,7 @@ def test_an_interrupted_extraction_goes_on_where_it_stopped(digits, protocol):
     with pytest.raises(KeyboardInterrupt):
         extract([digits], protocol, stop_after=3)
     (features,), computed, lines = extract([digits], protocol)
-    assert (computed, lines[0]) == (66, "Features [#####...............] 24 of 90 images")
+    assert (computed, lines[0]) == (66, "Features: 24 of 90 images")
     assert_features_of(features, digits, protocol)
 
 
@@ -110,7 +110,7 @@ def test_features_are_saved_as_they_come_so_a_kill_loses_little(digits, protocol
     lines = []
     Extraction([digits], protocol.pretrained).finish(ten_seconds_each, 8, lines.append)
     assert max(unsaved) == 20
-    assert lines[1].endswith("16 of 90 images, about 2 min left")
+    assert lines[2] == "Features: 32 of 90 images, 0:01:13 left"
 
 
 def test_a_damaged_file_is_computed_again(digits, protocol):
