@@ -10,6 +10,7 @@ import importlib
 import pkgutil
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,8 +21,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from clmodels.errors import InputError, match_name
-from clmodels.files.file_reads import is_library, note_read, opened_by
 
+_LIBRARIES = ("<", f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parent}/")
 _given: dict[str, object] = {}
 _stand_ins: ContextVar[Mapping[str, Path] | None] = ContextVar("stand_ins", default=None)
 
@@ -82,6 +83,11 @@ def describe(error: BaseException) -> str:
     return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
 
 
+def is_library(path: str) -> bool:
+    """Whether a file belongs to Python, to an installed package or to `clmodels`."""
+    return path.startswith(_LIBRARIES) or "site-packages" in path or "dist-packages" in path
+
+
 def _import_module(source: str, place: Path | None) -> ModuleType:
     top = source.partition(".")[0]
     spec = find_elsewhere(top) if top and top not in OUR_PACKAGES else None
@@ -115,8 +121,9 @@ class OwnFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        #: What each of its source files read when it was imported.
-        self.reads: dict[Path, set[Path]] = {}
+        #: The source files that each one loaded when it ran. It may have computed their names.
+        self.loaded: dict[Path, set[Path]] = {}
+        self._running: list[Path] = []
         self._modules: dict[str, ModuleType] = {}
         self._tops: set[str] = set()
         # An import inside a function runs long after the file was loaded, and comes here too.
@@ -125,9 +132,16 @@ class OwnFolder:
     def run(self, code: CodeType, module: ModuleType) -> None:
         """Run one of its source files."""
         vars(module)["__builtins__"] = self._builtins
-        with self.entered(), opened_by(self.path) as paths:
-            exec(code, vars(module))
-        self.reads[Path(str(module.__file__))] = paths
+        file = Path(str(module.__file__))
+        for importer in self._running:
+            self.loaded[importer].add(file)
+        self.loaded[file] = set()
+        self._running.append(file)
+        try:
+            with self.entered():
+                exec(code, vars(module))
+        finally:
+            self._running.pop()
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -236,7 +250,6 @@ class _Loader(SourceFileLoader):
         self._folder = folder
 
     def exec_module(self, module: ModuleType) -> None:
-        note_read(Path(self.path))  # its importer may have computed its name
         self._folder.run(self.source_to_code(self.get_data(self.path), self.path), module)
 
 

@@ -18,8 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from clmodels.errors import InputError
-from clmodels.files.file_reads import is_library
-from clmodels.own_code import OUR_PACKAGES
+from clmodels.own_code import OUR_PACKAGES, is_library
 from sweep.store.files import write_atomically
 from sweep.worker.own_files import read_source, source_files
 

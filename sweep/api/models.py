@@ -58,7 +58,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         if not (usable and load_weights(run.network, kept)):
             for reference, copy in last_launch_of(results, trial.study).code.items():
                 if reference in (protocol.network, *variant.references):
-                    require_same_files(reference, copy, protocol)
+                    require_same_files(reference, copy)
             revised = changed_revisions([first], [current_revisions(protocol)])
             if revised or fingerprint != stored.fingerprint:
                 log.warning(

@@ -9,12 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import ConfigDict, Field
 
+import clmodels
 from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.own_code import load_module
 from clmodels.protocol import Protocol
 from sweep.store.records import CodeCopy, Model, digest
-from sweep.worker.own_files import DECLARATION, data_files, read_source, source_files
+from sweep.worker.named_files import DECLARATION
+from sweep.worker.own_files import data_files, read_source, source_files
 
 _STAYING = ".../"
 
@@ -32,7 +34,7 @@ class OwnCode(Model):
     script: str | None
     #: The other files that it reads, by path relative to `root`.
     beside: dict[str, bytes] = Field(default_factory=dict, repr=False)
-    #: Those of them that it also opens from the working folder: that path, and the one in `beside`.
+    #: Those that it may also open from the working folder: that path, and the one in `beside`.
     working: dict[str, str] = Field(default_factory=dict)
     #: The hashes of the files that it reads where they are, by absolute path. They are not sent.
     staying: dict[str, str] = Field(default_factory=dict)
@@ -75,7 +77,7 @@ class CodeBundle(Model):
         return installed
 
     def working_folder(self, folder: Path) -> AbstractContextManager[None]:
-        """Inside this, the relative paths that the code opened at the launch lead to its files."""
+        """Inside this, the relative paths that the code names lead to its files."""
         needed = any(code.working for code in self.references.values())
         return chdir(self._working(folder)) if needed else nullcontext()
 
@@ -100,7 +102,12 @@ def explain_missing_file(error: BaseException, folder: Path) -> None:
 
 
 def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:
-    """Read the code behind a reference that is known to load. A network needs its protocol."""
+    """Read the code behind a reference that is known to load.
+
+    With its protocol, a network is built once, so that a faulty one is refused before the launch.
+    """
+    if protocol:
+        clmodels.Network(protocol, seed=0)
     place = reference.rpartition(":")[0].strip()
     module = load_module(place)
     path = Path(str(module.__file__)).resolve()
@@ -110,17 +117,17 @@ def collect(reference: str, protocol: Protocol | None = None) -> OwnCode:
         # An installed package is for the nodes' set-up to install; only its identity travels.
         return OwnCode(root=str(root), files={f"{place}.installed": read_source(path)}, script=None)
     files = source_files(root, script or place, is_script=bool(script))
-    beside, working, staying = data_files(reference, module, root, files, protocol)
+    beside, working, staying = data_files(reference, module, root, files)
     return OwnCode(
         root=str(root), files=files, script=script, beside=beside, working=working, staying=staying
     )
 
 
-def require_same_files(reference: str, copy: CodeCopy, protocol: Protocol) -> None:
+def require_same_files(reference: str, copy: CodeCopy) -> None:
     """Before a stored run is trained again: its sweep has no copy of a file that stayed."""
     stored = {name: each for name, each in copy.beside.items() if name.startswith(_STAYING)}
     if stored:
-        now = collect(reference, protocol if reference == protocol.network else None).hashes
+        now = collect(reference).hashes
         if changed := [name for name in stored if now.get(name) != stored[name]]:
             raise InputError(
                 f"{reference} reads {', '.join(changed)}, which has changed since the sweep ran, "

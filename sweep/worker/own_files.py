@@ -1,27 +1,22 @@
 """Finding the files that a user's own method or network needs: its sources, and what it reads."""
 
 import hashlib
+import json
 import os
 import tokenize
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from modulefinder import Module, ModuleFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import clmodels
 from clmodels.errors import InputError
-from clmodels.files.file_reads import NATIVE_ENDINGS, is_library, read_by
-from clmodels.methods import make_method
 from clmodels.own_code import OUR_PACKAGES, find_in, own_folder
-from clmodels.protocol import Protocol, get_protocol
+from sweep.worker.named_files import DECLARATION, NamedFiles
 
 #: For one method or network. Every worker holds a copy in memory and on its disk.
 MOST_BYTES = 200 * 10**6
-#: The list in which a user's file names what it reads only later, during training.
-DECLARATION = "NEEDED_FILES"
-_WEIGHTS_ENDINGS = (*NATIVE_ENDINGS, ".bin", ".ckpt", ".tar", ".npy", ".npz", ".pkl")
 
 
 def source_files(root: Path, start: str, *, is_script: bool) -> dict[str, str]:
@@ -41,30 +36,33 @@ def read_source(path: Path) -> str:
 
 
 def data_files(
-    reference: str,
-    module: ModuleType,
-    root: Path,
-    sources: Mapping[str, str],
-    protocol: Protocol | None,
+    reference: str, module: ModuleType, root: Path, sources: Mapping[str, str]
 ) -> tuple[dict[str, bytes], dict[str, str], dict[str, str]]:
-    """What `OwnCode` calls `beside`, `working` and `staying`."""
-    with read_by(root) as read:
-        _set_up(reference, protocol)
-    read.update(*(own_folder(root).reads.get(root / name, ()) for name in sources))
-    text = "\n".join(sources.values())
-    paths = [path for path in read if _travels(path, root, text)]
-    paths += _declared(reference, module)
+    """What `OwnCode` calls `beside`, `working` and `staying`.
+
+    Never the code's whole folder: the copy is handed to colleagues and sent to clusters, and an
+    edit of a note beside the code must not set results aside.
+    """
+    loaded = {path for name in sources for path in own_folder(root).loaded.get(root / name, ())}
+    modules = {_name(path, root): path for path in loaded if _name(path, root) not in sources}
+    named = NamedFiles(root, {**sources, **{k: read_source(path) for k, path in modules.items()}})
+    _require_known_names(reference, module, named)
+    paths, staying = [*named.sent, *modules.values()], set(named.staying)
+    for path, stays in _declared(reference, module, named):
+        if stays:
+            staying.update(_files_in(path))
+        else:
+            paths += _within_limit(reference, _files_in(path))
     names = {path: _name(path, root) for path in sorted(paths)}
     found = {name: path for path, name in names.items() if name not in sources}
-    _check_size(reference, found)
     try:
+        _within_limit(reference, found.values())
         beside = {name: path.read_bytes() for name, path in found.items()}
+        hashes = {str(path): _hash(path) for path in sorted(staying)}
     except OSError as error:
         raise InputError(f"{reference} needs {error.filename}: {error.strerror}.") from error
-    relative = [path for path in names if not path.is_absolute() and names[path] in beside]
-    working = {_name(path, Path.cwd()): names[path] for path in relative}
-    staying = (path.absolute() for path in sorted(read) if path not in names)
-    return beside, working, {str(path): _hash(path) for path in staying if _is_input(path, text)}
+    relative = [path for path in names if not path.is_absolute()]
+    return beside, {_name(path, Path.cwd()): names[path] for path in relative}, hashes
 
 
 class _Finder(ModuleFinder):
@@ -90,54 +88,21 @@ class _Finder(ModuleFinder):
         return package
 
 
-def _set_up(reference: str, protocol: Protocol | None) -> None:
-    """Do what a run does before its first task."""
-    if protocol:
-        clmodels.Network(protocol, seed=0)
-        return
-    # A method's identity must not depend on the sweep, and it may refuse this protocol's network.
-    protocol = get_protocol("quick")
-    with suppress(Exception):
-        clmodels.check_run(make_method(reference, {}, protocol), protocol)
+def _require_known_names(reference: str, module: ModuleType, named: NamedFiles) -> None:
+    """On a worker, code that looks for a file that was not sent may go on without a word."""
+    if not hasattr(module, DECLARATION) and (doubtful := list(islice(named.doubtful(), 6))):
+        folder = Path(str(module.__file__)).resolve().parent
+        names = sorted({_name(path, folder) for _, path in doubtful})
+        raise InputError(
+            f"{reference} computes a file's name ({doubtful[0][0]}), so it is not clear which "
+            "files the workers need. List those that it reads at the top of its file, as in "
+            f"{DECLARATION} = {json.dumps(names, ensure_ascii=False)}. If it reads none of them, "
+            f"write {DECLARATION} = []."
+        )
 
 
-def _travels(path: Path, root: Path, sources: str) -> bool:
-    if not path.is_file() or is_library(str(path.absolute())):
-        return False
-    if path.is_absolute() and not _is_found_from(root, Path(os.path.normpath(path)), sources):
-        return False
-    # Caches, secrets and the records of installed packages are no part of the code.
-    parts = Path(_name(path, root)).parts
-    return not any(p != ".." and (p[0] == "." or p.endswith("-info")) for p in parts)
-
-
-def _is_input(path: Path, sources: str) -> bool:
-    """Whether a file is weights, or the code names it. Libraries also read caches and logs."""
-    if not path.is_file() or path.suffix == ".py" or is_library(str(path)):
-        return False
-    if path.parts[1] in ("proc", "sys", "dev"):
-        return False
-    is_hidden = any(part[0] == "." and part != ".." for part in path.parts)
-    is_named = path.name in sources or (len(path.parts) > 3 and str(path.parent) in sources)
-    return path.suffix in _WEIGHTS_ENDINGS or (is_named and not is_hidden)
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _is_found_from(root: Path, path: Path, sources: str) -> bool:
-    """Whether the code seems to find a file from its own place. Only then would it find a copy."""
-    shared = Path(os.path.commonpath([root, path]))
-    spellings = f'"{shared}', f"'{shared}", f"~/{_name(path, Path.home())}"
-    if any(each in sources for each in spellings):
-        return False
-    is_near = shared in root.parents[:2] and shared not in (Path(root.anchor), Path.home())
-    return shared == root or (is_near and "__file__" in sources)
-
-
-def _declared(reference: str, module: ModuleType) -> Iterator[Path]:
+def _declared(reference: str, module: ModuleType, named: NamedFiles) -> Iterator[tuple[Path, bool]]:
+    """Each file or folder, and whether the code reads it where it is."""
     names = getattr(module, DECLARATION, [])
     if not isinstance(names, list | tuple) or not all(isinstance(n, str | Path) for n in names):
         raise InputError(f'{DECLARATION} of {reference} must be a list such as ["weights.pt"].')
@@ -145,19 +110,39 @@ def _declared(reference: str, module: ModuleType) -> Iterator[Path]:
         path = Path(str(module.__file__)).resolve().parent / name
         if not path.exists():
             raise InputError(f"{DECLARATION} of {reference} lists {path}, which does not exist.")
-        inside = [each for each in path.rglob("*") if "__pycache__" not in each.parts]
-        yield from filter(Path.is_file, [path, *inside])
+        yield path, Path(name).is_absolute() and not named.would_find_copy(path)
 
 
-def _check_size(reference: str, files: Mapping[str, Path]) -> None:
-    sizes = {path: path.stat().st_size for path in files.values()}
-    if (total := sum(sizes.values())) > MOST_BYTES:
-        largest = max(sizes, key=sizes.__getitem__)
-        raise InputError(
-            f"{reference} reads {total / 1e6:,.0f} MB of files, and at most "
-            f"{MOST_BYTES / 1e6:,.0f} MB can be sent to the workers. The largest is {largest}. Put "
-            "it at the same absolute path on every machine, and write that path in your code."
-        )
+def _files_in(path: Path) -> Iterator[Path]:
+    """Of a folder, without what is hidden in it, and without virtual environments."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not (path / "pyvenv.cfg").exists():
+        for inner in path.iterdir():
+            is_linked_folder = inner.is_symlink() and inner.is_dir()  # it may lead in a circle
+            if not (inner.name.startswith(".") or inner.name == "__pycache__" or is_linked_folder):
+                yield from _files_in(inner)
+
+
+def _within_limit(reference: str, files: Iterable[Path]) -> list[Path]:
+    """Stops as soon as they are too large, since a folder may hold millions."""
+    sizes, total = {}, 0
+    for path in files:
+        sizes[path] = path.stat().st_size
+        if (total := total + sizes[path]) > MOST_BYTES:
+            raise InputError(
+                f"{reference} names {total / 1e6:,.0f} MB of files or more, and at most "
+                f"{MOST_BYTES / 1e6:,.0f} MB can be sent to the workers. The largest is "
+                f"{max(sizes, key=sizes.__getitem__)}. Put it at the same absolute path on every "
+                "machine, and write that path in your code. If training does not read it, take "
+                "its name out of your code."
+            )
+    return list(sizes)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _name(path: Path, start: Path) -> str:

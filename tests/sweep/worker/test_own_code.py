@@ -1,5 +1,6 @@
 """A user's own methods and networks, from their folders to a worker that can't see those."""
 
+import re
 import shutil
 import sys
 
@@ -151,13 +152,14 @@ def test_a_plus_in_a_methods_path(here, through_config):
         ("", "assert (HERE / '../above.txt').read_text()", "../above.txt"),
         ("", "assert (HERE.parent / 'above.txt').read_text()", "../above.txt"),
         ("", "import pyarrow.parquet as q; q.read_metadata(HERE / 'a.parquet')", "a.parquet"),
+        ("FOLDER = HERE / 'deep'", "open(FOLDER / 'er' / 'a.txt').close()", "deep/er/a.txt"),
         ("import importlib; importlib.import_module('by' + 'name')", "pass", "byname.py"),
     ],
 )
 def test_files_that_a_network_reads_reach_the_worker(here, top, body, needed):
     folder = here / "code/net"
     network = write_network(folder, body, top)
-    write(folder, {"../above.txt": "text", "byname.py": ""})
+    write(folder, {"../above.txt": "text", "byname.py": "", "deep/er/a.txt": ""})
     pd.DataFrame({"a": [1]}).to_parquet(folder / "a.parquet")
     assert list(collect(network, QUICK.replace(network=network)).beside) == [needed]
     keys = "methods=vanilla", f"protocol.network={network}"
@@ -179,13 +181,13 @@ def test_files_that_a_method_reads_at_its_start_or_declares_reach_the_worker(her
 
 def test_a_file_that_stayed_behind_is_named_with_the_fix(here):
     method = (
-        "import clmodels, pathlib\nclass Mine(clmodels.Method):\n"
-        "    def before_task(self, lesson): open(pathlib.Path(__file__).parent / 'late.txt')\n"
+        "import clmodels, pathlib\nNEEDED_FILES = []\nclass Mine(clmodels.Method):\n"
+        "    def before_task(self, lesson): open(pathlib.Path(__file__).with_suffix('.txt'))\n"
     )
-    write(here, {"mine.py": method, "late.txt": ""})
+    write(here, {"mine.py": method, "mine.txt": ""})
     runs = drive(plan(*TINY, "methods=mine.py:Mine"), Worker).results.runs.values()
     (error,) = (run.error for run in runs if run.error)
-    assert "late.txt was not sent" in error
+    assert "mine.txt was not sent" in error
     assert "NEEDED_FILES" in error.splitlines()[-1]
 
 
@@ -204,7 +206,10 @@ def test_changed_weights_are_another_network(here, place):
     ("name", "top", "body"),
     [
         ("table.txt", "open('{path}').close()", "pass"),
-        (".cache/hub/model.pth", "import os", "open(os.environ['WEIGHTS']).close()"),
+        (".cache/hub/model.pth", "import os; NEEDED_FILES = [os.environ['WEIGHTS']]", "pass"),
+        ("b.pt", "FOLDER = Path('{path.parent}')", "open(FOLDER / 'b.pt').close()"),
+        ("c.pt", "open(Path.home() / 'far/a/b/c' / 'c.pt').close()", "pass"),
+        ("d.pt", "open(Path('~/far/a/b/c/d.pt').expanduser()).close()", "pass"),
         ("a.parquet", "import pyarrow.parquet as q", "q.read_metadata('{path}')"),
     ],
 )
@@ -212,6 +217,7 @@ def test_a_file_at_an_absolute_path_is_hashed_and_not_sent(here, monkeypatch, na
     path = here / "far/a/b/c" / name
     path.parent.mkdir(parents=True)
     monkeypatch.setenv("WEIGHTS", str(path))
+    monkeypatch.setenv("HOME", str(here))
     network = write_network(here / "code/x/y", body.format(path=path), top.format(path=path))
     found = []
     for content in 1, 1, 2:
@@ -219,9 +225,9 @@ def test_a_file_at_an_absolute_path_is_hashed_and_not_sent(here, monkeypatch, na
         found.append(collect(network, QUICK.replace(network=network)))
     assert found[0].identity == found[1].identity != found[2].identity
     assert (found[0].beside, list(found[0].staying)) == ({}, [str(path)])
-    require_same_files(network, copy_of(found[2]), QUICK.replace(network=network))
+    require_same_files(network, copy_of(found[2]))
     with pytest.raises(InputError, match=f"{path.name}, which has changed"):
-        require_same_files(network, copy_of(found[0]), QUICK.replace(network=network))
+        require_same_files(network, copy_of(found[0]))
 
 
 @pytest.mark.parametrize(
@@ -230,6 +236,7 @@ def test_a_file_at_an_absolute_path_is_hashed_and_not_sent(here, monkeypatch, na
         "pass",
         "torch.save(layer.state_dict(), HERE / 'start.pt')",
         "print(1, file=(HERE / 'size.json').open('a+'))",
+        "LOG = HERE / 'size.json'; open(LOG, mode='w').close()",
         "open('/proc/self/stat').close()",
         "(HERE / '.cache/weights').read_text()",
     ],
@@ -239,6 +246,68 @@ def test_code_that_reads_no_file_beside_it_keeps_the_identity_of_its_sources(her
     write(here, {"helper.py": "SIZE = 4\n", ".cache/weights": ""})
     sources = sorted((here / name).read_text() for name in ("net.py", "helper.py"))
     assert collect(network, QUICK.replace(network=network)).identity == digest(sources)
+
+
+def sent_with(folder, code, files):
+    write(folder, dict.fromkeys(files, ""))
+    top = "import os\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+    write(folder, {"mine.py": f"{top}Mine = 1\n{code}\n"})
+    return set(collect(f"{folder}/mine.py:Mine").beside)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "os.path.join(os.path.dirname(__file__), 'w', 'a.pt')",
+        "os.path.dirname(__file__) + '/w/a.pt'",
+        "f'{HERE}/w/a.pt'",
+        "'%s/w/a.pt' % HERE",
+        "HERE.joinpath('w').with_name('w') / (NAME := 'a.pt')",
+    ],
+)
+def test_a_path_may_be_put_together_in_any_usual_way(here, path):
+    assert sent_with(here / "code", f"PATH = {path}", ["w/a.pt", "w/b.pt"]) == {"w/a.pt"}
+
+
+def test_weights_that_a_configuration_names_are_sent_but_its_images_are_not(here):
+    write(here / "code", {"net.yaml": "weights: w/a.pt\nexample: cat.png\n"})
+    sent = sent_with(here / "code", "CONFIG = HERE / 'net.yaml'", ["w/a.pt", "cat.png"])
+    assert sent == {"net.yaml", "w/a.pt"}
+
+
+def test_what_only_lies_beside_the_code_is_not_sent_even_from_a_home_folder(here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here))
+    private = [".env", ".ssh/id.txt", "credentials.json", "server.pem", "hf_token.txt"]
+    others = ["notes.md", "sweep.yaml", "other.py", "runs/a/header.json", "data/cat/1.png", "todo"]
+    code = (
+        f"'notes.md'\nWORDS = {[*private, 'runs', 'data', 'cat', 'todo', 'other.py', '..', '/']}\n"
+        "TOKENIZER = HERE / 'tokenizer.json'\n"
+        "if __name__ == '__main__':\n    open('sweep.yaml')"
+    )
+    assert sent_with(here, code, [*private, *others, "tokenizer.json"]) == {"tokenizer.json"}
+
+
+def test_a_file_of_the_same_name_further_away_is_not_sent(here):
+    files = ["config.json", "../config.json", "../../config.json"]
+    assert sent_with(here / "a/b", "CONFIG = HERE / 'config.json'", files) == {"config.json"}
+
+
+def test_a_listed_folder_goes_without_its_hidden_files_and_environments(here):
+    files = [".key", "w/a.pt", "w/.env", "w/.git/config", "w/venv/pyvenv.cfg"]
+    assert sent_with(here, "NEEDED_FILES = ['w', '.key']", files) == {"w/a.pt", ".key"}
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["HERE / f'w/{size}.pt'", "HERE / 'w' / (size + '.pt')", "(HERE / 'w').glob('*')"],
+)
+def test_a_computed_name_is_refused_with_the_line_that_settles_it(here, path):
+    code = f"def load(size):\n    return {path}\n"
+    with pytest.raises(InputError, match="computes a file's name") as error:
+        sent_with(here, code, ["w/18.pt"])
+    line = re.search(r"NEEDED_FILES = \[.*?\]", str(error.value))[0]
+    assert sent_with(here, code + line, []) == {"w/18.pt"}
+    assert sent_with(here, code + "NEEDED_FILES = []", []) == set()
 
 
 def test_results_from_another_handling_of_own_code_are_not_mixed_in(here, monkeypatch):
@@ -267,6 +336,7 @@ def test_nothing_is_installed_outside_the_workers_folder(here):
     ("top", "message"),
     [
         ("NEEDED_FILES = ['start.pt', 'size.json']", r"at most .* The largest is \S+start\.pt"),
+        ("WEIGHTS = HERE / 'start.pt'", r"The largest is \S+start\.pt.* absolute path"),
         ("NEEDED_FILES = ['gone.pt']", r"gone\.pt, which does not exist"),
         ("NEEDED_FILES = 'start.pt'", "must be a list"),
     ],
