@@ -31,7 +31,7 @@ from clmodels.speed.cuda_graph import CHECKED_STEPS
 from clmodels.speed.devices import pick_device
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
-from clmodels.training.loop import can_capture
+from clmodels.training.fast_steps import can_capture
 
 #: How far from the CPU's weights a method may end, as a share of their distance from vanilla's.
 #: For vanilla it is a share of their distance from the start.

@@ -37,7 +37,7 @@ class Scores:
     #: In the class scenario: each task's number of classes, which is its weight in an average.
     weights: list[int] = field(default_factory=list)
     #: On the test split, at the end: by measure, how far each group of images moves it. See
-    #: `training/sampling_error.py`. For intransigence, the run and the reference each have their own part.
+    #: `training/sampling_error.py`. For intransigence, the run and the reference each have a part.
     pulls: dict[str, list[float]] = field(default_factory=dict)
 
     def average(self, row: list[float]) -> float:
@@ -61,6 +61,10 @@ class Drift:
     angle: list[float]
 
 
+#: The estimates in `Units.importance`: the mean activation, and Fisher's ratio.
+UNIT_IMPORTANCES = ("activations-average", "class-separation")
+
+
 @dataclass(frozen=True)
 class Units:
     """One dense layer's units after one task (thesis Figs. 3.1 and 3.17)."""
@@ -69,7 +73,7 @@ class Units:
     layer: str
     #: Mean activation: one row per class of the task, one column per unit.
     class_means: list[list[float]]
-    #: Importance of each unit by each estimate: "activations-average" and "class-separation".
+    #: Importance of each unit by each of `UNIT_IMPORTANCES`.
     importance: dict[str, list[float]]
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from clmodels.errors import InputError
 from clmodels.methods.shared.anchored import strength_option
 from clmodels.methods.shared.lesson import Batch, Lesson
-from clmodels.methods.shared.unit_importance import class_separation
 from clmodels.methods.shared.unit_penalty import UnitPenalty
 from clmodels.networks.cnn import activation_of
 from clmodels.networks.layers import Layer
 from clmodels.networks.network import Network
+from clmodels.networks.units import class_separation
 from clmodels.options import option
 from clmodels.protocol import Protocol
 
@@ -24,7 +24,6 @@ class ClassSeparation(UnitPenalty):
 
     neutral = {"strength": 0, "hidden_strength": 0}  # noqa: RUF012
     later_options = ("strength",)
-    _reads_dense = True
 
     strength: float = strength_option(1.0)
     supervision: bool = option(True, "Train a classifier on the first dense layer too")
@@ -44,6 +43,7 @@ class ClassSeparation(UnitPenalty):
         return activations.mean(0)  # Eq. 3.8
 
     def before_task(self, lesson: Lesson) -> None:
+        lesson._collects_dense = True
         first = next(layer for layer in lesson.network.layers if layer.dense)
         head = nn.Linear(first.units, lesson.classes)
         self._classifier = nn.Sequential(activation_of(lesson.protocol), head).to(lesson.device)

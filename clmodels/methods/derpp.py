@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from clmodels.methods.shared.abilities import KnowsGradient
 from clmodels.methods.shared.buffer import Reservoir, examples_of
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.options import option
 
 
 @dataclass
-class DERpp(Reservoir):
+class DERpp(Reservoir, KnowsGradient):
     """Keeps stored images' logits close to what they were when the images were trained on."""
 
     name = "derpp"

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
+from clmodels.methods.shared.abilities import KnowsGradient
 from clmodels.methods.shared.buffer import Reservoir
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.options import option
 
 
 @dataclass
-class ER(Reservoir):
+class ER(Reservoir, KnowsGradient):
     """Trains on a batch of stored images together with each new batch."""
 
     strength: float = option(1.0, "The weight of a stored image; a new one has 1", at_least=0)

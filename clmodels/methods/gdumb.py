@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.methods.shared.buffer import Buffered, examples_of, require_room
-from clmodels.methods.shared.lesson import Batch, Lesson
+from clmodels.methods.shared.lesson import Batch, Lesson, TrainingSet
 from clmodels.methods.shared.memory import evenly_over_classes, in_turns
 from clmodels.networks.network import Network
 from clmodels.options import option
@@ -37,13 +37,22 @@ class GDumb(Buffered):
         require_room(self, self.buffer, len(network.heads.labels), "classes")
         super().start(network, protocol)
 
-    def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | None:
+    def training_set(self, lesson: Lesson) -> TrainingSet | None:
         if not self.strength:
             return None
         if not lesson._resumed:
             self._store(lesson)
         lesson.network.reset()
-        return self.memory["pixels"], self.memory["targets"]
+        protocol = replace(
+            lesson.protocol,
+            epochs=self.strength,
+            batch_size=self.batch_size,
+            schedule="cosine",
+            warmup_steps=0,
+            min_steps=0,
+            keep_optimizer=False,
+        )
+        return TrainingSet(self.memory["pixels"], self.memory["targets"], protocol, self._cutmix)
 
     def _store(self, lesson: Lesson) -> None:
         self.memory.add(examples_of(lesson, evenly_over_classes(lesson.targets)[: self.buffer]))
@@ -54,25 +63,14 @@ class GDumb(Buffered):
             order = in_turns(order, targets)
         self.memory.keep(order[: self.buffer])
 
-    def _recipe(self, protocol: Protocol) -> Protocol:
-        return replace(
-            protocol,
-            epochs=self.strength,
-            batch_size=self.batch_size,
-            schedule="cosine",
-            warmup_steps=0,
-            min_steps=0,
-            keep_optimizer=False,
-        )
-
     def before_task(self, lesson: Lesson) -> None:
-        self._luck = torch.rand(lesson.protocol.steps, 4)
+        self._luck, self._share = torch.rand(lesson.protocol.steps, 4), 0.0
 
-    def _mixed(self, images: Tensor, step: int) -> Tensor:
+    def _cutmix(self, images: Tensor, step: int) -> Tensor:
         """The batch is shuffled already, so each image takes its patch from the one before it."""
         chance, area, *centre = self._luck[step].tolist()
         self._share = 0.0
-        if not self.strength or chance >= self.cutmix or images.ndim == 2:  # or cached features
+        if chance >= self.cutmix or images.ndim == 2:  # or cached features
             return images
         side = images.shape[-1]
         reach = round(side * math.sqrt(area) / 2)

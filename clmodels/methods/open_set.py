@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
+from clmodels.methods.shared.abilities import SharesBatches
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.shared.method import Method
 from clmodels.options import option
@@ -12,7 +13,7 @@ from clmodels.tensors.streams import draw_batches
 
 
 @dataclass
-class OpenSet(Method):
+class OpenSet(Method, SharesBatches):
     """Teaches each class's output to reject all other images, so that heads can be compared."""
 
     revision = 2
@@ -41,7 +42,7 @@ class OpenSet(Method):
     def likelihood(self) -> Likelihood:
         return "binary" if self.binary else "softmax"
 
-    def _places_taken(self, lesson: Lesson) -> int:
+    def places_taken(self, lesson: Lesson) -> int:
         if self.unlabelled_share or not self.unlabelled_source or lesson.unlabelled is None:
             return 0
         size, pool = lesson.protocol.batch_size, len(lesson.unlabelled) + len(lesson.pixels)
@@ -54,7 +55,7 @@ class OpenSet(Method):
             labelled = min(lesson.protocol.batch_size, len(lesson.pixels))
             size = max(1, round(labelled * share / (1 - share)))
         else:
-            size = self._places_taken(lesson)
+            size = self.places_taken(lesson)
         batches = draw_batches(len(lesson.unlabelled), size, lesson.protocol.steps)
         self._batches = batches.to(lesson.device)
 

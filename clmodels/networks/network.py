@@ -1,26 +1,23 @@
 """The network: one shared backbone, and the heads of its scenario."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 
-from clmodels.autograd import inputs_in_graph
 from clmodels.data.features import batch_size_on
 from clmodels.errors import InputError
-from clmodels.networks import changes
+from clmodels.networks import inspection
 from clmodels.networks.backbones import build_core, is_fast_mlp
-from clmodels.networks.batch_effects import has_batch_statistics, mixes_images, needs_two_images
 from clmodels.networks.cnn import Cnn
+from clmodels.networks.following import FollowedNetwork, unaffected
 from clmodels.networks.heads import Labels, TaskHeads, make_heads
 from clmodels.networks.layers import Layer, find_layers, uncompiled
 from clmodels.networks.pretrained import Standardiser
 from clmodels.networks.weights import Weights
-from clmodels.own_code import describe
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
 from clmodels.tensors.images import NORMALISATIONS, chunks, mixed_batches, take, to_images
@@ -34,7 +31,7 @@ _AFFINE = ("weight", "bias")
 _FEATURES_AT_ONCE = 4096
 
 
-class Network(nn.Module):
+class Network(FollowedNetwork):
     """`network(images, task)` gives the logits of that task's classes, and without one of all.
 
     Images are floats in [0, 1], shaped images × channels × height × width.
@@ -47,28 +44,21 @@ class Network(nn.Module):
         device: str | torch.device = "cpu",
         labels: Labels = ((0, 1),),
     ) -> None:
-        super().__init__()
         protocol = pinned(protocol)
-        self.protocol, self.seed, self.labels = protocol, seed, labels
-        self.device = torch.device(device)
         self._is_own = own = is_own(protocol.network)
-        #: Whether a user's code can reach it. Only then does `follow` look for changes.
-        self.followed = own
+        self.seed, self.labels, self.device = seed, labels, torch.device(device)
         shape = protocol.channels, protocol.image_size, protocol.image_size
         with seeded(self.device if own else torch.device("cpu"), seed, "core"):
-            self.core = core = build_core(protocol)
-            #: The modules that a user's code keeps in evaluation mode, and those that `train` does.
-            self._in_eval = self._names_of(changes.built_in_eval(core) if own else ())
-            self._always_in_eval: set[str] = set()
+            super().__init__(protocol, core := build_core(protocol))
             if own:
-                _materialise(core, protocol)
+                inspection.materialise(core, protocol)
             if not protocol.pretrained:
                 _initialised(core, protocol)
-            with uncompiled(), changes.unaffected(core) if own else nullcontext():
-                self.width, layers = _inspect(core, protocol)
+            with uncompiled(), unaffected(core) if own else nullcontext():
+                self.width, layers = inspection.width_and_layers(core, protocol)
                 #: Whether an image's features depend on its batch even in evaluation mode.
-                self.mixes_images = own and mixes_images(core, shape)
-                self._needs_two_images = own and needs_two_images(core, shape, self.width)
+                self.mixes_images = own and inspection.mixes_images(core, shape)
+                self._needs_two = own and inspection.needs_two_images(core, shape, self.width)
         self._layers: list[Layer] | None = layers
         layout = torch.preserve_format if protocol.pretrained else self._format
         self.core.to(self.device, memory_format=layout)  # type: ignore[call-overload]
@@ -95,8 +85,8 @@ class Network(nn.Module):
         self.statistics_frozen = False
         self._find_norms()
         self._core_modules = list(core.modules())
-        self._first_outline, self._first_settings = self.outline(), self._settings()
         self._graph_checked = False
+        self._note_as_built()
 
     @property
     def layers(self) -> list[Layer]:
@@ -104,7 +94,8 @@ class Network(nn.Module):
         self.follow()
         if self._layers is None:
             with self.evaluating(), seeded(self.device, "layers"):
-                self._layers = find_layers(self.core, _blank(self.protocol).to(self.device))
+                images = inspection.blank_images(self.protocol).to(self.device)
+                self._layers = find_layers(self.core, images)
         return self._layers
 
     @property
@@ -133,38 +124,18 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The backbone's output: images × `width`."""
-        if self._needs_two_images and len(images) == 1:
+        if self._needs_two and len(images) == 1:
             return self.features(torch.cat([images, images]))[:1]
         if not self.protocol.pretrained:  # which prepares its images itself
             images = self._normalised(images).contiguous(memory_format=self._format)
         output: Tensor = self.core(images)
         if self.followed:
-            self._check_output(output, len(images))
+            mode = "training" if self.core.training else "evaluation"
+            inspection.check_output(output, len(images), self.width, self.protocol, mode)
+            if output.requires_grad and not self._graph_checked:
+                self._graph_checked = True
+                inspection.check_graph(output, self.protocol)
         return output.flatten(1)
-
-    def _check_output(self, output: object, images: int) -> None:
-        name = f"protocol.network={self.protocol.network}"
-        mode = "training" if self.core.training else "evaluation"
-        if not isinstance(output, Tensor):
-            raise InputError(
-                f"{name} returns a {type(output).__name__} in {mode} mode. It must return one "
-                "tensor of features in both modes. For an auxiliary loss, keep the other outputs "
-                "in an attribute, and use that in the extra_loss of a method."
-            )
-        if output.shape[:1] != (images,) or output.numel() != images * self.width:
-            raise InputError(
-                f"{name} returns the shape {tuple(output.shape)} for {images} images in {mode} "
-                f"mode, but the heads were built for {self.width} features an image. Return that "
-                "many in both modes and in all tasks."
-            )
-        if output.requires_grad and not self._graph_checked:
-            self._graph_checked = True
-            functions = (getattr(node, "_forward_cls", None) for node in inputs_in_graph(output))
-            if any(each and each.__module__ == "torch.utils.checkpoint" for each in functions):
-                raise InputError(
-                    f"{name} checkpoints its activations with use_reentrant=True, which hides "
-                    "their weights from torch.autograd.grad. Pass use_reentrant=False."
-                )
 
     def fast_features(self) -> Callable[[Tensor], Tensor]:
         """`features` for evaluation, good until the weights or the statistics next change."""
@@ -172,10 +143,6 @@ class Network(nn.Module):
             return self.features
         folded = self.core.folded()
         return lambda images: folded(self._normalised(images))
-
-    def _is_altered(self) -> bool:
-        patched = any("forward" in vars(module) for module in self.core.modules())
-        return patched or self.outline() != self._first_outline
 
     def _normalised(self, images: Tensor) -> Tensor:
         return images if self._moments is None else (images - self._moments[0]) / self._moments[1]
@@ -224,31 +191,8 @@ class Network(nn.Module):
         return self
 
     def resume_training(self) -> None:
-        """Training mode, but for the modules that `note_modes` found in evaluation mode."""
-        self.train()
+        super().resume_training()
         self._graph_checked = False
-        if self.followed:
-            self._always_in_eval = self._names_in_eval() - self._in_eval
-            for name, module in self.named_modules():
-                if name in self._in_eval:
-                    module.training = False
-
-    def note_modes(self, *, after_steps: bool = False) -> None:
-        """Remember which modules a user's code has put in evaluation mode.
-
-        Not where it has only evaluated: all of the network or, after the steps, of the backbone.
-        """
-        if not (self.followed and self.training):
-            return
-        if self.core.training or not (after_steps and changes.trains(self.core)):
-            self._in_eval = self._names_in_eval() - self._always_in_eval
-
-    def _names_in_eval(self) -> set[str]:
-        return self._names_of(module for module in self.modules() if not module.training)
-
-    def _names_of(self, modules: Iterable[nn.Module]) -> set[str]:
-        chosen = set(modules)
-        return {name for name, module in self.named_modules() if module in chosen}
 
     @contextmanager
     def evaluating(self, *, gradients: bool = False) -> Iterator[None]:
@@ -264,25 +208,11 @@ class Network(nn.Module):
             for module, mode in modes:
                 module.training = mode
 
-    def follow(self, *, always: bool = False) -> Weights:
-        """The weights, once all that we derive from the network fits what it is now.
-
-        Call it wherever a user's code may have run. A change that `always` finds sets `followed`.
-        """
-        weights = self.weights
-        if not (self.followed or always):
-            return weights
-        if weights.owner._modules["0"] is not self._modules["core"]:  # it runs in every step
-            weights.owner[0] = self.core
-        if self.followed:  # or else a CUDA graph may be reading what the heads have derived
-            self.heads.refresh()
-        if weights.follow():
-            self.followed = True
-            self._find_norms()
-            if (modules := list(self.core.modules())) != self._core_modules:
-                self._core_modules, self._layers = modules, None
-                self.mixes_images |= has_batch_statistics(self.core)
-        return weights
+    def _derive_again(self) -> None:
+        self._find_norms()
+        if (modules := list(self.core.modules())) != self._core_modules:
+            self._core_modules, self._layers = modules, None
+            self.mixes_images |= inspection.has_batch_statistics(self.core)
 
     def give_tasks_their_own_affine(self) -> None:
         """From now on each norm's scale and shift count among its statistics."""
@@ -344,61 +274,12 @@ class Network(nn.Module):
     def load(self, tensors: dict[str, Tensor], changed: dict[str, Any] | None) -> None:
         """Take these two parts of a `checkpoint`, and keep the heads that it has."""
         if changed:
-            self.follow(always=True).restore(changed["late"])
-            if changed["structure"]:
-                self._require_structure(changed["structure"], self.structure(), "be loaded")
-            changes.apply_settings(self, self._first_settings | changed["settings"])
-            self._in_eval = set(changed["in_eval"])
-            self.followed |= bool(self._in_eval)
+            self._apply_changes(changed)
         self.load_state_dict(tensors)
         self.follow(always=True)
         self._find_norms()
         if changed and self.training:
             self.resume_training()
-
-    def structure(self) -> dict[str, str]:
-        """Two networks with the same one can take each other's `checkpoint`."""
-        parts = dict(zip(("core", "head"), (self.core, *self.heads.shared), strict=False))
-        return changes.structure(nn.ModuleDict(parts))
-
-    def outline(self) -> tuple[dict[str, str], int]:
-        """What no checkpoint brings back: the structure, and the number of hooks."""
-        return self.structure(), changes.count_hooks(self)
-
-    def needs_more_than_weights(self) -> bool:
-        """Whether a new network with this one's `state_dict` could predict something else."""
-        if not self.followed:
-            return False
-        first = self._first_settings
-        differs = any(first.get(key, ...) != value for key, value in self.attributes().items())
-        return differs or self._is_altered() or bool(self.weights.earlier_lengths)
-
-    def attributes(self) -> dict[str, Any]:
-        """The plain attributes of the backbone's modules, for `changes.apply_settings`."""
-        found = self._settings().items() if self.followed else ()
-        return {key: value for key, value in found if key.startswith("core") and ":" in key}
-
-    def _settings(self) -> dict[str, Any]:
-        return {key: value for key, value in changes.settings(self).items() if key[0] != ":"}
-
-    def _changes(self) -> dict[str, Any]:
-        """What a user's code has done since the network was built."""
-        structure, first = self.structure(), self._first_settings
-        now = self._settings().items()
-        return {
-            "structure": None if structure == self._first_outline[0] else structure,
-            "settings": {key: value for key, value in now if first.get(key, ...) != value},
-            "in_eval": sorted(self._in_eval),
-            "late": snapshot(self.follow().late_weights()),
-        }
-
-    def _require_structure(self, changed: dict[str, str], built: dict[str, str], to: str) -> None:
-        for name in (name for name in changed | built if changed.get(name) != built.get(name)):
-            raise InputError(
-                f"The network cannot {to}: {name} was added, removed or changed after it was "
-                f"built, so its weights do not fit {self.protocol.network}. Use a network that "
-                "is built with all of its layers."
-            )
 
     def _use(self, statistics: list[Tensor]) -> None:
         for (norm, name), tensor in zip(self._slots, statistics, strict=True):
@@ -425,46 +306,3 @@ def _initialised(module: M, protocol: Protocol) -> M:
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
     return module
-
-
-def _blank(protocol: Protocol) -> Tensor:
-    return torch.zeros(2, protocol.channels, protocol.largest_size, protocol.largest_size)
-
-
-def _materialise(core: nn.Module, protocol: Protocol) -> None:
-    """A lazy module gets its weights in its first pass."""
-    if any(map(is_lazy, [*core.parameters(), *core.buffers()])):
-        _inspect(core, protocol)
-    for name, tensor in [*core.named_parameters(), *core.named_buffers()]:
-        if is_lazy(tensor):
-            raise InputError(
-                f"{name} of protocol.network={protocol.network} belongs to a lazy module that a "
-                "pass in evaluation mode does not reach. Give that module its sizes."
-            )
-
-
-def _inspect(core: nn.Module, protocol: Protocol) -> tuple[int, list[Layer]]:
-    """Try the backbone on two blank images, for the width of its output and its layers."""
-    if protocol.pretrained and protocol.tune == "head":
-        return protocol.pretrained.width, []
-    images = _blank(protocol)
-    problem = f"protocol.network={protocol.network}"
-    try:
-        with torch.no_grad():
-            core.eval()  # a user's train() may return nothing
-            output = core(images)
-            layers = find_layers(core, images)
-    except Exception as error:
-        raise InputError(
-            f"{problem} fails on images of shape {tuple(images.shape[1:])}: {describe(error)}. "
-            "Fix the network, or set protocol.image_size and protocol.channels to what it expects."
-        ) from error
-    if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != len(images):
-        found = f" of shape {tuple(output.shape)}" if isinstance(output, Tensor) else ""
-        raise InputError(
-            f"{problem} must return one tensor, with one row of features per image. For two "
-            f"images it returns a {type(output).__name__}{found}."
-        )
-    if not changes.trains(core):
-        raise InputError(f"{problem} has no parameter to train. Unfreeze at least one.")
-    return output[0].numel(), layers

@@ -7,15 +7,15 @@ from typing import Any
 
 from torch import Tensor
 
+from clmodels.methods.shared.abilities import RanksUnits
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
-from clmodels.methods.shared.unit_importance import (
+from clmodels.networks.units import (
     class_moments,
     class_separation,
     unit_activations,
 )
-from clmodels.methods.shared.unit_penalty import UnitPenalty
-from clmodels.outcome import Units
+from clmodels.outcome import UNIT_IMPORTANCES, Units
 
 CUT_OFFS = (0.1, 0.01)
 
@@ -30,7 +30,7 @@ class UnitProbe:
     def after_task(self, lesson: Lesson, parts: Sequence[Method]) -> None:
         if lesson.task in self._pictured:
             self._picture(lesson)
-        for penalty in [part for part in parts if isinstance(part, UnitPenalty)][:1]:
+        for penalty in [part for part in parts if isinstance(part, RanksUnits)][:1]:
             for cut_off in CUT_OFFS:
                 shares = penalty.free_capacity(cut_off)
                 for layer, share in zip(lesson.network.layers, shares, strict=True):
@@ -40,13 +40,11 @@ class UnitProbe:
     def _picture(self, lesson: Lesson) -> None:
         layers = [layer for layer in lesson.network.layers if layer.dense]
         classes = lesson.classes_within_task()
-        for layer, activations in zip(layers, unit_activations(lesson, layers), strict=True):
+        found = unit_activations(lesson.network, lesson.pixels, layers)
+        for layer, activations in zip(layers, found, strict=True):
             means, _ = class_moments(activations, *classes)
-            separation = class_separation(activations, *classes)
-            importance = {
-                "activations-average": _rounded(activations.mean(0)),
-                "class-separation": _rounded(separation),
-            }
+            estimates = activations.mean(0), class_separation(activations, *classes)
+            importance = dict(zip(UNIT_IMPORTANCES, map(_rounded, estimates), strict=True))
             self.units.append(Units(lesson.task, layer.name, [*map(_rounded, means)], importance))
 
     def state_dict(self) -> dict[str, Any]:

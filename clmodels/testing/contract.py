@@ -17,7 +17,7 @@ from clmodels.methods.shared.anchored import AnchoredPenalty
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.methods.vanilla import Vanilla
-from clmodels.networks.changes import trains
+from clmodels.networks.following import trains
 from clmodels.networks.network import Network
 from clmodels.options import Option, options_of
 from clmodels.own_code import describe

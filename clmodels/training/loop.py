@@ -1,29 +1,25 @@
-"""The one training loop."""
+"""The one training loop: a task's steps, and then what happens in each."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clmodels.errors import Diverged, NoGradient
-from clmodels.methods.shared.buffer import Buffered, Reservoir
+from clmodels.methods.shared.abilities import AddsGradient
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
-from clmodels.networks import changes, direct_sgd
+from clmodels.networks.following import trains
 from clmodels.networks.layers import watching
 from clmodels.networks.optimizer import Optimizer
-from clmodels.protocol import Protocol, is_own
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.cuda_graph import GraphedStep, Inputs, Step
 from clmodels.speed.devices import in_bf16
 from clmodels.tensors.loss_curves import TASK
 from clmodels.tensors.streams import Batches
-
-#: The direct step needs no loss, so it computes one for the curves only at one step in this many.
-DIRECT_STRIDE = 30
+from clmodels.training.fast_steps import can_capture, direct_step
 
 
 def train_steps(
@@ -39,44 +35,20 @@ def train_steps(
 
     Nothing here waits for the device until the last step is over, but for a graph's check.
     """
-    network, protocol = lesson.network, lesson.protocol
-    of_methods = [parameter for part in parts for parameter in part.parameters()]
-    others = _others(lesson, of_methods)
-    lesson.optimizer = Optimizer(protocol, others, network.weights)
+    network, protocol, losses = lesson.network, lesson.protocol, lesson._losses
+    plain = _PlainStep(lesson, parts, bf16=acceleration.precision == "bf16")
+    lesson.optimizer = Optimizer(protocol, plain.others, network.weights)
     lesson.optimizer.load(optimizer_state or [])
-    lesson._observers = [
-        part.after_extra_update for part in parts if part.overrides("after_extra_update")
-    ]
-    total_loss = torch.zeros((), device=lesson.device)
-    losses = lesson._losses
+    lesson._observers = [p.after_extra_update for p in parts if p.overrides("after_extra_update")]
     losses.begin(len(batches), [part.name for part in parts], lesson.device)
-    bf16 = acceleration.precision == "bf16"
     network.resume_training()
 
-    def plain_step(step: int, inputs: Inputs) -> None:
-        frozen = step < protocol.warmup_steps
-        batch, views = _forward(lesson, parts, step, inputs, frozen=frozen, bf16=bf16)
-        loss = _loss(lesson, parts, batch, views)
-        total_loss.add_(loss.detach())
-        if network.followed:
-            others[:] = _others(lesson, of_methods)
-            lesson.optimizer.replace_others(others)
-        with network.weights.same_length():
-            if frozen:
-                _update_heads(lesson, loss, others)
-            else:
-                _update(lesson, parts, *lesson._gradients(loss, others))
-        for part, seen in zip(parts, views, strict=True):
-            part.observe(lesson, seen)
-
-    full_step: Step = plain_step
-    if network.followed:
-        pass  # the fast paths would not notice what a user's code does
-    elif acceleration.cuda_graph and can_capture(parts, protocol):
-        changing = [total_loss, [*losses.sums.values()], network, lesson.optimizer.state, parts]
-        full_step = GraphedStep(plain_step, changing, on_graph_fault)
-    elif len(parts) == 1 and lesson._own_rate == 1 and direct_sgd.suits(network, lesson.head):
-        full_step = _direct_step(lesson, parts[0]) or plain_step
+    fast: Step
+    if acceleration.cuda_graph and not network.followed and can_capture(parts, protocol):
+        changing = [plain.total, [*losses.sums.values()], network, lesson.optimizer.state, parts]
+        fast = GraphedStep(plain, changing, on_graph_fault)
+    else:
+        fast = direct_step(lesson, parts, plain.loss) or plain
 
     before, length = lesson._place_in_schedule or (0, len(batches))
     rows = _on_device(batches, lesson.pixels.device)
@@ -85,60 +57,168 @@ def train_steps(
         lesson._augmenting = step, 0
         index = rows[step]
         images = lesson.augmented(lesson.take(index))
+        if lesson._mix:
+            images = lesson._mix(images, step)
         extras = (part.extra_images(lesson, step) for part in parts)
         inputs = [index.to(lesson.device), images, *extras]
         if step < protocol.warmup_steps:
-            plain_step(step, inputs)
+            plain(step, inputs)
         else:
-            # A graph has fixed shapes, and an epoch may end in a short batch.
+            # A fast step misses what a user's code does, and a graph can't take a short batch.
             usual = index.shape == rows[0].shape and not network.followed
-            (full_step if usual else plain_step)(step, inputs)
+            (fast if usual else plain)(step, inputs)
             for part in parts:
                 part.after_step(lesson, step)
         if losses.ends_point(step):
-            penalties = ((part.name, part._penalty(lesson)) for part in parts)
-            losses.end_point(step, {name: found for name, found in penalties if found is not None})
+            terms = ((p.name, p.sampled_term(lesson)) for p in parts if isinstance(p, AddsGradient))
+            losses.end_point(step, {name: term for name, term in terms if term is not None})
         yield step + 1
 
     network.note_modes()
-    if not (total_loss.isfinite() and network.is_finite()):
+    if not (plain.total.isfinite() and network.is_finite()):
         raise Diverged(
             f"Training diverged: the loss or a weight was NaN or infinite after task "
             f"{lesson.task}. Try a lower learning rate or a lower strength."
         )
 
 
-def _others(lesson: Lesson, of_methods: list[Tensor]) -> list[Tensor]:
-    """What trains beside the vector: the task's own head, the methods' tensors, thawed heads."""
-    heads, weights = lesson.network.heads, lesson.network.follow()
-    if heads.shared:
-        return weights.outside(of_methods)
-    thawed = [each for each in heads.parameters() if each.requires_grad]
-    return weights.outside([*lesson.head.parameters(), *of_methods, *thawed])
+class _PlainStep:
+    """The forward pass, the loss and the update, with each method's hooks."""
 
+    def __init__(self, lesson: Lesson, parts: Sequence[Method], *, bf16: bool) -> None:
+        self._lesson, self._parts, self._bf16 = lesson, parts, bf16
+        self._of_methods = [parameter for part in parts for parameter in part.parameters()]
+        self._observers = [part for part in parts if part.overrides("after_update")]
+        self._collects_dense = lesson._collects_dense or not all(p.is_built_in() for p in parts)
+        #: What trains beside `lesson.weights`.
+        self.others = self._find_others()
+        #: Of all steps' losses.
+        self.total = torch.zeros((), device=lesson.device)
 
-def _direct_step(lesson: Lesson, method: Method) -> Step | None:
-    """The step without autograd, for a method that knows its loss's gradient."""
-    if not (isinstance(method, Reservoir) and method.is_built_in() and method.knows_gradient):
-        return None
-    layers = direct_sgd.DirectSgd(lesson.network)
-    lesson._losses.stride = DIRECT_STRIDE
+    def __call__(self, step: int, inputs: Inputs) -> None:
+        lesson = self._lesson
+        warming_up = step < lesson.protocol.warmup_steps
+        batch, views = self._forward(step, inputs, frozen=warming_up)
+        loss = self.loss(batch, views)
+        self.total.add_(loss.detach())
+        if lesson.network.followed:
+            self.others = self._find_others()
+            lesson.optimizer.replace_others(self.others)
+        with lesson.network.weights.same_length():
+            if warming_up:
+                self._update_heads(loss)
+            else:
+                self._update(loss)
+        for part, seen in zip(self._parts, views, strict=True):
+            part.observe(lesson, seen)
 
-    def direct_step(step: int, inputs: Inputs) -> None:
-        index, images, extra = inputs
+    def _forward(self, step: int, inputs: Inputs, *, frozen: bool) -> tuple[Batch, list[Batch]]:
+        """The batch, and each method's view of it. Extra images share its pass, and so its norm."""
+        lesson, network = self._lesson, self._lesson.network
+        index, images, *offered = inputs
         assert index is not None
         assert images is not None
-        features, logits = layers.forward(images if extra is None else torch.cat([images, extra]))
-        targets, size = lesson.targets.index_select(0, index), index.shape[0]
-        batch = Batch(step, index, images, targets, features[:size], logits[:size], [])
-        if lesson._losses.measures(step):
-            seen = batch if extra is None else replace(batch, extra_features=features[size:])
-            with torch.no_grad():
-                _loss(lesson, [method], batch, [seen])
-        layers.descend(method.logit_gradient(logits, targets), lesson.optimizer.rate)
-        method.observe(lesson, batch)
+        together = [images, *(extra for extra in offered if extra is not None)]
+        watched: dict[nn.Module, Tensor | None] = {}
 
-    return direct_step
+        def note(module: nn.Module, _inputs: object, output: Tensor) -> Tensor | None:
+            watched[module] = output[: len(index)]
+            return output.clone() if network.followed else None  # the next may work in place
+
+        with ExitStack() as modes:
+            if frozen:
+                modes.enter_context(torch.no_grad())
+            if self._bf16:
+                modes.enter_context(in_bf16(lesson.device))
+            if self._collects_dense:
+                watched |= dict.fromkeys(layer.last for layer in network.layers if layer.dense)
+                modes.enter_context(watching(watched, note))
+            output = network.features(torch.cat(together) if len(together) > 1 else images)
+        dense = [each for each in watched.values() if each is not None]
+        if self._bf16:  # heads and losses stay in single precision
+            output, dense = output.float(), [layer.float() for layer in dense]
+        sizes = [piece.shape[0] for piece in together]
+        pieces = iter(output.split_with_sizes(sizes) if len(sizes) > 1 else [output])
+        features = next(pieces)
+        targets = lesson.targets.index_select(0, index)
+        shared = step, index, images, targets, features, lesson.head(features), dense
+        batch = Batch(*shared)
+        views = [batch if extra is None else Batch(*shared, next(pieces)) for extra in offered]
+        return batch, views
+
+    def loss(self, batch: Batch, views: list[Batch]) -> Tensor:
+        """It also adds each term to its curve."""
+        lesson, losses = self._lesson, self._lesson._losses
+        pairs = list(zip(self._parts, views, strict=True))
+        task_losses = (part.task_loss(lesson, seen) for part, seen in pairs)
+        loss = next((found for found in task_losses if found is not None), None)
+        if loss is None:
+            loss = F.cross_entropy(batch.logits, batch.targets)
+        terms = {TASK: loss}
+        for part, seen in pairs:
+            if (extra := part.extra_loss(lesson, seen)) is not None:
+                if losses.ends_point(batch.step) and batch.features.requires_grad:
+                    _require_gradient(part, extra)
+                loss, terms[part.name] = loss + extra, extra
+        if losses.measures(batch.step):
+            for name, term in terms.items():
+                losses.add_term(name, term)
+        return loss
+
+    def _update(self, loss: Tensor) -> None:
+        lesson, network = self._lesson, self._lesson.network
+        (of_loss, *of_others), idle = lesson._gradients(loss, self.others)
+        adjusted = of_loss
+        for part in self._parts:
+            adjusted = part.adjust_gradient(lesson, adjusted)
+        weights = lesson.weights
+        if idle and adjusted is not of_loss:  # a penalty gives a gradient to an unused weight
+            pieces = network.weights.split(adjusted).items()
+            idle -= {w for w, piece in pieces if w.requires_grad and w in idle and piece.any()}
+        before = weights.clone() if self._observers else None
+        places = network.affine_places
+        if places is not None and lesson.task:
+            # No earlier task reads this one's scale and shift, so no anchor holds them back.
+            adjusted = adjusted.index_copy(0, places, of_loss[places])
+        if lesson._own_rate == 1:
+            lesson.optimizer.step([adjusted, *of_others], idle=idle)
+        else:
+            with _at_own_rate(lesson, places):
+                lesson.optimizer.step([adjusted, *of_others], idle=idle)
+        if before is not None:
+            change = torch.sub(weights, before, out=before)
+            for part in self._observers:
+                part.after_update(lesson, of_loss, change)
+
+    def _update_heads(self, loss: Tensor) -> None:
+        lesson, network, optimizer = self._lesson, self._lesson.network, self._lesson.optimizer
+        if not (loss.requires_grad or trains(lesson.head)):
+            return
+        if not (network.heads.shared or network.followed):
+            optimizer.step(torch.autograd.grad(loss, self.others, materialize_grads=True), start=1)
+            return
+        gradients, idle = lesson._gradients(loss, self.others)
+        if not network.heads.shared:
+            optimizer.step(gradients[1:], start=1, idle=idle)
+            return
+        # The backbone is in one vector with the head. It takes a step without a gradient, which is
+        # undone, so that the vector keeps one count of steps.
+        weights = network.follow()
+        backbone = weights.backbone_in(weights.vector)
+        held = [piece.clone() for piece in backbone]
+        for piece in weights.backbone_in(gradients[0]):
+            piece.zero_()
+        optimizer.step(gradients, idle=idle and idle.difference(network.core.parameters()))
+        for piece, before in zip(backbone, held, strict=True):
+            piece.copy_(before)
+
+    def _find_others(self) -> list[Tensor]:
+        """The task's own head, the methods' tensors, and the heads that were thawed."""
+        heads, weights = self._lesson.network.heads, self._lesson.network.follow()
+        if heads.shared:
+            return weights.outside(self._of_methods)
+        thawed = [each for each in heads.parameters() if each.requires_grad]
+        return weights.outside([*self._lesson.head.parameters(), *self._of_methods, *thawed])
 
 
 def _on_device(batches: Batches, device: torch.device) -> Sequence[Tensor]:
@@ -146,62 +226,6 @@ def _on_device(batches: Batches, device: torch.device) -> Sequence[Tensor]:
     if isinstance(batches, Tensor):
         return batches.to(device).unbind()
     return torch.cat(batches).to(device).split_with_sizes([batch.shape[0] for batch in batches])
-
-
-def _forward(
-    lesson: Lesson, parts: Sequence[Method], step: int, inputs: Inputs, *, frozen: bool, bf16: bool
-) -> tuple[Batch, list[Batch]]:
-    """The batch, and each method's view of it. Extra images share its pass, and so its norm."""
-    index, images, *offered = inputs
-    assert index is not None
-    assert images is not None
-    for part in parts:
-        images = part._mixed(images, step)
-    together = [images, *(extra for extra in offered if extra is not None)]
-    watched: dict[nn.Module, Tensor | None] = {}
-
-    def note(module: nn.Module, _inputs: object, output: Tensor) -> Tensor | None:
-        watched[module] = output[: len(index)]
-        return output.clone() if lesson.network.followed else None  # the next may work in place
-
-    with ExitStack() as modes:
-        if frozen:
-            modes.enter_context(torch.no_grad())
-        if bf16:
-            modes.enter_context(in_bf16(lesson.device))
-        if any(part._reads_dense for part in parts):
-            watched |= dict.fromkeys(layer.last for layer in lesson.network.layers if layer.dense)
-            modes.enter_context(watching(watched, note))
-        output = lesson.network.features(torch.cat(together) if len(together) > 1 else images)
-    dense = [each for each in watched.values() if each is not None]
-    if bf16:  # heads and losses stay in single precision
-        output, dense = output.float(), [layer.float() for layer in dense]
-    sizes = [piece.shape[0] for piece in together]
-    pieces = iter(output.split_with_sizes(sizes) if len(sizes) > 1 else [output])
-    features = next(pieces)
-    shared = step, index, images, lesson.targets.index_select(0, index), features
-    logits = lesson.head(features)
-    batch = Batch(*shared, logits, dense)
-    return batch, [
-        batch if extra is None else Batch(*shared, logits, dense, next(pieces)) for extra in offered
-    ]
-
-
-def _loss(lesson: Lesson, parts: Sequence[Method], batch: Batch, own: list[Batch]) -> Tensor:
-    task_losses = (part.task_loss(lesson, seen) for part, seen in zip(parts, own, strict=True))
-    loss = next((found for found in task_losses if found is not None), None)
-    if loss is None:
-        loss = F.cross_entropy(batch.logits, batch.targets)
-    terms = {TASK: loss}
-    for part, seen in zip(parts, own, strict=True):
-        if (extra := part.extra_loss(lesson, seen)) is not None:
-            if lesson._losses.ends_point(batch.step) and batch.features.requires_grad:
-                _require_gradient(part, extra)
-            loss, terms[part.name] = loss + extra, extra
-    if lesson._losses.measures(batch.step):
-        for name, term in terms.items():
-            lesson._losses.add_term(name, term)
-    return loss
 
 
 def _require_gradient(part: Method, loss: Tensor | float) -> None:
@@ -216,59 +240,8 @@ def _require_gradient(part: Method, loss: Tensor | float) -> None:
         )
 
 
-def _update_heads(lesson: Lesson, loss: Tensor, others: list[Tensor]) -> None:
-    """A step of the warm-up."""
-    network = lesson.network
-    if not (loss.requires_grad or changes.trains(lesson.head)):
-        return
-    if not (network.heads.shared or network.followed):
-        lesson.optimizer.step(torch.autograd.grad(loss, others, materialize_grads=True), start=1)
-        return
-    gradients, idle = lesson._gradients(loss, others)
-    if not network.heads.shared:
-        lesson.optimizer.step(gradients[1:], start=1, idle=idle)
-        return
-    # The backbone is in one vector with the head. It takes a step without a gradient, which is
-    # undone, so that the vector keeps one count of steps.
-    weights = network.follow()
-    backbone = weights.backbone_in(weights.vector)
-    held = [piece.clone() for piece in backbone]
-    for piece in weights.backbone_in(gradients[0]):
-        piece.zero_()
-    lesson.optimizer.step(gradients, idle=idle and idle.difference(network.core.parameters()))
-    for piece, before in zip(backbone, held, strict=True):
-        piece.copy_(before)
-
-
-def _update(
-    lesson: Lesson, parts: Sequence[Method], gradients: list[Tensor], idle: set[Tensor] | None
-) -> None:
-    of_loss = adjusted = gradients[0]
-    for part in parts:
-        adjusted = part.adjust_gradient(lesson, adjusted)
-    weights = lesson.weights
-    if idle and adjusted is not of_loss:  # a penalty gives a gradient to a weight that is unused
-        pieces = lesson.network.weights.split(adjusted).items()
-        idle -= {one for one, piece in pieces if one.requires_grad and one in idle and piece.any()}
-    observers = [part for part in parts if part.overrides("after_update")]
-    before = weights.clone() if observers else None
-    places = lesson.network.affine_places
-    if places is not None and lesson.task:
-        # No earlier task reads this one's scale and shift, so no anchor holds them back.
-        adjusted = adjusted.index_copy(0, places, of_loss[places])
-    if lesson._own_rate == 1:
-        lesson.optimizer.step([adjusted, *gradients[1:]], idle=idle)
-    else:
-        with _hastening(lesson, places):
-            lesson.optimizer.step([adjusted, *gradients[1:]], idle=idle)
-    if before is not None:
-        change = torch.sub(weights, before, out=before)
-        for part in observers:
-            part.after_update(lesson, of_loss, change)
-
-
 @contextmanager
-def _hastening(lesson: Lesson, places: Tensor | None) -> Iterator[None]:
+def _at_own_rate(lesson: Lesson, places: Tensor | None) -> Iterator[None]:
     """Stretch an update of the head, and of the backbone's weights at `places`."""
     weights, rate = lesson.weights, lesson._own_rate
     head = [parameter.detach() for parameter in lesson.head.parameters()]
@@ -279,16 +252,3 @@ def _hastening(lesson: Lesson, places: Tensor | None) -> Iterator[None]:
         weights.index_copy_(0, places, affine_before.lerp(weights[places], rate))
     for tensor, before in zip(head, head_before, strict=True):
         torch.lerp(before, tensor, rate, out=tensor)
-
-
-def can_capture(parts: Sequence[Method], protocol: Protocol) -> bool:
-    """Whether every step runs the same kernels on the same memory.
-
-    Not a user's code: it may depend on the step in ways that a few steps don't show.
-    """
-    steady = protocol.schedule == "constant" and not is_own(protocol.network)
-    steady = steady and not protocol.pretrained  # nor a library's
-    return steady and all(
-        part.is_built_in() and part.name != "der" and not isinstance(part, Buffered)
-        for part in parts
-    )

@@ -13,10 +13,11 @@ from torch import nn
 
 from clmodels.data import Task
 from clmodels.errors import InputError
-from clmodels.methods.shared.lesson import Lesson
+from clmodels.methods.shared.abilities import SharesBatches
+from clmodels.methods.shared.lesson import Lesson, TrainingSet
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
-from clmodels.networks.changes import unsaved
+from clmodels.networks.following import unsaved
 from clmodels.networks.pretrained import Frozen
 from clmodels.outcome import Outcome
 from clmodels.own_code import load_object
@@ -180,18 +181,18 @@ class Run(Training):
                 chosen = part.training_set(lesson)
             self._follow(part)
             if chosen:
+                pixels, targets, protocol, mix = TrainingSet(*chosen)
                 head = self.network.heads.of_task(lesson.task, with_earlier=True)
-                protocol = part._recipe(lesson.protocol)
-                return replace(
-                    lesson, pixels=chosen[0], targets=chosen[1], head=head, protocol=protocol
-                )
+                given = replace(lesson, pixels=pixels, targets=targets, head=head, _mix=mix)
+                return replace(given, protocol=protocol or lesson.protocol)
         return lesson
 
     def _draw(self, lesson: Lesson) -> Batches:
         """It also tells the lesson how many steps its epochs come to."""
         protocol, images = lesson.protocol, len(lesson.pixels)
         order = stream(self.seed, "batches", lesson.task)
-        size = protocol.batch_size - max(part._places_taken(lesson) for part in self.method.parts)
+        sharing = (part for part in self.method.parts if isinstance(part, SharesBatches))
+        size = protocol.batch_size - sum(part.places_taken(lesson) for part in sharing)
         if not protocol.epochs:
             return draw_batches(images, size, protocol.steps, order)
         lesson.protocol = replace(protocol, steps=protocol.count_steps(images, size))

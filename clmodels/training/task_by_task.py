@@ -17,7 +17,6 @@ from clmodels.data import Task
 from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method
-from clmodels.networks.changes import apply_settings
 from clmodels.networks.network import Network
 from clmodels.outcome import Outcome
 from clmodels.own_code import describe
@@ -93,7 +92,7 @@ class Training(ABC):
             return
         if not self._learning:
             # What a method derives as a task begins, such as a teacher, must be the same again.
-            apply_settings(self.network, (self._within or {}).get("first attributes", {}))
+            self.network.set_attributes(self._within["first attributes"] if self._within else {})
             self._first_attributes = self.network.attributes()
         learning, self._learning = self._learning or self._learn(self.done), None
         deadline = monotonic() + seconds

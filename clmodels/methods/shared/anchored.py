@@ -1,6 +1,6 @@
 """The quadratic penalty that L2, EWC, RWalk, SI, MAS and the unit importances share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from clmodels.errors import Diverged, InputError
+from clmodels.methods.shared.abilities import AddsGradient
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.options import option
@@ -26,7 +27,7 @@ def normalised(values: Tensor) -> Tensor:
 
 
 @dataclass
-class AnchoredPenalty(Method, ABC):
+class AnchoredPenalty(Method, AddsGradient):
     """Eq. 3.7: λ Σ Ω (θ − θ*)² over the shared weights, with θ* the weights after the last task."""
 
     scenarios = EVERY_SCENARIO
@@ -65,7 +66,7 @@ class AnchoredPenalty(Method, ABC):
         moved = lesson.network.weights.vector - self.anchor
         return torch.addcmul(gradient, self.importance, moved, value=2 * self.strength, out=moved)
 
-    def _penalty(self, lesson: Lesson) -> Tensor | None:
+    def sampled_term(self, lesson: Lesson) -> Tensor | None:
         lesson.network.follow()
         self._lengthen(lesson)
         if self.anchor is None or self.importance is None:

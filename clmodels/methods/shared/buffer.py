@@ -172,17 +172,8 @@ class Reservoir(Replaying):
     def examples(self, lesson: Lesson, batch: Batch) -> dict[str, Tensor]:
         return examples_of(lesson, batch.index)
 
-    @property
-    def knows_gradient(self) -> bool:
-        """Whether it has a `logit_gradient`. Not where it must match vanilla exactly."""
-        return False
-
-    def logit_gradient(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Of its whole loss, for the logits of the new images and then of the drawn ones."""
-        raise NotImplementedError
-
     def errors(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """For the same rows, the gradient of each one's cross-entropy."""
+        """For the new images and then the drawn ones, the gradient of each one's cross-entropy."""
         if self._drawn:
             targets = torch.cat([targets, self._drawn["targets"]])
         return logits.softmax(1).scatter_(1, targets.unsqueeze(1), -1, reduce="add")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,17 @@ from clmodels.tensors.streams import draw_batches, stream
 
 #: How logits become probabilities: one softmax over the classes, or a sigmoid for each.
 Likelihood = Literal["softmax", "binary"]
+
+
+class TrainingSet(NamedTuple):
+    """What `Method.training_set` returns. A plain pair will do."""
+
+    pixels: Tensor
+    targets: Tensor
+    #: How to train on them, if not by the run's protocol.
+    protocol: Protocol | None = None
+    #: From a batch's images and its step, to the images that the network gets.
+    mix: Callable[[Tensor, int], Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class Lesson:
     _losses: LossLog = field(default_factory=LossLog, repr=False, kw_only=True)
     #: How many times as fast the head learns, and the norms' pairs if they are the task's own.
     _own_rate: float = field(default=1, repr=False, kw_only=True)
+    _mix: Callable[[Tensor, int], Tensor] | None = field(default=None, repr=False, kw_only=True)
     #: The loop's optimiser. It exists from the first step on.
     optimizer: Optimizer = field(init=False, repr=False)
     #: The methods' `after_extra_update` hooks, which the loop sets.
@@ -69,6 +81,8 @@ class Lesson:
     _augmenting: tuple[int, int] = field(default=(0, 0), init=False, repr=False)
     #: For a part of a longer training: the steps before it, and the steps of the whole.
     _place_in_schedule: tuple[int, int] | None = field(default=None, init=False, repr=False)
+    #: `Batch.dense` takes time, so a built-in method that reads it sets this in `before_task`.
+    _collects_dense: bool = field(default=False, init=False, repr=False)
     #: Whether the task goes on from a state that was saved within it.
     _resumed: bool = field(default=False, init=False, repr=False)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar, get_args
 from torch import Tensor
 
 from clmodels.errors import InputError
-from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
+from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood, TrainingSet
 from clmodels.networks.network import Network
 from clmodels.options import options_of
 from clmodels.protocol import Protocol, Scenario, Tuning
@@ -45,42 +45,47 @@ class Method:
     the network's, and should read no value back from the device.
     """
 
+    # What it is.
+
     #: The prefix of its keys. By default the class's name, in lower case with hyphens.
     name: ClassVar[str] = "method"
     #: Raised when a change to the code changes results.
     revision: ClassVar[int] = 1
     #: For a method of your own: what to search, in the shape of a search-space file.
     search_space: ClassVar[Mapping[str, Any]] = {}
+    #: The options at which it is vanilla.
+    neutral: ClassVar[Mapping[str, object]] = {"strength": 0}
+
+    # Where it works.
+
     #: The values of `protocol.scenario` under which it works.
     scenarios: ClassVar[tuple[Scenario, ...]] = ("task",)
     #: The backbones that it works on: "scratch", or a pretrained one under that `protocol.tune`.
     tunings: ClassVar[tuple[Tuning, ...]] = get_args(Tuning)
-    #: Whether the loop trains for it. If not, it learns in `fit` or `after_task` alone.
-    takes_steps: ClassVar[bool] = True
     #: Whether it gets images even where a frozen backbone's cached features could stand for them.
     needs_images: ClassVar[bool] = False
-    #: The options at which it is vanilla.
-    neutral: ClassVar[Mapping[str, object]] = {"strength": 0}
+    #: Whether the loop trains for it. If not, it learns in `fit` or `after_task` alone.
+    takes_steps: ClassVar[bool] = True
     #: What only one method in a combination may do, such as "keep a memory of images".
     role: ClassVar[str | None] = None
-    #: The options that first act on the second task. Setting it lets runs that differ only in
-    #: these share the first task's training. A subclass does not inherit it.
+
+    # Promises that save time. `clmodels.testing` checks them, and a subclass does not inherit them.
+
+    #: The options that first act on the second task. Runs that differ only in these share the
+    #: first task's training.
     later_options: ClassVar[tuple[str, ...] | None] = None
     #: Whether, at any setting, it does nothing until the first task's steps are over. All such
-    #: methods share those steps. A subclass does not inherit it.
+    #: methods share those steps.
     starts_as_vanilla: ClassVar[bool] = False
     #: Whether all that changes during a task lies in attributes that `kept` could hold. A long
-    #: run is then saved within a task too. A subclass does not inherit it.
+    #: run is then saved within a task too.
     saves_within_task: ClassVar[bool] = False
-    #: Whether it may read `Batch.dense`, which takes time to collect.
-    _reads_dense: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.later_options = vars(cls).get("later_options")
         cls.starts_as_vanilla = vars(cls).get("starts_as_vanilla", False)
         cls.saves_within_task = vars(cls).get("saves_within_task", cls.is_built_in())
-        cls._reads_dense = vars(cls).get("_reads_dense", not cls.is_built_in())
         if "name" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", cls.__name__)
             cls.name = words.lower().strip("-")
@@ -94,7 +99,7 @@ class Method:
     def start(self, network: Network, protocol: Protocol) -> None:
         """Before any data: build what lasts, or raise `InputError` if the network won't do."""
 
-    def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | None:
+    def training_set(self, lesson: Lesson) -> tuple[Tensor, Tensor] | TrainingSet | None:
         """Pixels and targets to train on instead of the task's own, such as those and a buffer's.
 
         The hooks from `before_task` to `after_step` then get a lesson that holds these.
@@ -146,7 +151,7 @@ class Method:
         """At test time, a score for each output of the tasks so far, instead of the heads'."""
         return None
 
-    # What a method declares.
+    # Declarations that may depend on its options.
 
     @property
     def unlabelled_source(self) -> str | None:
@@ -167,22 +172,6 @@ class Method:
     @property
     def parts(self) -> tuple["Method", ...]:
         return (self,)
-
-    def _places_taken(self, lesson: Lesson) -> int:
-        """How many of the task's images its `extra_images` replace in a batch."""
-        return 0
-
-    def _recipe(self, protocol: Protocol) -> Protocol:
-        """How its `training_set` is trained on."""
-        return protocol
-
-    def _penalty(self, lesson: Lesson) -> Tensor | None:
-        """The value of the term whose gradient `adjust_gradient` adds."""
-        return None
-
-    def _mixed(self, images: Tensor, step: int) -> Tensor:
-        """The batch as the network gets it."""
-        return images
 
     def __add__(self, other: "Method") -> "Method":
         return Combination(*self.parts, *other.parts)

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 
 from clmodels.errors import InputError
+from clmodels.methods.shared.abilities import RanksUnits
 from clmodels.methods.shared.anchored import AnchoredPenalty, normalised
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import kept
-from clmodels.methods.shared.unit_importance import unit_activations
 from clmodels.networks.layers import Layer
 from clmodels.networks.network import Network
+from clmodels.networks.units import unit_activations
 from clmodels.options import option
 from clmodels.protocol import Protocol
 
 
 @dataclass
-class UnitPenalty(AnchoredPenalty):
+class UnitPenalty(AnchoredPenalty, RanksUnits):
     """An anchored penalty in which all of a unit's parameters share its importance."""
 
     tunings = ("scratch",)
@@ -66,7 +67,8 @@ class UnitPenalty(AnchoredPenalty):
             )
         importance = torch.zeros_like(lesson.weights)
         views = lesson.network.weights.split(importance)
-        for number, activations in enumerate(unit_activations(lesson, layers, self.reduction)):
+        found = unit_activations(lesson.network, lesson.pixels, layers, self.reduction)
+        for number, activations in enumerate(found):
             new = self.unit_importance(lesson, layers[number], activations)
             self.running[number] = self.alpha * (new + self.running[number])  # Eq. 3.14
             self.alive[number] |= activations.amax(0) > 0
@@ -76,7 +78,6 @@ class UnitPenalty(AnchoredPenalty):
         return importance
 
     def free_capacity(self, cut_off: float) -> list[float]:
-        """For each layer, the percentage of live units whose importance is below the cut-off."""
         return [
             100 * int((alive & (normalised(running) < cut_off)).sum()) / max(int(alive.sum()), 1)
             for running, alive in zip(self.running, self.alive, strict=True)

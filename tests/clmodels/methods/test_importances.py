@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from clmodels import Diverged, Probes
-from clmodels.methods.shared.unit_importance import class_separation
+from clmodels.networks.units import class_separation
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
 from tests.clmodels.helpers import lesson_of, method, spy, trained

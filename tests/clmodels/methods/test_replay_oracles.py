@@ -220,7 +220,7 @@ def test_cutmix_weighs_each_label_by_its_area():
     gdumb = method("gdumb", cutmix=1)
     gdumb._luck = torch.tensor([[0.5, 0.25, 0.5, 0.0]])  # a patch of 4 × 4, half outside
     images = torch.arange(3.0)[:, None, None, None].expand(3, 1, 8, 8)
-    mixed = gdumb._mixed(images, 0)
+    mixed = gdumb._cutmix(images, 0)
     assert (mixed[1] == 0).sum() == 8
     assert (mixed[1] == 1).sum() == 56
     logits, targets = torch.randn(3, 3), torch.arange(3)

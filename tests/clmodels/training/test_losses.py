@@ -10,9 +10,9 @@ from clmodels import FirstTasks, InputError, Method, Reference, kept, option
 from clmodels.testing import TOY, check_method
 from clmodels.testing.simulated_gpu import SimulatedGpu
 from clmodels.testing.toy import toy_run, toy_tasks
-from clmodels.training import loop
+from clmodels.training import fast_steps, loop
 from tests.clmodels.helpers import method, spy, trained
-from tests.clmodels.networks.test_direct_sgd import PLAIN_SGD
+from tests.clmodels.training.test_direct_sgd import PLAIN_SGD
 
 ENDS = [5, 8, 13, 16, 21, 24]  # three tasks of eight steps
 
@@ -57,11 +57,11 @@ def test_a_penalty_that_acts_on_the_gradient_has_its_value_recorded():
 @pytest.mark.parametrize("name", ["er", "derpp"])
 def test_the_direct_step_records_what_autograd_does(name, monkeypatch):
     protocol = PLAIN_SGD.replace(batch_size=12)
-    monkeypatch.setattr(loop, "DIRECT_STRIDE", 1)
+    monkeypatch.setattr(fast_steps, "DIRECT_STRIDE", 1)
     direct = trained(name, protocol).outcome().losses
-    monkeypatch.setattr(loop, "DIRECT_STRIDE", 5)
+    monkeypatch.setattr(fast_steps, "DIRECT_STRIDE", 5)
     sampled = trained(name, protocol).outcome().losses
-    monkeypatch.setattr(loop, "_direct_step", lambda *_: None)
+    monkeypatch.setattr(loop, "direct_step", lambda *_: None)
     plain = trained(name, protocol).outcome().losses
     assert list(direct) == list(plain)
     for key, curve in plain.items():

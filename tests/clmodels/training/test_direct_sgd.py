@@ -5,9 +5,9 @@ import torch
 
 from clmodels.methods.er import ER
 from clmodels.methods.shared.buffer import Reservoir
-from clmodels.networks import direct_sgd
 from clmodels.testing import TOY
 from clmodels.testing.toy import toy_run
+from clmodels.training import fast_steps
 from tests.clmodels.helpers import method, trained
 
 PLAIN_SGD = TOY.replace(
@@ -18,9 +18,9 @@ PLAIN_SGD = TOY.replace(
 
 @pytest.fixture
 def direct_steps(monkeypatch):
-    steps, descend = [], direct_sgd.DirectSgd.descend
+    steps, descend = [], fast_steps.DirectSgd.descend
     monkeypatch.setattr(
-        direct_sgd.DirectSgd, "descend", lambda *given: steps.append(descend(*given))
+        fast_steps.DirectSgd, "descend", lambda *given: steps.append(descend(*given))
     )
     return steps
 
@@ -41,7 +41,7 @@ def test_it_ends_where_autograd_does(name, options, fields, direct_steps, monkey
     protocol = PLAIN_SGD.replace(**fields)
     direct = trained(method(name, **options), protocol).network.weights.vector
     assert direct_steps
-    monkeypatch.setattr(direct_sgd, "suits", lambda *_: False)
+    monkeypatch.setattr(fast_steps, "suits_direct", lambda *_: False)
     plain = trained(method(name, **options), protocol).network.weights.vector
     first = toy_run(method(name, **options), protocol).network.weights.vector
     assert torch.dist(direct, plain) < 1e-4 * torch.dist(plain, first)

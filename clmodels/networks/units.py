@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clmodels.methods.shared.lesson import Lesson
 from clmodels.networks.layers import Layer, watching
+from clmodels.networks.network import Network
 
 
 def unit_activations(
-    lesson: Lesson, layers: Sequence[Layer], reduction: str = "norm"
+    network: Network, pixels: Tensor, layers: Sequence[Layer], reduction: str = "norm"
 ) -> list[Tensor]:
     """h for each layer, images × units, in evaluation mode and clamped at 0.
 
@@ -28,11 +28,11 @@ def unit_activations(
         latest[module] = active.mean((2, 3)) if active.ndim > 2 else active
 
     def side_by_side(images: Tensor) -> Tensor:
-        lesson.network.features(images)  # may pass a lone image twice
+        network.features(images)  # may pass a lone image twice
         return torch.cat([latest[layer.last][: len(images)] for layer in layers], dim=1)
 
-    with lesson.network.evaluating(), watching([layer.last for layer in layers], note):
-        found = lesson.network.map_images(side_by_side, lesson.pixels)
+    with network.evaluating(), watching([layer.last for layer in layers], note):
+        found = network.map_images(side_by_side, pixels)
     return [each.contiguous() for each in torch.split(found, [layer.units for layer in layers], 1)]
 
 

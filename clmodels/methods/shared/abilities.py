@@ -1,0 +1,44 @@
+"""What a few built-in methods can do besides their hooks. The loop and the probes ask for these."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+
+from clmodels.methods.shared.lesson import Lesson
+
+
+class AddsGradient(ABC):
+    """Its term is in no loss, since `adjust_gradient` adds the term's gradient directly."""
+
+    @abstractmethod
+    def sampled_term(self, lesson: Lesson) -> Tensor | None:
+        """The term's value now, for one point of its curve."""
+
+
+class KnowsGradient(ABC):
+    """It can be trained without autograd."""
+
+    @property
+    @abstractmethod
+    def knows_gradient(self) -> bool:
+        """Not at a setting where it must match plain training exactly."""
+
+    @abstractmethod
+    def logit_gradient(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Of its whole loss, for the logits of the new images and then of its extra ones."""
+
+
+class SharesBatches(ABC):
+    """Its `extra_images` may take the place of some of the task's own."""
+
+    @abstractmethod
+    def places_taken(self, lesson: Lesson) -> int:
+        """In each batch."""
+
+
+class RanksUnits(ABC):
+    """It gives each unit an importance."""
+
+    @abstractmethod
+    def free_capacity(self, cut_off: float) -> list[float]:
+        """For each layer, the percentage of live units whose importance is below the cut-off."""
