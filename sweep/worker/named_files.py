@@ -62,15 +62,22 @@ class NamedFiles:
         near = any(map(path.is_relative_to, [self._root, *self._above()]))
         return near and str(path) not in self._text
 
-    def doubtful(self) -> Iterator[tuple[str, Path]]:
-        """Each other file beside the code that a computed name, as `f"{size}.pt"`, may mean."""
+    def doubtful(self) -> Iterator[Path]:
+        """What else it may read: the files that fit a name such as `f"{size}.pt"`, and the named
+        folders of weights, which a library may be given whole."""
         for start in self._folders if "__file__" in self._text else ():
             for folder in [start, *self._inner(start, self._joined)]:
                 for pattern in sorted(self._patterns):
-                    for name in glob.iglob(pattern, root_dir=folder):  # noqa: PTH207 (Path's raises)
-                        path = folder / name
-                        if _is_input(path) and not (path in self.sent or self._is_private(path)):
-                            yield pattern, path
+                    yield from self._unsent(folder, pattern)
+                is_used = folder == start or any(folder in path.parents for path in self.sent)
+                if not is_used and any(p.suffix in _WEIGHTS for p in self._unsent(folder, "*")):
+                    yield folder
+
+    def _unsent(self, folder: Path, pattern: str) -> Iterator[Path]:
+        for name in glob.iglob(pattern, root_dir=folder):  # noqa: PTH207 (Path's refuses `a**`)
+            path = folder / name
+            if _is_input(path) and path not in self.sent and not self._is_private(path):
+                yield path
 
     def _above(self) -> list[Path]:
         near = self._root.parents[:2] if "__file__" in self._text else ()

@@ -92,12 +92,12 @@ def _require_known_names(reference: str, module: ModuleType, named: NamedFiles) 
     """On a worker, code that looks for a file that was not sent may go on without a word."""
     if not hasattr(module, DECLARATION) and (doubtful := list(islice(named.doubtful(), 6))):
         folder = Path(str(module.__file__)).resolve().parent
-        names = sorted({_name(path, folder) for _, path in doubtful})
+        names = list(dict.fromkeys(_name(path, folder) for path in doubtful))
         raise InputError(
-            f"{reference} computes a file's name ({doubtful[0][0]}), so it is not clear which "
-            "files the workers need. List those that it reads at the top of its file, as in "
-            f"{DECLARATION} = {json.dumps(names, ensure_ascii=False)}. If it reads none of them, "
-            f"write {DECLARATION} = []."
+            f"{reference} may read {names[0]}, but does not name its files in full, so it is not "
+            "clear which to send to the workers. List all that it reads at the top of its file, as "
+            f"in {DECLARATION} = {json.dumps(names, ensure_ascii=False)}. If it reads none of "
+            f"them, write {DECLARATION} = []."
         )
 
 

@@ -299,11 +299,16 @@ def test_a_listed_folder_goes_without_its_hidden_files_and_environments(here):
 
 @pytest.mark.parametrize(
     "path",
-    ["HERE / f'w/{size}.pt'", "HERE / 'w' / (size + '.pt')", "(HERE / 'w').glob('*')"],
+    [
+        "HERE / f'w/{size}.pt'",
+        "HERE / 'w' / (size + '.pt')",
+        "(HERE / 'w').glob('*')",
+        "HERE / 'w'",
+    ],
 )
 def test_a_computed_name_is_refused_with_the_line_that_settles_it(here, path):
     code = f"def load(size):\n    return {path}\n"
-    with pytest.raises(InputError, match="computes a file's name") as error:
+    with pytest.raises(InputError, match="may read w.* not name its files in full") as error:
         sent_with(here, code, ["w/18.pt"])
     line = re.search(r"NEEDED_FILES = \[.*?\]", str(error.value))[0]
     assert sent_with(here, code + line, []) == {"w/18.pt"}
