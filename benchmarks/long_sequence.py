@@ -49,7 +49,7 @@ def measure(name):
         ratios.append(training[-1] / vanilla_seconds(tasks[0], protocol))
         if done % 10 == 0:
             print(
-                f"{name}  tasks {done - 9}-{done}  training {median(training[-10:]):.2f} s  "
+                f"{name}  tasks {done - 10}-{done - 1}  training {median(training[-10:]):.2f} s  "
                 f"({median(ratios[-10:]):.2f} × vanilla)  "
                 f"evaluation {median(evaluation[-10:]):.2f} s  "
                 f"resident {psutil.Process().memory_info().rss / 1e6:.0f} MB  "

@@ -1,6 +1,5 @@
 """A trained network with its classes' names, to use on new images and to keep in a file."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clmodels.data.domains import first_format_outputs
+from clmodels.data.domains import outputs_by_first_task
 from clmodels.data.names import folded
 from clmodels.data.pixels import Pixels
 from clmodels.data.preprocessing import Preprocessing, new_images
 from clmodels.errors import InputError
 from clmodels.files import tensorfile
-from clmodels.files.atomic import written_whole
+from clmodels.files.atomic import write_durably
 from clmodels.methods import make_method
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.networks.network import Network
@@ -37,14 +36,13 @@ class Model:
         self,
         network: Network,
         classes: Iterable[Sequence[str]],
-        preprocessing: Iterable[Preprocessing | None] = (),
+        preprocessing: Iterable[Preprocessing],
     ) -> None:
         self.network = network
         #: The names of each task's classes.
         self.classes = [list(names) for names in classes]
-        given, usual = dict(enumerate(preprocessing)), Preprocessing.of(network.protocol)
         #: Of each task's source.
-        self.preprocessing = [given.get(task) or usual for task in range(len(self.classes))]
+        self.preprocessing = list(preprocessing)
 
     def __repr__(self) -> str:
         return f"<Model: {self.network.protocol.network}, {len(self.classes)} tasks>"
@@ -85,10 +83,7 @@ class Model:
             "rule": self.rule_owner and _described(self.rule_owner),
         }
         try:
-            with written_whole(Path(path).expanduser().absolute()) as file:
-                file.write(tensorfile.to_bytes(content))
-                file.flush()
-                os.fsync(file.fileno())  # some disks say only now that they are full
+            write_durably(Path(path).expanduser().absolute(), tensorfile.to_bytes(content))
         except OSError as error:
             raise InputError(
                 f"Can't save the model to {path}: {error.strerror}. Nothing there was changed. "
@@ -175,11 +170,16 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or was not written by Model.save.") from None
     if version > FORMAT:
         raise InputError(f"{path} is from a newer version. Upgrade the package to open it.")
-    if version == 1:
-        content["preprocessing"] = []
-        if content["protocol"]["scenario"] == "domain":
-            content["labels"] = first_format_outputs(content["labels"])
-    return content
+    return _from_format_1(content) if version == 1 else content
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It had no preprocessing of its own, and matched a domain's classes with the first task's."""
+    protocol, labels = Protocol(**content["protocol"]), content["labels"]
+    return content | {
+        "preprocessing": [asdict(Preprocessing.of(protocol))] * len(content["classes"]),
+        "labels": outputs_by_first_task(labels) if protocol.scenario == "domain" else labels,
+    }
 
 
 def _given(code: str | Path | Callable[..., Any] | None, key: str, was: str) -> str:

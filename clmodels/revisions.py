@@ -25,6 +25,8 @@ READOUT = 2
 SKIPPED_LAYERS = 2
 #: How a user's own network or method is trained and seeded.
 OWN_CODE = 2
+#: What `Run.state_dict` holds. It changes no result: a checkpoint with another one is not used.
+CHECKPOINT = 1
 #: Pairs of methods whose results changed only when they are combined.
 PAIRS = {("si", "replay"): 2, ("rwalk", "replay"): 2}
 #: The protocols that keep the faster decoder of aux-us and pre-us as their default.

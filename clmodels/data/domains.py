@@ -36,11 +36,10 @@ def domain_outputs(labels: Labels) -> list[list[int]]:
     return [[outputs[label] for label in own] for own in labels]
 
 
-def first_format_outputs(labels: Labels) -> list[list[int]]:
-    """The outputs in model files of format 1, and in the sweeps of that time.
+def outputs_by_first_task(labels: Labels) -> list[list[int]]:
+    """A class of the first task keeps its output, and the others take the rest in their order.
 
-    A class of the first task kept its output, and the others took the rest in their order. All
-    tasks had equally many classes.
+    All tasks must have equally many classes.
     """
     first, outputs = list(labels[0]), []
     for own in labels:

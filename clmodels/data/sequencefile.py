@@ -148,7 +148,8 @@ def _spec(content: Any, path: Path) -> SequenceSpec:
             entry = dataclasses.replace(entry, reading=_parse_reading(values, path.parent))
             entries += [entry] * _REPEAT.parse(values.get("repeat", 1))
         except InputError as error:
-            raise InputError(f"task {number}: {error}" if "tasks" in top else str(error)) from None
+            where = f"entry {number} of `tasks`: " if "tasks" in top else ""  # it may make many
+            raise InputError(f"{where}{error}") from None
     if len(entries) > MOST_TASKS:
         raise InputError(f"{len(entries):,} tasks are more than the limit of {MOST_TASKS:,}.")
     fields = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clmodels.data.cache import checksum
-from clmodels.data.domains import domain_outputs, first_format_outputs
+from clmodels.data.domains import domain_outputs, outputs_by_first_task
 from clmodels.data.limits import MOST_TASKS
 from clmodels.data.names import folded, some
 from clmodels.data.sampling import Stream, shuffled
@@ -108,7 +108,7 @@ class TaskClasses:
             return {}
         outputs = domain_outputs([task.labels for task in self.tasks(0, scenario)])
         labels = [task.labels for task in self.tasks(0)]
-        unchanged = len(set(map(len, labels))) == 1 and outputs == first_format_outputs(labels)
+        unchanged = len(set(map(len, labels))) == 1 and outputs == outputs_by_first_task(labels)
         return {} if unchanged else {"the classes' outputs": checksum(outputs)}
 
     def tasks(self, seed: int, scenario: str = "task") -> list[PlannedTask]:

@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk never leaves half of it."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -29,3 +30,11 @@ def drop_abandoned(path: Path) -> None:
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
                 partial.unlink()
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """For what can't be made again: once this returns, it survives a power cut."""
+    with written_whole(path) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # some disks also say only now that they are full

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clmodels.errors import InputError, match_name
+from clmodels.errors import InputError, match_name, spelling
 from clmodels.options import options_of
 from clmodels.own_code import load_object
 from clmodels.protocol import Protocol
@@ -57,8 +57,6 @@ _OURS = _ON_ANY_NETWORK | {
     "slca": "slca:SLCA",
     "l2p": "l2p:L2P",
 }
-#: What the first release shipped. A user's own method may have any other name.
-_FIRST_RELEASE = (*_FROM_THESIS, "si", "mas", "der")
 
 
 def method_names(*, pretrained: bool = False) -> list[str]:
@@ -90,8 +88,8 @@ def make_method(name: str, options: Mapping[str, object], protocol: Protocol) ->
 
     values: dict[str, Any] = default_options(name, protocol)
     given: set[str] = set()
-    for spelling, value in options.items():
-        key = match_name(spelt_plainly(spelling), values, f"option of {name}:")
+    for written, value in options.items():
+        key = match_name(spelt_plainly(written), values, f"option of {name}:")
         if key in given:
             raise InputError(f"{key} is given twice. Keep one.")
         given.add(key)
@@ -161,9 +159,9 @@ def _find(piece: str, name: str) -> type[Method]:
             found = load_object(piece)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{piece} is not a method. Make it a subclass of clmodels.Method.")
-    if found.name in _FIRST_RELEASE and found is not _ours(found.name):
+    if not found.is_built_in() and (taken := spelling(found.name)) in _OURS:
         raise InputError(
-            f"{piece} has the same name as the built-in method {found.name}. "
-            'Give the class another name, such as name = "mine".'
+            f"{piece} has the same name as the built-in method {taken}. "
+            f'Give the class another name, such as name = "my-{taken}".'
         )
     return found

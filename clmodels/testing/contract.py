@@ -99,11 +99,11 @@ def resumes(method: Method, protocol: Protocol = TOY) -> None:
         try:
             resumed.finish()
         except Exception as error:
-            message = f"{method.name} cannot resume after task {done}: {describe(error)}. {fix}"
+            message = f"{method.name} cannot resume after task {done - 1}: {describe(error)}. {fix}"
             raise AssertionError(message) from error
         _require(
             equal(_state(resumed), _state(unbroken)),
-            f"{method.name} ends differently when resumed after task {done}. {fix}",
+            f"{method.name} ends differently when resumed after task {done - 1}. {fix}",
         )
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from clmodels.data import Task
+from clmodels.data.preprocessing import Preprocessing
 from clmodels.errors import InputError
 from clmodels.methods.shared.abilities import SharesBatches
 from clmodels.methods.shared.lesson import Lesson, TrainingSet
@@ -88,32 +89,7 @@ class Run(Training):
         self._first_task_key: Hashable | None = None
         self._first_steps_key: Hashable | None = None
         if first_tasks is not None:
-            self._first_unsaved = unsaved(self.network.core)
-            code = load_object(protocol.network) if is_own(protocol.network) else None
-            machine = self.device, acceleration, torch.get_num_threads()
-            images = digest(tasks, unlabelled if source else None)
-            conditions = images, protocol, code, seed, probes, machine
-            if early := first_task_setting(self.method):
-                self._first_task_key = early, self.setting.norm_stats, conditions
-            if all(part.starts_as_vanilla for part in self.method.parts):
-                self._first_steps_key = conditions
-
-    def advance(self, seconds: float = math.inf) -> None:
-        cache, key = self._first_tasks, self._first_task_key
-        if self.done or cache is None or key is None:
-            super().advance(seconds)
-        elif not self.step and (state := cache._recall(key)):
-            self.load_state_dict(state)  # with the seconds that the task took
-        else:
-            super().advance(seconds)
-            if self.done and self._can_share():
-                cache._remember(key, self.state_dict())
-
-    def _can_share(self) -> bool:
-        """Whether a checkpoint holds all that training may have changed in the network."""
-        if not self.network.followed:
-            return True
-        return self._is_as_started and unsaved(self.network.core) == self._first_unsaved
+            self._find_keys(digest(tasks, unlabelled if source else None))
 
     def _learn(self, task: int) -> Iterator[None]:
         network = self.network
@@ -124,14 +100,9 @@ class Run(Training):
         batches = self._draw(trained)
         self._call_parts("before task", lambda part: part.before_task(trained))
         self._require_head(head)
-        if not all(part.takes_steps for part in self.method.parts):
-            pass
-        elif (
-            task == 0 and self._first_tasks is not None and self._first_steps_key and not self.step
-        ):
-            yield from self._share_steps(trained, batches, self._first_tasks)
-        else:
-            yield from self._take_steps(trained, batches)
+        if all(part.takes_steps for part in self.method.parts):
+            shared = self._first_steps_key and task == self.step == 0
+            yield from (self._share_steps if shared else self._take_steps)(trained, batches)
         self._require_head(head)
         self._call_parts("fit", lambda part: part.fit(lesson), after_steps=True)
         self._call_parts("after task", lambda part: part.after_task(lesson), after_steps=True)
@@ -209,29 +180,6 @@ class Run(Training):
         if lesson.protocol.keep_optimizer:
             self._optimizer_state = lesson.optimizer.state[:1]  # a task's own head is new
 
-    def _share_steps(self, lesson: Lesson, batches: Batches, cache: FirstTasks) -> Iterator[None]:
-        if state := cache._recall(self._first_steps_key):
-            self.network.load(state["network"]["tensors"], state["network"].get("changes"))
-            self._optimizer_state = snapshot(state["optimizer"])
-            self._scores.load_state_dict(state["scores"])
-            self._restore_losses(state)
-            self._stopwatch.seconds += state["seconds"]
-            self.steps = len(batches)
-            return
-        before = self._stopwatch.read()
-        yield from self._take_steps(lesson, batches)
-        if not self._can_share():
-            return
-        with self._stopwatch.paused():
-            state = {
-                "network": self.network.checkpoint(),
-                "optimizer": snapshot(self._optimizer_state),
-                "scores": self._scores.state_dict(),
-                "losses": self._losses.state_dict(),
-                "seconds": self._stopwatch.seconds - before,
-            }
-            cache._remember(self._first_steps_key, state)
-
     def _call_parts(
         self, moment: str, call: Callable[[Method], None], *, after_steps: bool = False
     ) -> None:
@@ -249,8 +197,8 @@ class Run(Training):
     def model(self) -> Model:
         """The network as it is now, with the classes of the tasks that it has begun."""
         begun = self.tasks[: len(self.network.heads.sizes())]
-        classes = (task.classes for task in begun)
-        return Model(self.network, classes, (task.preprocessing for task in begun))
+        ways = (task.preprocessing or Preprocessing.of(self.protocol) for task in begun)
+        return Model(self.network, (task.classes for task in begun), ways)
 
     def outcome(self) -> Outcome:
         kept = [part.kept_state() for part in self.method.parts]
@@ -284,3 +232,59 @@ class Run(Training):
             self._drift.load_state_dict(state["drift"])
         if self._units:
             self._units.load_state_dict(state["units"])
+
+    # Sharing the first task, or only its steps, with other runs.
+
+    def _find_keys(self, images: bytes) -> None:
+        """Runs with equal keys train equally."""
+        self._first_unsaved = unsaved(self.network.core)
+        network = self.protocol.network
+        code = load_object(network) if is_own(network) else None
+        machine = self.device, self.acceleration, torch.get_num_threads()
+        conditions = images, self.protocol, code, self.seed, self._probes, machine
+        if early := first_task_setting(self.method):
+            self._first_task_key = early, self.setting.norm_stats, conditions
+        if all(part.starts_as_vanilla for part in self.method.parts):
+            self._first_steps_key = conditions
+
+    def advance(self, seconds: float = math.inf) -> None:
+        cache, key = self._first_tasks, self._first_task_key
+        if self.done or cache is None or key is None:
+            super().advance(seconds)
+        elif not self.step and (state := cache._recall(key)):
+            self.load_state_dict(state)  # with the seconds that the task took
+        else:
+            super().advance(seconds)
+            if self.done and self._can_share():
+                cache._remember(key, self.state_dict())
+
+    def _share_steps(self, lesson: Lesson, batches: Batches) -> Iterator[None]:
+        cache = self._first_tasks
+        assert cache is not None
+        if state := cache._recall(self._first_steps_key):
+            self.network.load(state["network"]["tensors"], state["network"].get("changes"))
+            self._optimizer_state = snapshot(state["optimizer"])
+            self._scores.load_state_dict(state["scores"])
+            self._losses.restore(state["losses"], self.device)
+            self._stopwatch.seconds += state["seconds"]
+            self.steps = len(batches)
+            return
+        before = self._stopwatch.read()
+        yield from self._take_steps(lesson, batches)
+        if not self._can_share():
+            return
+        with self._stopwatch.paused():
+            state = {
+                "network": self.network.checkpoint(),
+                "optimizer": snapshot(self._optimizer_state),
+                "scores": self._scores.state_dict(),
+                "losses": self._losses.state_dict(),
+                "seconds": self._stopwatch.seconds - before,
+            }
+            cache._remember(self._first_steps_key, state)
+
+    def _can_share(self) -> bool:
+        """Whether a checkpoint holds all that training may have changed in the network."""
+        if not self.network.followed:
+            return True
+        return self._is_as_started and unsaved(self.network.core) == self._first_unsaved

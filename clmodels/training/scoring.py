@@ -122,8 +122,7 @@ class RunScores:
                 scores.task_aware.append(given)
             if also_interim and interim_step:
                 scores.during.append(Interim(task, interim_step, scores.accuracy[-1], without))
-            # A run that went on from an older release's checkpoint lacks its first tasks' pulls.
-            if split == "test" and self._groups and len(self._pulls.learned) == task:
+            if split == "test" and self._groups:
                 self._follow_pulls(scores, self._groups, *hits)
 
     def _follow_pulls(
@@ -145,4 +144,4 @@ class RunScores:
             scores = deepcopy(state[split])
             scores["during"] = [Interim(**interim) for interim in scores["during"]]
             self.by_split[split] = Scores(**scores)
-        self._pulls = RunPulls(**deepcopy(state.get("pulls", {})))
+        self._pulls = RunPulls(**deepcopy(state["pulls"]))

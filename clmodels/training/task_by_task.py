@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clmodels import revisions
 from clmodels.data import Task
 from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Lesson
@@ -141,12 +142,12 @@ class Training(ABC):
         optimizer = self._optimizer_state
         if within := self._within:
             # Starting the task again has built the methods' objects, and may have changed more.
-            self.network.load(within["network"], within.get("changes"))
+            self.network.load(within["network"], within["changes"])
             for part, saved in zip(parts, within["methods"], strict=True):
                 for name, value in saved.items():
                     setattr(part, name, restored(vars(part).get(name), value, self.device))
-            self._restore_losses(within)
-            self._random.go_to(within["random"], within.get("other random", []))
+            self._losses.restore(within["losses"], self.device)
+            self._random.go_to(within["random"], within["other random"])
             optimizer, self._within = within["optimizer"], None
         lesson._losses = self._losses
         self._paused, self.steps = (lesson, parts), len(batches)
@@ -155,12 +156,6 @@ class Training(ABC):
         ):
             self.step = step
             yield
-
-    def _restore_losses(self, state: dict[str, Any]) -> None:
-        """Earlier releases saved none."""
-        self._losses.steps_before = sum(self._steps_taken)
-        if "losses" in state:
-            self._losses.restore(state["losses"], self.device)
 
     @property
     def losses(self) -> dict[str, Curve]:
@@ -213,6 +208,7 @@ class Training(ABC):
                 "losses": self._losses.state_dict(),
             }
         return {
+            "layout": revisions.CHECKPOINT,
             "done": self.done,
             "seconds": self._stopwatch.seconds,
             "steps": list(self._steps_taken),
@@ -223,14 +219,18 @@ class Training(ABC):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("layout") != revisions.CHECKPOINT:
+            raise InputError(
+                "This state was saved by another version of clmodels. Train from the first task, "
+                "or finish the run with that version."
+            )
         self.network.restore(state["network"])
         self._stand_before(state["done"])
         self._stopwatch.seconds = state["seconds"]
         self._optimizer_state = snapshot(state["optimizer"])
-        # Earlier releases saved neither of these.
-        self._steps_taken = list(state.get("steps", [self.protocol.steps] * self.done))
-        self._restore_losses(state)
-        if within := state.get("within"):
+        self._steps_taken = list(state["steps"])
+        self._losses.restore(state["losses"], self.device)
+        if within := state["within"]:
             self._within, self.step = within, within["step"]
 
     @abstractmethod

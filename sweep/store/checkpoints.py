@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from clmodels import revisions
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
 
@@ -23,8 +24,8 @@ class Checkpoint:
 class Checkpoints:
     """One file per run: a checksum, the number of tasks, then the state.
 
-    The checksum also covers `owner`, which names all that the run's result depends on. So a file
-    that another sweep left under the same name is never taken for this run's.
+    The checksum also covers the state's layout, and `owner`, which names all that the run's result
+    depends on. So a file that another version or sweep left is never taken for this run's.
     """
 
     def __init__(self, store: Store) -> None:
@@ -61,6 +62,6 @@ class Checkpoints:
 
 
 def _checksum(owner: str, content: bytes) -> bytes:
-    checksum = hashlib.sha256(owner.encode())
+    checksum = hashlib.sha256(f"{revisions.CHECKPOINT} {owner}".encode())
     checksum.update(content)
     return checksum.digest()

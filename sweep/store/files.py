@@ -1,19 +1,15 @@
 """Writing one of a sweep's files, with a clear message if the disk refuses."""
 
-import os
 from pathlib import Path
 
-from clmodels.files.atomic import written_whole
+from clmodels.files.atomic import write_durably
 from sweep.errors import SweepError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(path) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())  # a result must survive a power cut
+        write_durably(path, content)
     except OSError as error:
         raise SweepError(
             f"Can't write {path}: {error.strerror}. Finished trials are kept. Fix the problem with "

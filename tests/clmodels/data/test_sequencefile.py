@@ -136,7 +136,7 @@ def test_an_own_folder_goes_before_the_built_in_set_of_its_name(tmp_path):
         ("source: pets\nclasses_per_task: 2\nchannels: 2", "1 or 3"),
         ("source: pets\nclasses_per_task: 2\nname: ../up", "looks like a path"),
         ("source: pets\ntasks: 2", "use `task_count`"),
-        ("source: pets\ntasks: [[ant, bee], {clases: [a]}]", "task 2: Unknown key"),
+        ("source: pets\ntasks: [[ant, bee], {clases: [a]}]", "entry 2 of `tasks`: Unknown key"),
         ("source: pets\ntasks: [[ant, bees]]", "no class 'bees'. Did you mean 'bee'"),
         ("source: pets\ntasks: [[0, 4]]", "from 0 to 3"),
         ("source: pets\ntasks: [[ant, 0]]", "'ant' is listed twice"),

@@ -89,6 +89,9 @@ def test_two_classification_losses_are_refused():
     [
         ("class Mine(Method):\n    strength: float = option(1.0, '')", "Put @dataclass above"),
         ("class Mine(Method):\n    name = 'ewc'", "same name as the built-in method"),
+        ("class ER(Method): pass\nMine = ER", 'built-in method er. .* name = "my-er"'),
+        ("class Mine(Method):\n    name = 'Online_EWC'", "built-in method online-ewc"),
+        ("class Mine(Method):\n    name = 'ncm'", "built-in method ncm"),
         ("class Mine(Method):\n    name = 'a.b'", "letters, digits and hyphens"),
         ("1 / 0", r"ZeroDivisionError.*\(mine.py, line 2\)"),
         ("def (", r"SyntaxError.*line 2"),

@@ -177,7 +177,7 @@ class ActsAtOnce(Faulty):
         (lambda: method("class-separation", strength=0), contract.has_an_effect, "trains as"),
         (Signed, contract.no_negative_importance, "negative"),
         (Unseeded, contract.repeats, "two results"),
-        (Unsaved, contract.resumes, "ends differently"),
+        (Unsaved, contract.resumes, "ends differently when resumed after task 0"),
         (MovesStatistics, contract.leaves_the_network_alone, "after_task of"),
         (LeavesEvalMode, contract.leaves_the_network_alone, "after_task of"),
         (KeepsASlice, contract.keeps_within_its_memory, "holds 20 images of task 0"),

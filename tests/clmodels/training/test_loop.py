@@ -223,6 +223,32 @@ def test_divergence_is_raised():
         trained("vanilla", TOY.replace(optimizer="sgd", learning_rate=1e20))
 
 
+def test_a_state_of_another_version_is_refused_before_anything_is_loaded():
+    state, run = trained("ewc").state_dict(), toy_run(method("ewc"))
+    before = run.state_dict()
+    for other in (state | {"layout": 0}, {key: state[key] for key in state.keys() - {"layout"}}):
+        with pytest.raises(InputError, match="saved by another version"):
+            run.load_state_dict(other)
+    assert equal(run.state_dict(), before)
+
+
+def test_a_new_layout_of_the_state_needs_a_new_number():
+    """If this fails, raise `revisions.CHECKPOINT`, and write the new layout here."""
+    run = toy_run(method("ewc"))
+    run.advance(0)
+    state = run.state_dict()
+    keys = [", ".join(each) for each in (state, state["network"], state["within"], state["scores"])]
+    assert (state["layout"], *keys) == (
+        1,
+        "layout, done, seconds, steps, network, optimizer, losses, within, method, scores, drift, "
+        "units",
+        "tensors, classes, task_statistics, statistics_frozen",
+        "step, network, changes, first attributes, optimizer, methods, random, other random, "
+        "losses",
+        "validation, pulls",
+    )
+
+
 def test_reference_takes_the_whole_sequences_steps_and_resumes():
     tasks = toy_tasks(TOY)
     unbroken, file = Reference(tasks, TOY, seed=0), io.BytesIO()

@@ -78,11 +78,8 @@ def test_a_run_that_goes_on_from_a_checkpoint_has_the_same_pulls():
     def begun():
         return Run(with_test_split(TOY), method("vanilla"), TOY, seed=0)
 
-    first, resumed, older = begun(), begun(), begun()
+    first, resumed = begun(), begun()
     first.advance()
     state = first.state_dict()
     resumed.load_state_dict(state)
     assert resumed.finish().scores == first.finish().scores
-    del state["scores"]["pulls"]
-    older.load_state_dict(state)
-    assert older.finish().scores["test"] == replace(first.outcome().scores["test"], pulls={})

@@ -55,6 +55,14 @@ def test_a_checkpoint_cut_short_is_dropped_with_a_warning(here, caplog):
     assert not path.exists()
 
 
+def test_a_checkpoint_of_another_version_is_dropped(here, caplog, monkeypatch):
+    checkpoints = Checkpoints(Store(here / "s"))
+    checkpoints.save("key", "owner", Checkpoint(3, b"state"))
+    monkeypatch.setattr("clmodels.revisions.CHECKPOINT", 0)
+    assert checkpoints.load("key", "owner") is None
+    assert "starts again" in caplog.text
+
+
 @pytest.mark.parametrize(
     "change", ["protocol.steps=7", "protocol.learning_rate=0.5", "precision=bf16", "images", "loop"]
 )
