@@ -1,13 +1,18 @@
-"""Whatever a release made public is still there. Lines are only ever added to surface.txt:
+"""What the manual shows exists, and what the manual of a release showed is still there.
+
+A new name needs nothing here. At a release, pin what its manual has added:
 
 python -m tests.released.test_surface >> tests/released/surface.txt
 """
 
 import inspect
+import pkgutil
 import re
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
+
+import pytest
 
 from clmodels import Batch, Method, Model, get_protocol, metrics
 from clmodels.data import sequence_names
@@ -28,6 +33,7 @@ from sweep.results.measures import MEASURES
 from sweep.ui import UiSettings
 from tests.clmodels.helpers import lesson_of
 
+ROOT = Path(__file__).parents[2]
 RELEASED = set((Path(__file__).parent / "surface.txt").read_text().splitlines())
 PACKAGES = ("clmodels", "clmodels.data", "clmodels.methods", "clmodels.testing", "sweep")
 COMMANDS = {
@@ -40,64 +46,60 @@ COMMANDS = {
     "stop": StopSettings,
     "ui": UiSettings,
 }
-HOOKS = (
-    "start", "before_task", "parameters", "extra_images", "task_loss", "extra_loss",
-    "adjust_gradient", "after_update", "after_step", "after_extra_update", "after_task",
-    "memory_budget", "training_set", "observe", "fit", "predict",
-)  # fmt: skip
-#: Users build or read these. The other classes they only get, and their arguments may change.
-WHOLE_CLASSES = ("Acceleration", "Batch", "Outcome", "Probes", "Protocol", "Reference", "Run")
-#: What docs/library.md says that a method may use of the objects that its hooks are given.
-GIVEN_TO_HOOKS = {
-    "lesson": (
-        "task", "classes", "pixels", "images", "targets", "unlabelled", "likelihood", "network",
-        "head", "protocol", "device", "weights", "gradients", "features", "old_logits",
-        "pretrain", "update_core", "take", "augmented", "stored_logits", "log",
-        "weights_with_grad",
-    ),
-    "batch": (
-        "step", "index", "images", "targets", "features", "logits", "dense", "extra_features",
-    ),
-    "network": ("core", "head", "width", "features", "evaluating"),
-}  # fmt: skip
+#: Users build or read these. The other classes they only get, so their arguments may change.
+WHOLE_CLASSES = ("Acceleration", "Outcome", "Probes", "Protocol", "Reference", "Run")
 
 
-def members(name, thing):
-    if inspect.isfunction(thing) or name in WHOLE_CLASSES:
-        is_record = is_dataclass(thing)
-        return [f.name for f in fields(thing)] if is_record else inspect.signature(thing).parameters
-    return ()
+def code_of(page):
+    """All that a page of the manual sets as code."""
+    return "\n".join(re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
 
 
-def members_given_to_hooks():
+MANUAL = [code_of(page.read_text()) for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))]
+
+
+def given_to_users():
+    """The objects that the manual calls by these names."""
     lesson = lesson_of()
     batch = Batch(*(None for _ in fields(Batch)))
-    for name, given in {"lesson": lesson, "batch": batch, "network": lesson.network}.items():
-        for member in [each for each in GIVEN_TO_HOOKS[name] if hasattr(given, each)]:
-            line, found = f"clmodels.{type(given).__name__}.{member}", getattr(given, member)
-            yield line
-            if inspect.ismethod(found):
-                yield from (f"{line}({each})" for each in inspect.signature(found).parameters)
+    model = Model(lesson.network, [], [])
+    return {"lesson": lesson, "batch": batch, "network": lesson.network, "model": model}
+
+
+def with_arguments(name, thing):
+    yield name
+    if inspect.isroutine(thing) or name.rpartition(".")[2] in WHOLE_CLASSES:
+        own = [f.name for f in fields(thing)] if is_dataclass(thing) else parameters(thing)
+        yield from (f"{name}({each})" for each in own)
+
+
+def parameters(function):
+    return [name for name in inspect.signature(function).parameters if name != "self"]
+
+
+def public(names):
+    return [name for name in names if not name.startswith("_")]
 
 
 def surface():
-    yield from members_given_to_hooks()
+    """All that a user could reach, whether or not the manual shows it."""
     for package in map(import_module, PACKAGES):
         for name in package.__all__:
-            yield f"{package.__name__}.{name}"
-            for member in members(name, getattr(package, name)):
-                yield f"{package.__name__}.{name}({member})"
-    for prefix, given in (("clmodels.Model", Model), ("sweep.load()", Sweep)):
-        for name, member in vars(given).items():
-            if not name.startswith("_") and name != "rule_owner":
-                yield f"{prefix}.{name}"
-                yield from (f"{prefix}.{name}({e})" for e in members(name, member) if e != "self")
+            yield from with_arguments(f"{package.__name__}.{name}", getattr(package, name))
+    for given in given_to_users().values():
+        for name in public([*vars(given), *vars(type(given)), *getattr(given, "_modules", ())]):
+            member = getattr(given, name, None)
+            yield from with_arguments(f"clmodels.{type(given).__name__}.{name}", member)
+    for name in public(vars(Sweep)):
+        yield from with_arguments(f"sweep.load().{name}", getattr(Sweep, name))
     for name, function in inspect.getmembers(metrics, inspect.isfunction):
-        if function.__module__ == metrics.__name__ and not name.startswith("_"):
+        if function.__module__ == metrics.__name__:
             yield f"clmodels.metrics.{name}"
-    for hook in HOOKS:
-        _, *arguments = inspect.signature(getattr(Method, hook)).parameters
-        yield f"clmodels.Method.{hook}({', '.join(arguments)})"
+    for name in public(vars(Method)):
+        if inspect.isfunction(hook := getattr(Method, name)):
+            yield f"clmodels.Method.{name}({', '.join(parameters(hook))})"
+        else:
+            yield f"clmodels.Method.{name}"
     for command, keys in COMMANDS.items():
         yield from (f"sweep.{command} {key}=" for key in options_of(keys))
     for method in method_names(pretrained=True):
@@ -108,21 +110,40 @@ def surface():
     yield from (f"objectives={name}" for name in MEASURES)
 
 
+def is_shown(line, manual=MANUAL):
+    """Whether one page has its name and any argument's. `--help` shows every key and its values."""
+    if "=" in line or line.startswith(("clmodels.Protocol(", "clmodels.Outcome(")):
+        return True
+    names = re.findall(r"\w+", line)
+    if member := re.match(r"clmodels\.(Lesson|Batch|Network|Model)\.(\w+)", line):
+        manual = [page for page in manual if f"{member[1].lower()}.{member[2]}" in page]
+    wanted = set(names[-2:] if line.endswith(")") else names[-1:])
+    return any(wanted <= set(re.findall(r"\w+", page)) for page in manual)
+
+
+def shown(pattern):
+    return sorted({found for page in MANUAL for found in re.findall(pattern, page)})
+
+
 def test_nothing_that_was_released_is_gone():
     assert RELEASED - set(surface()) == set()
 
 
-def test_all_that_is_public_is_listed():
-    assert set(surface()) - RELEASED == set()
+def test_each_name_of_a_package_in_the_manual_exists():
+    names = shown(r"(?<![\w/.-])(?:clmodels|sweep)(?:\.\w+)+")
+    assert "clmodels.testing.TOY.replace" in names
+    for name in set(names) - {"sweep.json", "sweep.yaml"}:  # files
+        pkgutil.resolve_name(name)
 
 
-def test_every_member_that_the_manual_lists_is_pinned():
-    manual = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
-    listed = set(re.findall(r"`(?:with )?(lesson|batch|network)\.(\w+)", manual))
-    assert listed == {(name, each) for name, pinned in GIVEN_TO_HOOKS.items() for each in pinned}
+@pytest.mark.parametrize("name", ["lesson", "batch", "network", "model"])
+def test_each_member_in_the_manual_exists(name):
+    members = shown(rf"(?<![\w/.\"-]){name}\.(?!(?:py|pt|safetensors)\b)(\w+)")
+    assert members
+    assert [each for each in members if not hasattr(given_to_users()[name], each)] == []
 
 
 if __name__ == "__main__":
-    for line in surface():
-        if line not in RELEASED:
+    for line in dict.fromkeys(surface()):
+        if line not in RELEASED and is_shown(line):
             print(line)
