@@ -1,11 +1,11 @@
 """The commands that the report offers: to train a setting, to repeat a sweep, to add seeds."""
 
-import shlex
 from collections.abc import Iterator
 
-from sweep.keys.spelling import command, spell
+from sweep.keys.spelling import command
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.ranking import answers, rankings, verdicts_of
+from sweep.report.text import as_keys
 from sweep.results.describe import run_command, train_command
 from sweep.results.references import unsound
 from sweep.results.stats import FEWEST_SEEDS
@@ -23,17 +23,6 @@ def train_commands(findings: Findings) -> list[tuple[str, str]]:
         for standing in answers(findings)[0].standings
         if (trial := standing.trial)
     ]
-
-
-def which_seed(trial: Trial, seeds: int | None = None) -> str:
-    """What a trial's `sweep.train` command repeats, beside a mean of that many seeds."""
-    count = seeds or len(trial.seeds)
-    if count == 1:
-        return f"The command repeats this run, on seed {trial.seeds[0]}."
-    return (
-        f"The command repeats one of the {count} seeds in the mean (seed {trial.seeds[0]}), so its "
-        "result will differ from the mean."
-    )
 
 
 def launch_command(findings: Findings) -> str:
@@ -82,6 +71,33 @@ def longer_reference(findings: Findings) -> list[tuple[str, str]]:
     ]
 
 
+def recommended_settings(findings: Findings) -> list[dict[str, str]]:
+    """Best method first. `setting` has keys that `sweep.train` takes."""
+    return [
+        {
+            "method": standing.method.label,
+            "origin": f"trial {trial.number}, "
+            + (f"rank {standing.rank}" if standing.rank else standing.status),
+            "setting": as_keys(trial.record.setting),
+            "command": train_command(findings.results, trial),
+            "seed": _which_seed(trial, standing.seeds),
+        }
+        for standing in answers(findings)[0].standings
+        if (trial := standing.trial)
+    ]
+
+
+def _which_seed(trial: Trial, seeds: int | None = None) -> str:
+    """What a trial's `sweep.train` command repeats, beside a mean of that many seeds."""
+    count = seeds or len(trial.seeds)
+    if count == 1:
+        return f"The command repeats this run, on seed {trial.seeds[0]}."
+    return (
+        f"The command repeats one of the {count} seeds in the mean (seed {trial.seeds[0]}), so its "
+        "result will differ from the mean."
+    )
+
+
 def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFindings]]]:
     """Each launch that was the last to ask for some methods, with those methods."""
     launches = findings.results.launches
@@ -94,19 +110,3 @@ def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFi
 def _launch(launch: LaunchRecord, **changes: str) -> str:
     kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
     return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])
-
-
-def recommended_settings(findings: Findings) -> list[dict[str, str]]:
-    """Best method first. `setting` has keys that `sweep.train` takes."""
-    return [
-        {
-            "method": standing.method.label,
-            "origin": f"trial {trial.number}, "
-            + (f"rank {standing.rank}" if standing.rank else standing.status),
-            "setting": shlex.join(f"{key}={spell(v)}" for key, v in trial.record.setting.items()),
-            "command": train_command(findings.results, trial),
-            "seed": which_seed(trial, standing.seeds),
-        }
-        for standing in answers(findings)[0].standings
-        if (trial := standing.trial)
-    ]

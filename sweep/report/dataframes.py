@@ -10,6 +10,7 @@ from sweep.report.findings import Findings, split_of
 from sweep.results import fronts
 from sweep.results.measures import MEASURES
 from sweep.results.trials import Trial
+from sweep.store.paths import with_short_paths
 
 _FIGURES = ("forgetting", "intransigence", "final_accuracy", "single_head_accuracy", "confusion")
 _KEYS = {"method": "str", "trial": "int64", "phase": "str", "split": "str", "state": "str"}
@@ -39,7 +40,8 @@ def runs_frame(findings: Findings) -> pd.DataFrame:
             for seed, run in trial.runs.items():
                 row = _keys(trial, split) | trial.samples[split].get(seed, {})
                 state = run.verdict if run.verdict in ("complete", "diverged") else "failed"
-                row |= {"state": state, "seed": seed, "error": run.error}
+                error = run.error and with_short_paths(run.error, findings.results.store.folder)
+                row |= {"state": state, "seed": seed, "error": error}
                 if run.outcome:
                     row["accuracy"] = run.outcome.scores[split].accuracy
                     row["reference_accuracy"] = references[seed].accuracy[-1]

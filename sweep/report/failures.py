@@ -1,15 +1,15 @@
 """The runs that gave no result: the setting, the error, the log and the way on."""
 
-import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from clmodels.protocol import is_own
 from sweep.keys.spelling import spell
-from sweep.report.text import listed
+from sweep.report.text import as_keys, listed
 from sweep.results.describe import resume_command, run_command
 from sweep.results.trials import Results, Trial
+from sweep.store.paths import with_short_paths
 from sweep.store.records import RunRecord
 
 _HAPPENED = {"failed": "failed", "diverged": "diverged", "out-of-memory": "ran out of memory"}
@@ -39,11 +39,15 @@ class Failure:
 
     @property
     def setting(self) -> str:
-        return shlex.join(f"{key}={spell(v)}" for key, v in self.run.spec.setting.items())
+        return as_keys(self.run.spec.setting)
 
     @property
     def cause(self) -> str:
-        return _cause(self.run)
+        return _cause(self.error)
+
+    @property
+    def error(self) -> str:
+        return with_short_paths(self.run.error or "", self.results.store.folder)
 
     @property
     def log(self) -> Path | None:
@@ -51,6 +55,11 @@ class Failure:
         folder = self.results.store.folder.resolve()
         path = (folder / (self.run.log or "")).resolve()
         return path if path.is_relative_to(folder / "logs") and path.is_file() else None
+
+    @property
+    def log_text(self) -> str:
+        text = self.log.read_bytes().decode(errors="replace") if self.log else ""
+        return with_short_paths(text, self.results.store.folder)
 
     @property
     def ways_on(self) -> list[tuple[str, str]]:
@@ -113,9 +122,9 @@ def failures_of(results: Results) -> list[Failure]:
     return [failure for _, failure in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _cause(run: RunRecord) -> str:
+def _cause(error: str | None) -> str:
     """The error in one line. In a traceback, it follows the last frame, which is indented."""
-    error = (run.error or "No error was recorded.").strip()
+    error = (error or "No error was recorded.").strip()
     _, is_traceback, frames = error.rpartition('\n  File "')
     if is_traceback:
         error = " ".join(line for line in frames.splitlines()[1:] if not line.startswith("  "))
@@ -125,4 +134,4 @@ def _cause(run: RunRecord) -> str:
 
 def _kind(run: RunRecord) -> str:
     """The exception's name, since its message may hold numbers that differ from run to run."""
-    return _cause(run).partition(":")[0] if run.verdict == "failed" else ""
+    return _cause(run.error).partition(":")[0] if run.verdict == "failed" else ""

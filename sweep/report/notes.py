@@ -16,6 +16,7 @@ from sweep.results.measures import MEASURES
 from sweep.results.references import STAND_IN, unsound
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Results, Trial
+from sweep.store.paths import with_short_paths
 from sweep.store.ranges import applies
 from sweep.store.records import RunRecord, StudyRecord
 
@@ -48,6 +49,7 @@ def protocol(findings: Findings, without: Container[str] = (), briefly: bool = F
     if briefly and "network" in fields:
         fields["network"] = re.split("[/:]", header.protocol.network.rstrip("/"))[-1]
     changes = ", ".join(f"{name}={spell(fields[name])}" for name in fields if name not in without)
+    changes = with_short_paths(changes, findings.results.store.folder)
     return f"{header.protocol.name} ({changes})" if changes else header.protocol.name
 
 
@@ -65,7 +67,9 @@ def caveats(findings: Findings) -> list[str]:
 def warnings(findings: Findings) -> list[str]:
     """The caveats that can make the ranking misleading."""
     found = unsound_reference(findings) + on_the_data(findings)
-    found += own_code_warnings(findings.results) + mixed_devices(findings) + unequal_seeds(findings)
+    found += (
+        _own_code_warnings(findings.results) + _mixed_devices(findings) + unequal_seeds(findings)
+    )
     if findings.header.protocol.name == "quick":
         found.append(
             "This report is exploratory: the quick protocol trains a small network for a short "
@@ -102,11 +106,11 @@ def unsound_reference(findings: Findings) -> list[str]:
 
 def on_the_data(findings: Findings) -> list[str]:
     """What was left out of each sequence, and how it was read and split."""
-    sequences = findings.results.sequences
+    sequences, folder = findings.results.sequences, findings.results.store.folder
     return [
         f"{name}: {note}" if len(sequences) > 1 else note
         for name, sequence in sequences.items()
-        for note in sequence.notes
+        for note in (with_short_paths(each, folder) for each in sequence.notes)
     ]
 
 
@@ -148,7 +152,7 @@ def _how_it_was_tuned(findings: Findings) -> list[str]:
     ]
 
 
-def mixed_devices(findings: Findings) -> list[str]:
+def _mixed_devices(findings: Findings) -> list[str]:
     """A warning if the runs behind the figures, references included, used several devices."""
     results = findings.results
     runs = [run for trial in results.trials() for run in trial.runs.values() if run.outcome]
@@ -310,7 +314,7 @@ def _against_rest(ranking: Ranking, label: str) -> str:
     return ", and ".join(f"{phrase} {listed(names)}" for phrase, names in groups.items())
 
 
-def own_code_warnings(results: Results) -> list[str]:
+def _own_code_warnings(results: Results) -> list[str]:
     """What the launches recorded against the user's code, as far as it touches today's results."""
     current, found = {study.id for study in results.studies}, []
     for launch in results.launches:
@@ -330,7 +334,7 @@ def own_code_warnings(results: Results) -> list[str]:
             for edit in launch.accepted_edits
             if not _names_any(edit.partition(" has changed")[0], redone)
         ]
-    return list(dict.fromkeys(found))
+    return [with_short_paths(line, results.store.folder) for line in dict.fromkeys(found)]
 
 
 def _names(studies: Iterable[StudyRecord]) -> set[str]:

@@ -178,7 +178,7 @@ class PaperLayout:
             said += f" Settings were chosen among trials that forget at most {limit:g} points."
         if self.split != "test":
             return f"{said} No setting is confirmed, so these are optimistic search results."
-        seeds = sorted({e.standing.seeds or 0 for e in self.results if e.has_result})
+        seeds = sorted({each.standing.seeds or 0 for each in self.results if each.has_result})
         if not seeds:
             return said
         count = f"{seeds[0]} to " * (len(seeds) > 1) + counted(seeds[-1], "fresh seed")
@@ -221,56 +221,6 @@ class PaperLayout:
         ]
 
 
-def _short(key: str) -> str:
-    return key.removeprefix("protocol.")
-
-
-def _known_keys(given: Sequence[str], results: Sequence[MethodResult]) -> list[str]:
-    pins = [key for result in results for key in result.study.pins]
-    options = [*grid_keys(results), *pins, *(key.rpartition(".")[2] for key in pins)]
-    known, found = ["sequence", "sweep", *options, *CONDITIONS], []
-    for key in given:
-        key = "sequence" if key == "seq" else key.removeprefix("grid.")
-        try:
-            found.append(match_name(key, known, "key"))
-        except InputError as error:
-            grids = ", ".join(grid_keys(results)) or "these sweeps have none"
-            guess = str(error).partition(" Did you mean")
-            raise InputError(
-                f"columns={key} is not allowed: it must be sequence, sweep, protocol.FIELD, or an "
-                f"option that was set or had a grid ({grids}).{''.join(guess[1:])}"
-            ) from None
-    return list(dict.fromkeys(found))
-
-
-def _of_methods(results: list[MethodResult], methods: Sequence[str]) -> list[MethodResult]:
-    known = [name for result in results for name in (result.method, result.study.label)]
-    wanted = [name if name in known else match_name(name, known, "method") for name in methods]
-    chosen = {id(e): e for name in wanted for e in results if name in (e.method, e.study.label)}
-    return list(chosen.values()) if wanted else results
-
-
-def _with_conditions(asked: list[str], results: Sequence[MethodResult]) -> list[str]:
-    """Add each condition that would otherwise differ within a column."""
-    keys = list(asked)
-    for condition in CONDITIONS:
-        apart = [key for key in keys if key in CONDITIONS or key == "sweep"]
-        before = {tuple(map(result.at, apart)) for result in results}
-        if len({tuple(map(result.at, [*apart, condition])) for result in results}) > len(before):
-            keys.append(condition)
-    return sorted(keys, key=lambda key: (key != "sequence", key in asked))
-
-
-def _label(result: MethodResult, keys: Sequence[str]) -> str:
-    """With the values of the grid's keys that do not go across."""
-    words = [
-        f"{key.removeprefix(f'{result.method}.')}={spell(value)}"
-        for key, value in result.study.grid.items()
-        if key not in keys and key.rpartition(".")[2] not in keys
-    ]
-    return " ".join([result.method, *words])
-
-
 def wide_table(layout: PaperLayout, name: str) -> Table:
     """In the CSV file, each column's mean, spread and seeds stand apart."""
     rows: list[dict[str, Cell]] = [{"method": label} for label in layout.rows]
@@ -296,6 +246,61 @@ def wide_table(layout: PaperLayout, name: str) -> Table:
     said = [layout.scoring(), "The best mean of each column is bold." * bool(bold)]
     caption = " ".join(filter(None, [*said, _repeated(layout), layout.gaps()]))
     return Table(name, layout.heading, caption, columns, rows, bold=frozenset(bold))
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("protocol.")
+
+
+def _known_keys(given: Sequence[str], results: Sequence[MethodResult]) -> list[str]:
+    pins = [key for result in results for key in result.study.pins]
+    options = [*grid_keys(results), *pins, *(key.rpartition(".")[2] for key in pins)]
+    known, found = ["sequence", "sweep", *options, *CONDITIONS], []
+    for key in given:
+        key = "sequence" if key == "seq" else key.removeprefix("grid.")
+        try:
+            found.append(match_name(key, known, "key"))
+        except InputError as error:
+            grids = ", ".join(grid_keys(results)) or "these sweeps have none"
+            guess = str(error).partition(" Did you mean")
+            raise InputError(
+                f"columns={key} is not allowed: it must be sequence, sweep, protocol.FIELD, or an "
+                f"option that was set or had a grid ({grids}).{''.join(guess[1:])}"
+            ) from None
+    return list(dict.fromkeys(found))
+
+
+def _of_methods(results: list[MethodResult], methods: Sequence[str]) -> list[MethodResult]:
+    known = [name for result in results for name in (result.method, result.study.label)]
+    wanted = [name if name in known else match_name(name, known, "method") for name in methods]
+    chosen = {
+        id(each): each
+        for name in wanted
+        for each in results
+        if name in (each.method, each.study.label)
+    }
+    return list(chosen.values()) if wanted else results
+
+
+def _with_conditions(asked: list[str], results: Sequence[MethodResult]) -> list[str]:
+    """Add each condition that would otherwise differ within a column."""
+    keys = list(asked)
+    for condition in CONDITIONS:
+        apart = [key for key in keys if key in CONDITIONS or key == "sweep"]
+        before = {tuple(map(result.at, apart)) for result in results}
+        if len({tuple(map(result.at, [*apart, condition])) for result in results}) > len(before):
+            keys.append(condition)
+    return sorted(keys, key=lambda key: (key != "sequence", key in asked))
+
+
+def _label(result: MethodResult, keys: Sequence[str]) -> str:
+    """With the values of the grid's keys that do not go across."""
+    words = [
+        f"{key.removeprefix(f'{result.method}.')}={spell(value)}"
+        for key, value in result.study.grid.items()
+        if key not in keys and key.rpartition(".")[2] not in keys
+    ]
+    return " ".join([result.method, *words])
 
 
 def _best(figures: list[Estimate | None], measure: str) -> list[int]:

@@ -89,6 +89,35 @@ def rankings(findings: Findings, share: float = 1) -> list[Ranking]:
     return [ranking for answer in answers(findings, share) for ranking in answer.rankings]
 
 
+@dataclass(frozen=True)
+class Verdict:
+    method: str
+    against: str
+    #: `method` minus `against`.
+    difference: Estimate
+    words: str
+    #: About how many seeds in all would decide it, if it is undecided and seeds can do that.
+    seeds_needed: int | None = None
+
+
+def verdicts_of(ranking: Ranking) -> list[Verdict]:
+    """Each pair once: first those against vanilla, then those against the leader."""
+    labels = [standing.method.label for standing in ranking.ranked]
+    baseline = baseline_of(standing.method.study for standing in ranking.ranked)
+    anchors = [*dict.fromkeys([*([baseline.label] if baseline else []), *labels[:1]])]
+    pairs = {
+        frozenset((item.first, item.second)): item
+        for item in ranking.differences
+        if item.measure == ranking.measure
+    }
+    return [
+        _verdict(item, label, anchor)
+        for anchor in anchors
+        for label in labels
+        if (item := pairs.pop(frozenset((label, anchor)), None))
+    ]
+
+
 def _answer(findings: Findings, sequence: str, share: float) -> Answer:
     confirmed: list[tuple[MethodFindings, Trial]] = []
     others: list[Standing] = []
@@ -186,35 +215,6 @@ def _differences(
         ]
         found += judged(pairs, measure, share)
     return found
-
-
-@dataclass(frozen=True)
-class Verdict:
-    method: str
-    against: str
-    #: `method` minus `against`.
-    difference: Estimate
-    words: str
-    #: About how many seeds in all would decide it, if it is undecided and seeds can do that.
-    seeds_needed: int | None = None
-
-
-def verdicts_of(ranking: Ranking) -> list[Verdict]:
-    """Each pair once: first those against vanilla, then those against the leader."""
-    labels = [standing.method.label for standing in ranking.ranked]
-    baseline = baseline_of(standing.method.study for standing in ranking.ranked)
-    anchors = [*dict.fromkeys([*([baseline.label] if baseline else []), *labels[:1]])]
-    pairs = {
-        frozenset((item.first, item.second)): item
-        for item in ranking.differences
-        if item.measure == ranking.measure
-    }
-    return [
-        _verdict(item, label, anchor)
-        for anchor in anchors
-        for label in labels
-        if (item := pairs.pop(frozenset((label, anchor)), None))
-    ]
 
 
 def _verdict(item: Difference, method: str, against: str) -> Verdict:

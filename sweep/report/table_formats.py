@@ -105,15 +105,6 @@ class Table:
             yield [bold % cell if self.is_bold(index, place) else cell for place, cell in cells]
 
 
-def _cell(row: Mapping[str, Cell], column: Column) -> str:
-    value = row.get(column.key)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, str | int):
-        return str(value)
-    return text.show(value, column.measure or str(row.get("measure", "")))
-
-
 def as_csv(frame: "pd.DataFrame") -> bytes:
     safe = frame.rename(columns=text.spreadsheet)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
@@ -127,3 +118,12 @@ def table_files(table: Table, prefix: str = "") -> Iterator[tuple[str, bytes]]:
     yield f"{prefix}{table.name}.md", table.markdown().encode()
     yield f"{prefix}{table.name}.csv", as_csv(pd.DataFrame(table.numbers(), dtype=object))
     yield f"{prefix}{table.name}.tex", table.latex().encode()
+
+
+def _cell(row: Mapping[str, Cell], column: Column) -> str:
+    value = row.get(column.key)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str | int):
+        return str(value)
+    return text.show(value, column.measure or str(row.get("measure", "")))

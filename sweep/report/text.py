@@ -1,11 +1,13 @@
 """Figures as text, and users' names kept as text wherever they go."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
+from sweep.keys.spelling import spell
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate
-from sweep.store.records import digest
+from sweep.store.records import Setting, digest
 
 _LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -62,6 +64,11 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Iterable[str]) -> str:
     *most, last = names
     return f"{', '.join(most)} and {last}" if most else last
+
+
+def as_keys(setting: Setting) -> str:
+    """`ewc.strength=1e3 norm_stats=shared`, as a shell takes it."""
+    return shlex.join(f"{key}={spell(value)}" for key, value in setting.items())
 
 
 def latex(text: str) -> str:

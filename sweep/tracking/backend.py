@@ -145,6 +145,9 @@ class Backend:
             with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=scratch) as folder:
                 draft = Path(folder) / self.database.name
                 MlflowClient(_sqlite_uri(draft)).search_experiments()
+                # MLflow gives its Default experiment the absolute path of the working folder.
+                with closing(sqlite3.connect(draft)) as database, database:
+                    database.execute("UPDATE experiments SET artifact_location = 'mlruns/0'")
                 # SQLite would replay a deleted database's journal into the new one.
                 Path(f"{self.database}-journal").unlink(missing_ok=True)
                 draft.replace(self.database)

@@ -26,6 +26,7 @@ from sweep.results.grid import shared_name
 from sweep.results.progress import repeats_of
 from sweep.results.references import unsound
 from sweep.results.trials import Results, Trial
+from sweep.store.paths import with_short_paths
 from sweep.store.records import Setting, StudyRecord, digest
 from sweep.tracking import view
 from sweep.tracking.edits import NAME, NOTE
@@ -127,7 +128,7 @@ def trial_run(
     command = train_command(results, trial)
     tags = {
         NAME: name[:250],
-        NOTE: _trial_note(trial, command),
+        NOTE: _trial_note(results, trial, command),
         **_of_study(results, trial.study),
         "trial": str(trial.number),
         "phase": record.phase,
@@ -160,6 +161,10 @@ def experiment_tags(findings: Findings, ranked: Sequence[Ranking]) -> dict[str, 
     )
     description = "\n\n".join(map(markdown, filter(None, [answer, about])))
     return {NOTE: description[:_LONGEST_NOTE], view.TAG: view.view(findings)}
+
+
+def param_name(key: str) -> str:
+    return re.sub(r"[^\w.\- ]", "_", key)[:250]
 
 
 def _answer(ranked: Sequence[Ranking]) -> str:
@@ -281,11 +286,10 @@ def _params(results: Results, sequence: str, values: Mapping[str, object]) -> di
     protocol = record.protocol if record else results.header.protocol
     fields = {f"protocol.{key}": value for key, value in changed_fields(protocol, sequence).items()}
     values = {"protocol": protocol.name, **fields, **values}
-    return {param_name(key): spell(values[key])[:6000] for key in values}
-
-
-def param_name(key: str) -> str:
-    return re.sub(r"[^\w.\- ]", "_", key)[:250]
+    return {
+        param_name(key): with_short_paths(spell(value), results.store.folder)[:6000]
+        for key, value in values.items()
+    }
 
 
 def _method_note(results: Results, tags: Mapping[str, str], command: str) -> str:
@@ -300,9 +304,10 @@ def _method_note(results: Results, tags: Mapping[str, str], command: str) -> str
     return "\n\n".join([*map(markdown, said), _code(_in_lines(command))])[:_LONGEST_NOTE]
 
 
-def _trial_note(trial: Trial, command: str) -> str:
+def _trial_note(results: Results, trial: Trial, command: str) -> str:
     said = mishap(trial) or f"Means over {counted(len(trial.seeds), 'seed')}"
-    errors = [run.error[-3000:] for run in trial.runs.values() if run.error][:1]
+    errors = [run.error for run in trial.runs.values() if run.error][:1]
+    errors = [with_short_paths(error, results.store.folder)[-3000:] for error in errors]
     logs = [run.log for run in trial.runs.values() if run.log and run.error][:1]
     blocks = map(_code, [_in_lines(command), *logs, *errors])
     note = "\n\n".join([f"{said}, on the {split_of(trial)} split.", *blocks])

@@ -23,16 +23,6 @@ if TYPE_CHECKING:
     from databricks.sdk import WorkspaceClient
 
 
-def _possible_names(backend: Backend, sweep: str) -> list[str]:
-    """The usual name of its experiment, and on a team's server the user's personal one."""
-    if backend.is_databricks:
-        return [f"/Users/{_workspace(backend).current_user.me().user_name}/{sweep}"]
-    if not backend.is_server:
-        return [sweep]
-    user = unquote(urlsplit(backend.uri).username or "") or read_mlflow_creds().username
-    return [sweep, f"{sweep} ({user or getpass.getuser()})"]
-
-
 def experiment_name(backend: Backend, client: MlflowClient, sweep: str) -> str:
     """The sweep's own name, wherever the user may have an experiment of that name."""
     usual, *personal = _possible_names(backend, sweep)
@@ -45,6 +35,53 @@ def experiment_address(backend: Backend, server: str, experiment_id: str) -> str
     if backend.is_databricks:
         return f"{_workspace(backend).config.host}/ml/experiments/{experiment_id}"
     return view.address(server, experiment_id)
+
+
+def folder_tags(backend: Backend, store: Store, launch: LaunchRecord) -> dict[str, str]:
+    """They say which folder an experiment shows, whatever the user calls it."""
+    return {folder_key(backend, launch): _place(backend, store)}
+
+
+def find_experiment(
+    backend: Backend, client: MlflowClient, store: Store, launch: LaunchRecord, name: str
+) -> tuple[str, list[str]]:
+    """The name of the sweep's experiment, and those of others that its runs must move from.
+
+    `name` is the one that we would give it. A name that the user gave it stays.
+    """
+    found = list(_experiments(backend, client, store, launch))
+    chosen = next((each.name for each, place in found if _is_renamed(backend, each, place)), name)
+    former = [each for each, _ in found if each.name != chosen]
+    is_free = former and client.get_experiment_by_name(chosen) is None
+    if is_free and _is_alone(backend, client, former[0], launch):
+        client.rename_experiment(former.pop(0).experiment_id, chosen)
+    return chosen, [each.name for each in former]
+
+
+def has_copy(backend: Backend, store: Store, launch: LaunchRecord, place: str) -> bool:
+    """Whether another folder with this sweep is at that place."""
+    record = backend.out / place / launch.folder / f"{launch.id}.json"
+    return place != _place(backend, store) and record.exists()
+
+
+def has_runs(client: MlflowClient, experiment: Experiment, launch: LaunchRecord) -> bool:
+    ours = f"tags.`{LAUNCH}` = '{launch.token}' and tags.`{KEY}` != ''"
+    return bool(client.search_runs([experiment.experiment_id], ours, max_results=1))
+
+
+def folder_key(backend: Backend, launch: LaunchRecord) -> str:
+    """An absolute path means something only on the machine that wrote it."""
+    return FOLDER + digest(launch.token, "" if backend.is_own else socket.gethostname())
+
+
+def _possible_names(backend: Backend, sweep: str) -> list[str]:
+    """The usual name of its experiment, and on a team's server the user's personal one."""
+    if backend.is_databricks:
+        return [f"/Users/{_workspace(backend).current_user.me().user_name}/{sweep}"]
+    if not backend.is_server:
+        return [sweep]
+    user = unquote(urlsplit(backend.uri).username or "") or read_mlflow_creds().username
+    return [sweep, f"{sweep} ({user or getpass.getuser()})"]
 
 
 def _can_manage(client: MlflowClient, name: str) -> bool | None:
@@ -70,27 +107,6 @@ def _workspace(backend: Backend) -> "WorkspaceClient":
     return WorkspaceClient(config=config)
 
 
-def folder_tags(backend: Backend, store: Store, launch: LaunchRecord) -> dict[str, str]:
-    """They say which folder an experiment shows, whatever the user calls it."""
-    return {folder_key(backend, launch): _place(backend, store)}
-
-
-def find_experiment(
-    backend: Backend, client: MlflowClient, store: Store, launch: LaunchRecord, name: str
-) -> tuple[str, list[str]]:
-    """The name of the sweep's experiment, and those of others that its runs must move from.
-
-    `name` is the one that we would give it. A name that the user gave it stays.
-    """
-    found = list(_experiments(backend, client, store, launch))
-    chosen = next((each.name for each, place in found if _is_renamed(backend, each, place)), name)
-    former = [each for each, _ in found if each.name != chosen]
-    is_free = former and client.get_experiment_by_name(chosen) is None
-    if is_free and _is_alone(backend, client, former[0], launch):
-        client.rename_experiment(former.pop(0).experiment_id, chosen)
-    return chosen, [each.name for each in former]
-
-
 def _experiments(
     backend: Backend, client: MlflowClient, store: Store, launch: LaunchRecord
 ) -> Iterator[tuple[Experiment, str]]:
@@ -104,17 +120,6 @@ def _experiments(
                 yield found, place
         elif not has_copy(backend, store, launch, place) and has_runs(client, found, launch):
             yield found, place
-
-
-def has_copy(backend: Backend, store: Store, launch: LaunchRecord, place: str) -> bool:
-    """Whether another folder with this sweep is at that place."""
-    record = backend.out / place / launch.folder / f"{launch.id}.json"
-    return place != _place(backend, store) and record.exists()
-
-
-def has_runs(client: MlflowClient, experiment: Experiment, launch: LaunchRecord) -> bool:
-    ours = f"tags.`{LAUNCH}` = '{launch.token}' and tags.`{KEY}` != ''"
-    return bool(client.search_runs([experiment.experiment_id], ours, max_results=1))
 
 
 def _is_renamed(backend: Backend, experiment: Experiment, place: str) -> bool:
@@ -133,8 +138,3 @@ def _is_alone(
 
 def _place(backend: Backend, store: Store) -> str:
     return store.name if backend.is_own else str(store.folder.resolve())
-
-
-def folder_key(backend: Backend, launch: LaunchRecord) -> str:
-    """An absolute path means something only on the machine that wrote it."""
-    return FOLDER + digest(launch.token, "" if backend.is_own else socket.gethostname())

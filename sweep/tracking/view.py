@@ -106,11 +106,6 @@ def squared(png: bytes) -> bytes:
     return buffer.getvalue()
 
 
-def _scatter(x: str, y: str) -> dict[str, object]:
-    axes = {"xaxis": x, "yaxis": y}
-    return {"type": "SCATTER"} | {k: {"key": SEARCH + axes[k], "type": "METRIC"} for k in axes}
-
-
 def create_app() -> object:
     """MLflow's own server, with our script in its page. `server.py` starts it as a plug-in."""
     from mlflow.server import app as pages
@@ -119,3 +114,8 @@ def create_app() -> object:
     page = Path(str(pages.static_folder), "index.html").read_text()
     pages.view_functions["serve"] = lambda: page.replace("</head>", f"{_SCRIPT % KEY}</head>")
     return app
+
+
+def _scatter(x: str, y: str) -> dict[str, object]:
+    axes = {"xaxis": x, "yaxis": y}
+    return {"type": "SCATTER"} | {k: {"key": SEARCH + axes[k], "type": "METRIC"} for k in axes}

@@ -111,28 +111,6 @@ def live_figure(chart: Chart) -> Figure:
         return figure
 
 
-@contextmanager
-def _laid_out(chart: Chart) -> Iterator[tuple[Figure, str]]:
-    """The figure, and the characters in it that no font has."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # we warn once, and name the fix
-        figure = _drawn(chart)
-        texts = [text.get_text() for text in figure.findobj(Text)]
-        families, missing = families_for("".join(texts))
-        if families:
-            matplotlib.rcParams["font.family"] = [DEFAULT_FAMILY, *families]
-            figure = _drawn(chart)
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-        yield figure, missing
-
-
-def _drawn(chart: Chart) -> Figure:
-    figure = PaperFigure(layout="constrained")
-    chart.draw(figure)
-    return figure
-
-
 def add_panels(
     figure: Figure, count: int, per_row: int, height: float, **shared: Any
 ) -> list[Axes]:
@@ -181,3 +159,25 @@ def picture_files(picture: Picture, prefix: str = "") -> Iterator[tuple[str, byt
     yield f"{prefix}{picture.name}.csv", as_csv(picture.numbers)
     for key, numbers in picture.more_numbers.items():
         yield f"{prefix}{picture.name}-{key}.csv", as_csv(numbers)
+
+
+@contextmanager
+def _laid_out(chart: Chart) -> Iterator[tuple[Figure, str]]:
+    """The figure, and the characters in it that no font has."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # we warn once, and name the fix
+        figure = _drawn(chart)
+        texts = [text.get_text() for text in figure.findobj(Text)]
+        families, missing = families_for("".join(texts))
+        if families:
+            matplotlib.rcParams["font.family"] = [DEFAULT_FAMILY, *families]
+            figure = _drawn(chart)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        yield figure, missing
+
+
+def _drawn(chart: Chart) -> Figure:
+    figure = PaperFigure(layout="constrained")
+    chart.draw(figure)
+    return figure

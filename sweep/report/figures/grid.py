@@ -70,7 +70,7 @@ def grid_chart(layout: PaperLayout, name: str) -> Chart | None:
 
 def _rows(layout: PaperLayout, key: str) -> Iterator[dict[str, object]]:
     for label, cells in layout.rows.items():
-        points = {(layout.title(place, key), e.at(key)): e for place, e in cells.items()}
+        points = {(layout.title(place, key), each.at(key)): each for place, each in cells.items()}
         for (panel, value), result in points.items():
             for measure in layout.measures:
                 if figure := result.figure(measure, layout.spread):

@@ -97,27 +97,6 @@ def recommended_runs(findings: Findings) -> list[RecommendedRuns]:
     return found or ([_runs_of(findings, searched, "")] if searched else [])
 
 
-def _runs_of(findings: Findings, trials: list[Trial], suffix: str) -> RecommendedRuns:
-    sequence = findings.results.sequences[trials[0].record.sequence]
-    confirmed = trials[0].record.phase == "confirm"
-    if confirmed:
-        source = f"on {sequence.name}, averaged over {notes.fresh_seeds(trials)}"
-    else:
-        source = f"on {notes.searched_on(findings)}. They are unconfirmed, so these are search runs"
-    note = f"The figure shows the recommended settings {source}."
-    shown = {trial.study.label for trial in trials}
-    if absent := [method.label for method in findings.methods if method.label not in shown]:
-        note += f" Methods without such runs are left out: {listed(absent)}."
-    return RecommendedRuns(
-        trials,
-        styles_of(method.study for method in findings.methods),
-        sequence.tasks[: None if confirmed else findings.header.tune_tasks],
-        sequence.protocol.steps,
-        note,
-        suffix,
-    )
-
-
 def draw_lines(
     axes: Axes, numbers: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style], size: float = 3
 ) -> None:
@@ -139,3 +118,24 @@ def draw_lines(
 def band_note(numbers: pd.DataFrame) -> str:
     has_bands = numbers[numbers.columns[-1]].notna().any()
     return " Shaded bands are ± one standard error over seeds." if has_bands else ""
+
+
+def _runs_of(findings: Findings, trials: list[Trial], suffix: str) -> RecommendedRuns:
+    sequence = findings.results.sequences[trials[0].record.sequence]
+    confirmed = trials[0].record.phase == "confirm"
+    if confirmed:
+        source = f"on {sequence.name}, averaged over {notes.fresh_seeds(trials)}"
+    else:
+        source = f"on {notes.searched_on(findings)}. They are unconfirmed, so these are search runs"
+    note = f"The figure shows the recommended settings {source}."
+    shown = {trial.study.label for trial in trials}
+    if absent := [method.label for method in findings.methods if method.label not in shown]:
+        note += f" Methods without such runs are left out: {listed(absent)}."
+    return RecommendedRuns(
+        trials,
+        styles_of(method.study for method in findings.methods),
+        sequence.tasks[: None if confirmed else findings.header.tune_tasks],
+        sequence.protocol.steps,
+        note,
+        suffix,
+    )

@@ -96,6 +96,43 @@ def curves_of(findings: Findings, methods: Sequence[MethodFindings]) -> pd.DataF
     return frame.astype({"recommended": bool} | dict.fromkeys(_ends(findings), float))
 
 
+def close_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
+    """Without a far-off baseline, which would crowd all other methods into a corner."""
+    whole = axis_limits(panel)
+    points, curves = (rows[rows["method"] != _BASELINE] for rows in (panel.points, panel.curves))
+    if not whole or points["method"].nunique() < 2 or not _has_one_unit(panel):
+        return whole
+    close = axis_limits(replace(panel, points=points, curves=curves))
+    return close if close and _longer_side(whole) > _FAR * _longer_side(close) else whole
+
+
+def axis_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
+    """All chosen settings with their intervals, and the curves except for their hopeless ends."""
+    confirmed = panel.points[panel.points["phase"] == "confirm"]
+    chosen = [part for part in (panel.curves[panel.curves["recommended"]], confirmed) if len(part)]
+    if not chosen:
+        return None
+    points = pd.concat(chosen)
+    cores = {name: _core(points, panel.curves, name) for name in panel.objectives}
+    widths = {name: high - low for name, (low, high) in cores.items()}
+    if _has_one_unit(panel):
+        widths = dict.fromkeys(widths, max(widths.values()))
+    x, y = (_extended(cores[n], panel.curves[n], _BEYOND * widths[n]) for n in panel.objectives)
+    return x, y
+
+
+def band_pieces(centres: Array, margins: Array) -> list[Array]:
+    """Closed outlines, whose union is what each point's ellipse of intervals sweeps to the next."""
+    circle = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])[:-1]
+    pieces = []
+    for (start, before), (end, after) in pairwise(zip(centres, margins, strict=True)):
+        outwards = circle * (before + after)[::-1]
+        faces_forward = (outwards @ (end - start) > 0)[:, None]
+        outline = np.where(faces_forward, end + after * circle, start + before * circle)
+        pieces.append(np.vstack([outline, outline[:1]]))
+    return pieces
+
+
 def _trial_rows(findings: Findings, method: MethodFindings, trials: list[Trial]) -> Iterator[Row]:
     rungs, front = ({id(trial) for trial in group} for group in (method.rungs, method.front))
     thesis_default = method.thesis_default
@@ -138,31 +175,6 @@ def _ends(findings: Findings) -> list[str]:
     return [name + end for name in findings.objectives for end in ("", "_low", "_high")]
 
 
-def close_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
-    """Without a far-off baseline, which would crowd all other methods into a corner."""
-    whole = axis_limits(panel)
-    points, curves = (rows[rows["method"] != _BASELINE] for rows in (panel.points, panel.curves))
-    if not whole or points["method"].nunique() < 2 or not _has_one_unit(panel):
-        return whole
-    close = axis_limits(replace(panel, points=points, curves=curves))
-    return close if close and _longer_side(whole) > _FAR * _longer_side(close) else whole
-
-
-def axis_limits(panel: TradeoffPanel) -> tuple[Limits, Limits] | None:
-    """All chosen settings with their intervals, and the curves except for their hopeless ends."""
-    confirmed = panel.points[panel.points["phase"] == "confirm"]
-    chosen = [part for part in (panel.curves[panel.curves["recommended"]], confirmed) if len(part)]
-    if not chosen:
-        return None
-    points = pd.concat(chosen)
-    cores = {name: _core(points, panel.curves, name) for name in panel.objectives}
-    widths = {name: high - low for name, (low, high) in cores.items()}
-    if _has_one_unit(panel):
-        widths = dict.fromkeys(widths, max(widths.values()))
-    x, y = (_extended(cores[n], panel.curves[n], _BEYOND * widths[n]) for n in panel.objectives)
-    return x, y
-
-
 def _has_one_unit(panel: TradeoffPanel) -> bool:
     return len({MEASURES[name].unit for name in panel.objectives}) == 1
 
@@ -185,15 +197,3 @@ def _extended(core: Limits, curve: pd.Series, room: float) -> Limits:
         high = max(high, min(curve.max(), high + room))
     padding = _PADDING * (high - low) or 0.5
     return low - padding, high + padding
-
-
-def band_pieces(centres: Array, margins: Array) -> list[Array]:
-    """Closed outlines, whose union is what each point's ellipse of intervals sweeps to the next."""
-    circle = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])[:-1]
-    pieces = []
-    for (start, before), (end, after) in pairwise(zip(centres, margins, strict=True)):
-        outwards = circle * (before + after)[::-1]
-        faces_forward = (outwards @ (end - start) > 0)[:, None]
-        outline = np.where(faces_forward, end + after * circle, start + before * circle)
-        pieces.append(np.vstack([outline, outline[:1]]))
-    return pieces

@@ -9,6 +9,7 @@ from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.text import counted
 from sweep.results.describe import tried
+from sweep.store.paths import with_short_paths
 from sweep.store.records import Range, Value
 
 
@@ -29,7 +30,11 @@ def provenance(findings: Findings) -> dict[str, list[str]]:
         facts[f"Sequence {name}"] = ["; ".join(sequence.tasks), fingerprints]
     facts |= {f"Method {method.label}": _method(method) for method in findings.methods}
     facts["Machines"] = [f"{counted(count, 'run')}: {text}" for text, count in machines.items()]
-    return {heading: lines for heading, lines in facts.items() if lines}
+    return {
+        heading: [with_short_paths(line, results.store.folder) for line in lines]
+        for heading, lines in facts.items()
+        if lines
+    }
 
 
 def _method(method: MethodFindings) -> list[str]:

@@ -11,13 +11,16 @@ from rich.console import Console
 
 from sweep import train
 from sweep.errors import SweepError
+from sweep.report.dataframes import runs_frame
 from sweep.report.failures import failures_of
 from sweep.report.findings import Findings
 from sweep.report.page import page
+from sweep.report.ranking import rankings
 from sweep.report.summary import print_answer
 from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
+from sweep.tracking.contents import trial_run
 from sweep.worker.messages import Finished
 from sweep.worker.output import log_name
 from tests.sweep.formula import Formula, strength_of
@@ -34,14 +37,14 @@ on two lines
 """
 
 
-def troubled(folder, verdict_of):
+def troubled(folder, verdict_of, error=ERROR):
     class Troubled(Formula):
         def train(self, spec, checkpoint):
             if not (verdict := verdict_of(spec)):
                 yield from super().train(spec, checkpoint)
                 return
-            write_atomically(folder / log_name(spec), f"seed {spec.seed}\n{ERROR}".encode())
-            yield Finished(self.inputs.record(spec, verdict, error=ERROR, log=log_name(spec)))
+            write_atomically(folder / log_name(spec), f"seed {spec.seed}\n{error}".encode())
+            yield Finished(self.inputs.record(spec, verdict, error=error, log=log_name(spec)))
 
     return Troubled
 
@@ -71,8 +74,9 @@ def test_a_confirmation_without_a_result(tmp_path, capsys, verdict, happened):
     assert base64.b64decode(log).decode() == f"seed 1001\n{ERROR}"
     print_answer(results, Console(file=(printed := io.StringIO()), width=1000))
     commands = [command for _, command in failure.ways_on]
-    for text in (unescape(section), printed.getvalue()):
-        wanted = title, CAUSE, "l2.strength=", str(folder / failure.run.log), *commands
+    logs = {unescape(section): failure.run.log, printed.getvalue(): str(folder / failure.run.log)}
+    for text, log in logs.items():
+        wanted = title, CAUSE, "l2.strength=", log, *commands
         assert all(" ".join(each.split()) in " ".join(text.split()) for each in wanted)
 
     for command in commands:
@@ -118,3 +122,27 @@ def test_a_failed_reference_and_a_log_outside_the_folder(tmp_path):
     failure.runs[0] = failure.run.model_copy(update={"log": "logs/../../private.txt"})
     assert failure.log is None
     assert failures_of(launch(*arguments_of(failure.ways_on[1][1])).results) == []
+
+
+def test_what_is_passed_on_has_no_path_of_the_owner(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    error = ERROR.replace("mine.py", f"{tmp_path}/mine.py") + f"in {tmp_path}/runs/s/inputs\n"
+    short = ERROR.replace("mine.py", "~/mine.py") + "in inputs\n"
+    trainer = troubled(
+        tmp_path / "runs/s", lambda spec: spec.seed == 1001 and spec.study and "failed", error
+    )
+    findings = Findings(
+        launch(*KEYS, "confirm=2", "confirm_points=1", "name=s", trainer=trainer).results
+    )
+
+    html = unescape(page(findings, [], []).decode())
+    assert short in html
+    assert str(tmp_path) not in re.sub(r"python -m sweep\.launch .*", "", html)
+    (log,) = re.findall('href="data:text/plain;base64,(.*?)"', html)
+    assert base64.b64decode(log).decode() == f"seed 1001\n{short}"
+    assert set(runs_frame(findings)["error"].dropna()) == {short}
+    (method,) = findings.methods
+    logged = repr(trial_run(findings, method, *method.confirmations, rankings(findings)))
+    assert "~/mine.py" in logged
+    assert str(tmp_path) not in logged

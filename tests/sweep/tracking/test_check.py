@@ -21,6 +21,12 @@ def test_the_local_database_is_checked_and_left_as_it_is(out):
     assert (out / "mlflow.db").read_bytes() == before
 
 
+def test_a_new_database_has_no_absolute_path(empty_database):
+    with closing(sqlite3.connect(empty_database)) as database:
+        places = database.execute("SELECT artifact_location FROM experiments").fetchall()
+    assert places == [("mlruns/0",)]
+
+
 def test_a_damaged_database_and_an_impossible_folder_name_their_fix(tmp_path):
     (tmp_path / "mlflow.db").write_bytes(b"no database" * 100)
     with pytest.raises(SweepError, match=r"not a database.*delete it"):

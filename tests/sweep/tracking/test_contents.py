@@ -94,6 +94,7 @@ def test_a_second_pass_writes_nothing(out):
     assert (out / "mlflow.db").read_bytes() == before
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_it_follows_a_sweep_that_grows_and_two_followers_take_turns(out):
     factory = small(out / "s")
     first, second = Follower(factory.store), Follower(factory.store)
@@ -134,6 +135,7 @@ def test_the_winner_is_marked_with_its_test_result_and_a_tie_is_named(out):
         assert "verdict" not in runs["vanilla"].data.tags
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_grid_has_one_column_for_its_key_and_a_winner_at_each_value(out):
     keys = "methods=er,derpp", "grid.buffer=20,40", "seeds=0", "confirm=1", "name=s", f"out={out}"
     sync(store := launch(*TINY, *keys).results.store)
@@ -153,6 +155,7 @@ def test_a_grid_has_one_column_for_its_key_and_a_winner_at_each_value(out):
         assert "protocol.filters" not in params
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_rounding_error_is_logged_as_zero(out):
     factory = small(out / "s")
     factory._scores = lambda spec, *_: Scores(
@@ -163,6 +166,7 @@ def test_a_rounding_error_is_logged_as_zero(out):
     assert {str(run.data.metrics["forgetting"]) for run in runs_of(store).values()} == {"0.0"}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_failed_run_that_later_succeeds_and_a_redone_method_stand_once(out):
     factory = small(out / "s", verdicts={("ewc", "search", 0, None): "failed"})
     factory.sweep(2, confirm=0)
@@ -178,6 +182,7 @@ def test_a_failed_run_that_later_succeeds_and_a_redone_method_stand_once(out):
     assert len(runs_of(factory.store)) == 2
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_new_sweep_of_a_deleted_ones_name_replaces_it(out):
     follower = Follower(small(out / "s").sweep(3, confirm=0).store)  # as of a UI left open
     follower.follow()
@@ -187,6 +192,7 @@ def test_a_new_sweep_of_a_deleted_ones_name_replaces_it(out):
     assert_logged(store)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_latest_report_is_among_the_artifacts(out):
     store = small(out / "s").sweep(1, confirm=0).store
     follower = Follower(store)

@@ -28,6 +28,8 @@ from tests.sweep.tracking.checks import (
     small,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 @pytest.mark.parametrize(
     ("typed", "wanted"),
@@ -149,12 +151,38 @@ def test_a_damaged_database_has_a_backup_with_the_notes(out):
     assert runs_of(store)["ewc"].data.tags["own"] == "typed"
 
 
-@pytest.mark.slow
-def test_a_database_of_the_release_loses_its_false_series_and_nothing_else(out):
+@pytest.fixture
+def released(out):
     """released.sql has the rows that version 0.1 wrote for this sweep."""
     store = Store(Path(shutil.copytree(ROOT / "tests/released/format-2", out / "format-2")))
     with closing(sqlite3.connect(out / "mlflow.db")) as database:
         database.executescript(Path(__file__).with_name("released.sql").read_text())
+    return store
+
+
+@pytest.mark.slow
+def test_in_a_database_of_the_release_a_renamed_sweep_is_found_with_its_notes(released):
+    client_of(released).set_tag(runs_of(released)["class-separation"].info.run_id, "own", "typed")
+    sync(store := Store(released.folder.rename(released.folder.with_name("new"))))
+    assert_logged(store)
+    assert runs_of(store)["class-separation"].data.tags["own"] == "typed"
+    assert {found.name for found in client_of(store).search_experiments()} == {"Default", "new"}
+
+
+@pytest.mark.slow
+def test_in_a_database_of_the_release_only_the_notes_on_a_deleted_sweep_stay(released):
+    client_of(released).set_tag(runs_of(released)["class-separation"].info.run_id, "own", "typed")
+    shutil.rmtree(released.folder)
+    sync(store := small(released.folder).sweep(1, confirm=0).store)
+    (kept,) = (run for run in all_runs(store) if "sweep.key" not in run.data.tags)
+    assert kept.info.run_name == "class-separation (your notes on a removed result)"
+    assert (kept.data.tags["own"], kept.data.metrics) == ("typed", {})
+    assert NOTE not in kept.data.tags
+
+
+@pytest.mark.slow
+def test_a_database_of_the_release_loses_its_false_series_and_nothing_else(released):
+    store = released
     client, old = client_of(store), runs_of(store)
     assert "front/forgetting" in old["class-separation"].data.metrics
     (artifacts(store, old["ewc per-task"]) / "report").mkdir(parents=True)

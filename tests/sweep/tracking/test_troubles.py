@@ -18,6 +18,7 @@ from tests.commands import is_alive, wait_for
 from tests.sweep.tracking.checks import assert_logged, client_of, runs_of, small
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_deleted_experiment_run_or_view_comes_back(out):
     factory = small(out / "s")
     store, follower = factory.sweep(1, confirm=0).store, Follower(factory.store)
@@ -39,6 +40,7 @@ def test_a_deleted_experiment_run_or_view_comes_back(out):
 
 
 @pytest.mark.parametrize("call", ["log_batch", "set_terminated"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_that_was_cut_short_is_finished_and_not_doubled(out, monkeypatch, call):
     store = small(out / "s").sweep(2, confirm=0).store
     kind = type(client_of(store))
@@ -156,6 +158,7 @@ def test_a_copied_folder_goes_its_own_way_and_names_no_old_path(out, tmp_path):
     assert figures[0].read_bytes() != figures[1].read_bytes()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_teams_database_keeps_two_sweeps_of_one_name(out, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out / 'mlflow.db'}")
     ours = small(tmp_path / "ours/s").sweep(1, confirm=0).store
@@ -177,6 +180,7 @@ def listed(store):
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["own database", "team's database"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_renamed_sweep_is_listed_once_and_a_copied_one_twice(out, tmp_path, monkeypatch, shared):
     folder = out
     if shared:
@@ -196,6 +200,7 @@ def test_a_renamed_sweep_is_listed_once_and_a_copied_one_twice(out, tmp_path, mo
     assert listed(store) == {"second": 2, "copy": 2}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_sweep_that_takes_a_deleted_ones_name_is_listed_once(out):
     for name, trials in {"exp": 1, "exp2": 2}.items():
         sync(small(out / name).sweep(trials, confirm=0).store)
