@@ -140,9 +140,9 @@ def test_the_best_setting_gives_the_sweeps_run_in_clmodels(swept):
     again = clmodels.train(
         "digits-2", "ewc", result.best("ewc"), protocol=protocol, seed=1000, split="test"
     )
-    (stored,) = result.runs.query(
-        "method == 'ewc' and seed == 1000 and split == 'test'"
-    ).itertuples()
+    trial = result.ranking.set_index("method").trial["ewc"]
+    runs = result.runs.query(f"method == 'ewc' and trial == {trial} and split == 'test'")
+    (stored,) = runs[runs.seed == 1000].itertuples()
     assert again.accuracy == [list(row) for row in stored.accuracy]
     assert again.intransigence == stored.intransigence
 
