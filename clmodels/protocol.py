@@ -214,6 +214,10 @@ class Protocol:
                 "accuracy with the task given."
             )
 
+    def has_network(self, name: str) -> bool:
+        """Whether it is the built-in one of this name, however that is spelt."""
+        return self.network.casefold() == name
+
     @property
     def tuning(self) -> Tuning:
         return self.tune if is_pretrained(self.network) else "scratch"
@@ -269,6 +273,37 @@ class Protocol:
                 f"images, and the limit is {MOST_STEPS:,}. Lower it, or raise protocol.batch_size."
             )
         return steps
+
+
+def idle_fields(protocol: Protocol) -> dict[str, str]:
+    """The fields that would do nothing in plain training, each with the reason.
+
+    A method or its setting may give one an effect: see `clmodels.methods.idle_fields_with`.
+    """
+    if is_own(protocol.network):
+        return {}  # it may read any of them
+    network, tune = f"protocol.network is {protocol.network}", f"protocol.tune is {protocol.tune}"
+    is_cnn, is_mlp = protocol.has_network("cnn"), protocol.has_network("mlp")
+    is_adam, is_scratch = protocol.optimizer == "adam", protocol.tuning == "scratch"
+    rules = [
+        ("filters", not is_cnn, f"{network}, not cnn"),
+        ("dense", not is_cnn, f"{network}, not cnn"),
+        ("mlp", not is_mlp, f"{network}, not mlp"),
+        ("activation", not (is_cnn or is_mlp), f"{network}, which has its own activations"),
+        ("init", not is_scratch and protocol.standardise, "protocol.standardise zeroes the head"),
+        ("steps", protocol.epochs, "protocol.epochs sets the length of a task"),
+        ("min_steps", not protocol.epochs, "protocol.steps sets the length of a task"),
+        ("min_steps", not protocol.caches_features, "it acts only on cached features"),
+        ("momentum", is_adam, "the optimiser is adam, not sgd"),
+        ("keep_optimizer", not (is_adam or protocol.momentum), "sgd without momentum has no state"),
+        ("loss_over", protocol.scenario != "class", "protocol.scenario is not class"),
+        ("backbone_rate", protocol.tune != "all", f"{tune}, not all"),
+        ("lora_rank", protocol.tune != "lora", f"{tune}, not lora"),
+        ("standardise", is_scratch, f"{network}, which is not pretrained"),
+    ]
+    if protocol.refit:  # switching it off would bring back the validation scores
+        rules.append(("refit", protocol.train_images, "protocol.train_images is not all"))
+    return {name: reason for name, is_idle, reason in rules if is_idle}
 
 
 def is_own(network: str) -> bool:

@@ -93,6 +93,18 @@ class Setting(RunOptions):
         """`own_rate`, with auto worked out."""
         return self.own_rate or (_AFFINE_RATE if self.norm_stats == "per-task-affine" else 1.0)
 
+    def idle_under(self, protocol: Protocol) -> dict[str, str]:
+        """Why `norm_stats` or `own_rate` does nothing, where that is so."""
+        idle = {}
+        if protocol.scenario != "task":
+            idle["own_rate"] = f"under protocol.scenario={protocol.scenario} no task owns a head"
+        sets_own_rate = self.norm_stats == "per-task-affine" and not self.own_rate
+        if protocol.has_network("mlp") and not sets_own_rate:
+            idle["norm_stats"] = "the mlp has no batch norm"
+        if protocol.tune != "all" and not sets_own_rate:
+            idle["norm_stats"] = f"protocol.tune={protocol.tune} changes no batch norm"
+        return idle
+
     def check_scenario(self, scenario: str) -> None:
         if scenario == "task":
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from clmodels.errors import InputError, match_name, spelling
 from clmodels.options import options_of
 from clmodels.own_code import load_object
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, idle_fields, is_own
+from clmodels.setting import RunOptions, Setting
 
 if TYPE_CHECKING:
     from clmodels.methods.shared.method import Method
@@ -99,6 +100,52 @@ def make_method(name: str, options: Mapping[str, object], protocol: Protocol) ->
         for part in find_parts(name)
     ]
     return parts[0] if len(parts) == 1 else Combination(*parts)
+
+
+def idle_options(
+    parts: Sequence[type[Method]], values: Mapping[str, object], protocol: Protocol
+) -> dict[str, str]:
+    """The keys of the setting `values` that certainly do nothing, each with the reason.
+
+    A user's own method or network may read any of the run's options, so none is idle beside one.
+    """
+    setting = Setting.of(values)
+    found = _idle_keys(parts, setting, protocol)
+    if is_own(protocol.network) or not all(part.is_built_in() for part in parts):
+        return {key: why for key, why in found.items() if "." in key}
+    idle = {key: why for key, why in found.items() if "." in key or key in options_of(RunOptions)}
+    return idle | setting.idle_under(protocol)
+
+
+def idle_fields_with(
+    parts: Sequence[type[Method]], values: Mapping[str, object], protocol: Protocol
+) -> dict[str, str]:
+    """The protocol's fields that do nothing, both in this trial and in its reference."""
+    setting = Setting.of(values)
+    unused = _idle_keys(parts, setting, protocol).keys() | setting.values.keys()
+    return {name: why for name, why in idle_fields(protocol).items() if name in unused}
+
+
+def _idle_keys(
+    parts: Sequence[type[Method]], setting: Setting, protocol: Protocol
+) -> dict[str, str]:
+    """Each part speaks for its own options. A field is idle only if no part uses it."""
+    each: list[dict[str, str]] = []
+    for part in parts:
+        if not part.is_built_in():
+            each.append({})
+            continue
+        options = {
+            name: setting.options.get(f"{part.name}.{name}", option.default_for(protocol.name))
+            for name, option in options_of(part).items()
+        }
+        each.append(part(**options).idle_keys(setting.applied_to(protocol)))
+    return {
+        key: why
+        for idle in each
+        for key, why in idle.items()
+        if "." in key or all(key in other for other in each)
+    }
 
 
 def thesis_strength(cls: type[Method], protocol: Protocol) -> float | None:

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import Design, Reconstruction, design_option, make_decoder
+from clmodels.methods.shared.decoder import (
+    Design,
+    Reconstruction,
+    design_option,
+    make_decoder,
+    unused_by_decoder,
+)
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method, kept
 from clmodels.networks.network import Network
@@ -31,6 +37,9 @@ class AuxUs(Method):
 
     def start(self, network: Network, protocol: Protocol) -> None:
         self.decoder = make_decoder(self.design, network, protocol)
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        return unused_by_decoder(super().idle_keys(protocol), self.design, protocol)
 
     def parameters(self) -> Iterable[Tensor]:
         return self.decoder.parameters()

@@ -37,6 +37,14 @@ class ClassSeparation(UnitPenalty):
             )
         super().start(network, protocol)
 
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.supervision:
+            idle[f"{self.name}.hidden_strength"] = f"{self.name}.supervision is false"
+        elif not self.hidden_strength:
+            idle[f"{self.name}.supervision"] = f"{self.name}.hidden_strength is 0"
+        return idle
+
     def unit_importance(self, lesson: Lesson, layer: Layer, activations: Tensor) -> Tensor:
         if layer.dense:
             return class_separation(activations, *lesson.classes_within_task())  # Eq. 3.12

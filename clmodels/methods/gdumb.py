@@ -37,6 +37,15 @@ class GDumb(Buffered):
         require_room(self, self.buffer, len(network.heads.labels), "classes")
         super().start(network, protocol)
 
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.is_off:
+            replaced = "schedule", "warmup_steps", "keep_optimizer", "norm_stats"
+            idle |= dict.fromkeys(replaced, "gdumb trains each new network by its own recipe")
+        if protocol.caches_features:
+            idle["gdumb.cutmix"] = "cached features have no patches to mix"
+        return idle
+
     def training_set(self, lesson: Lesson) -> TrainingSet | None:
         if not self.strength:
             return None

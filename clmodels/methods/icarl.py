@@ -11,6 +11,7 @@ from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.shared.method import kept
 from clmodels.methods.shared.teacher import Teacher
 from clmodels.options import option
+from clmodels.protocol import Protocol
 
 
 @dataclass
@@ -26,6 +27,12 @@ class ICaRL(Herding):
     @property
     def likelihood(self) -> Likelihood:
         return "binary" if self.strength else "softmax"
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.is_off:
+            idle["loss_over"] = "the losses of icarl always cover the classes so far"
+        return idle
 
     def before_task(self, lesson: Lesson) -> None:
         self.means = None  # they would not follow the features

@@ -9,6 +9,7 @@ from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import EVERY_SCENARIO, Method
 from clmodels.methods.shared.teacher import Teacher
 from clmodels.options import option
+from clmodels.protocol import Protocol
 
 
 @dataclass
@@ -25,6 +26,12 @@ class LwF(Method):
     softmax: Literal["per-head", "joint"] = option(
         "per-head", "One softmax for each old head, or one over all old classes"
     )
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if protocol.scenario != "task":
+            idle["lwf.softmax"] = f"under protocol.scenario={protocol.scenario} there is one head"
+        return idle
 
     def before_task(self, lesson: Lesson) -> None:
         if lesson.task > 0:

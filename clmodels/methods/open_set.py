@@ -9,6 +9,7 @@ from clmodels.methods.shared.abilities import SharesBatches
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood
 from clmodels.methods.shared.method import Method
 from clmodels.options import option
+from clmodels.protocol import Protocol
 from clmodels.tensors.streams import draw_batches
 
 
@@ -41,6 +42,15 @@ class OpenSet(Method, SharesBatches):
     @property
     def likelihood(self) -> Likelihood:
         return "binary" if self.binary else "softmax"
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.binary:
+            idle["open-set.positive_weight"] = "open-set.binary is false"
+        if not self.strength:
+            of_unlabelled = "open-set.unlabelled_share", "open-set.source"
+            idle |= dict.fromkeys(of_unlabelled, "open-set.strength=0 uses no unlabelled image")
+        return idle
 
     def places_taken(self, lesson: Lesson) -> int:
         if self.unlabelled_share or not self.unlabelled_source or lesson.unlabelled is None:

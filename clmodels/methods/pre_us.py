@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clmodels.methods.shared.decoder import Design, check_decoder_size, design_option, make_decoder
+from clmodels.methods.shared.decoder import (
+    Design,
+    check_decoder_size,
+    design_option,
+    make_decoder,
+    unused_by_decoder,
+)
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.pretraining import Pretraining
 from clmodels.networks.network import Network
@@ -22,6 +28,9 @@ class PreUs(Pretraining):
 
     def start(self, network: Network, protocol: Protocol) -> None:
         check_decoder_size(network, protocol, self.design)
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        return unused_by_decoder(super().idle_keys(protocol), self.design, protocol)
 
     def pretrain(self, lesson: Lesson) -> None:
         decoder = make_decoder(self.design, lesson.network, lesson.protocol)

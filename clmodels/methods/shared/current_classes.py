@@ -9,6 +9,7 @@ from torch import Tensor
 from clmodels.methods.shared.lesson import Batch, Lesson
 from clmodels.methods.shared.method import Method
 from clmodels.networks.heads import ABSENT
+from clmodels.protocol import Protocol
 
 
 @dataclass
@@ -16,6 +17,12 @@ class CurrentClasses(Method):
     """Its cross-entropy covers the task's own classes, whatever `protocol.loss_over` says."""
 
     scenarios = ("class",)
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.is_off:
+            idle["loss_over"] = f"the loss of {self.name} always covers the task's own classes"
+        return idle
 
     def before_task(self, lesson: Lesson) -> None:
         own = lesson.network.heads.columns[lesson.task]

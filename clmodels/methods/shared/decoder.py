@@ -23,6 +23,14 @@ def design_option() -> Design:
     return added(option("batch-norm", doc, by_protocol=plain))
 
 
+def unused_by_decoder(idle: dict[str, str], design: Design, protocol: Protocol) -> dict[str, str]:
+    """The decoder is built from these fields, even where the backbone is not."""
+    used = {"filters"} if design == "batch-norm" else {"filters", "activation"}
+    if design == "plain" and protocol.has_network("mlp"):
+        used.remove("filters")
+    return {key: why for key, why in idle.items() if key not in used}
+
+
 def check_decoder_size(network: Network, protocol: Protocol, design: Design = "plain") -> None:
     """Its last dense layer grows with the square of the image's size, whatever the backbone."""
     hidden = [layer.units for layer in network.layers if layer.dense][:-1]

@@ -60,6 +60,12 @@ class Memory(Method):
     def memory_budget(self, images: int) -> int:
         return self.buffer or max(1, math.floor(images * self.budget / 100 + 1e-9))
 
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if self.buffer:
+            idle[f"{self.name}.budget"] = f"{self.name}.buffer sets the size of the memory"
+        return idle
+
     def after_task(self, lesson: Lesson) -> None:
         sharing = len(lesson.network.labels) if self.buffer else 1
         count = self.memory_budget(len(lesson.targets)) // sharing

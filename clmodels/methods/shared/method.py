@@ -13,7 +13,8 @@ from clmodels.errors import InputError
 from clmodels.methods.shared.lesson import Batch, Lesson, Likelihood, TrainingSet
 from clmodels.networks.network import Network
 from clmodels.options import options_of
-from clmodels.protocol import Protocol, Scenario, Tuning
+from clmodels.protocol import Protocol, Scenario, Tuning, idle_fields
+from clmodels.setting import OVERRIDES
 from clmodels.tensors.state import Stateful
 from clmodels.tensors.streams import seeded
 
@@ -166,6 +167,25 @@ class Method:
     def memory_budget(self, images: int) -> int:
         """How many of a task's `images` it may keep."""
         return 0
+
+    @property
+    def is_off(self) -> bool:
+        """Whether its options are the `neutral` ones."""
+        return bool(self.neutral) and self.neutral.items() <= vars(self).items()
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        """Its options and the protocol's fields that certainly do nothing, each with the reason.
+
+        Only built-in methods are asked. The keys are like "replay.budget" and "momentum".
+        """
+        idle = idle_fields(protocol)
+        if not self.takes_steps:
+            idle |= dict.fromkeys(OVERRIDES, f"{self.name} takes no training step")
+        if self.is_off:
+            keys = (f"{self.name}.{name}={off}".lower() for name, off in self.neutral.items())
+            others = (f"{self.name}.{n}" for n in options_of(type(self)) if n not in self.neutral)
+            idle |= dict.fromkeys(others, f"{self.name} is switched off by {' and '.join(keys)}")
+        return idle
 
     # For the loop.
 

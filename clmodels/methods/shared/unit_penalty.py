@@ -16,7 +16,7 @@ from clmodels.networks.layers import Layer
 from clmodels.networks.network import Network
 from clmodels.networks.units import unit_activations
 from clmodels.options import option
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, idle_fields
 
 
 @dataclass
@@ -45,6 +45,13 @@ class UnitPenalty(AnchoredPenalty, RanksUnits):
         self._require_covered(network)
         self.running = [torch.zeros(layer.units, device=network.device) for layer in network.layers]
         self.alive = [running.bool() for running in self.running]
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        """At any strength, its options still shape the free capacity that it reports."""
+        idle = idle_fields(protocol)
+        if protocol.has_network("mlp"):
+            idle[f"{self.name}.reduction"] = "the mlp has no feature map to reduce"
+        return idle
 
     def _require_covered(self, network: Network) -> None:
         covered = {parameter for layer in network.layers for parameter in layer.parameters()}
