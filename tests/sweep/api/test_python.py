@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from torch import nn
 
 import clmodels
@@ -134,7 +136,9 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
         assert 100 * right.mean() == pytest.approx(stored[-1][number])
 
 
-def test_the_best_setting_gives_the_sweeps_run_in_clmodels(swept):
+def test_the_best_setting_gives_the_sweeps_run_in_clmodels(swept, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # as a worker has
     result = swept["main-digits-2"]
     protocol = clmodels.get_protocol("quick").replace(**PROTOCOL)
     again = clmodels.train(
