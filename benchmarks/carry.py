@@ -21,8 +21,8 @@ from clmodels import InputError
 from sweep.driver.drive import open_results
 from sweep.errors import SweepError
 from sweep.plan.build import make_plan
-from sweep.plan.images import worker_inputs
-from sweep.plan.place import Place
+from sweep.plan.job import worker_inputs
+from sweep.plan.machines import Place
 from sweep.plan.request import read_request
 from sweep.search.run_queue import RunQueue
 from sweep.store.folder import Store
@@ -59,7 +59,9 @@ def carry_out(folder, keys):
         for reference, installed in job.code.install(folder / "code").items()
     }
     runs = [_entry(spec, inputs, files[spec.sequence, spec.phase], own) for spec in specs]
-    (folder / LIST).write_text(json.dumps({"acceleration": asdict(job.acceleration), "runs": runs}))
+    (folder / LIST).write_text(
+        json.dumps({"acceleration": asdict(job.where.acceleration), "runs": runs})
+    )
     return job.store, len(runs)
 
 

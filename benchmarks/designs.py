@@ -42,12 +42,12 @@ def plan_job(keys):
     for study in job.studies:
         budget = job.launch.budgets[study.id]
         space = {key: bounds for key, bounds in budget.space.items() if key == study.strength_key}
-        budgets[study.id] = budget.model_copy(update={"space": space})
-    return job.model_copy(update={"launch": job.launch.model_copy(update={"budgets": budgets})})
+        budgets[study.id] = budget.replace(space=space)
+    return job.replace(launch=job.launch.replace(budgets=budgets))
 
 
 def replay(job, table, seed):
-    results = Results(ForgetfulStore(job.folder), job.header.model_copy(update={"seed": seed}))
+    results = Results(ForgetfulStore(job.folder), job.header.replace(seed=seed))
     for record in (*job.sequences, *job.studies, job.launch):
         results.save(record)
     inputs, tasks = WorkerInputs(results.sequences, {}), len(job.sequences[0].tasks)

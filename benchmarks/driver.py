@@ -46,7 +46,7 @@ class Trivial:
 
 def measure(trials: int, keys: list[str], out: Path) -> str:
     from sweep.plan.build import make_plan
-    from sweep.plan.place import Place
+    from sweep.plan.machines import Place
     from sweep.plan.request import read_request
     from sweep.results.trials import Results
 

@@ -23,6 +23,7 @@ from sweep.report.findings import Findings
 from sweep.report.ranking import rankings, verdicts_of
 from sweep.results.trials import Results
 from sweep.store import records
+from tests.sweep.report.factory import launch_of
 
 
 class Luck(NamedTuple):
@@ -59,7 +60,11 @@ class Replay:
         self._lucks, self._difficulty = lucks, self._random.normal(size=IMAGES)
         self._own = self._random.normal(size=(len(lucks), IMAGES))
         header = records.Header(
-            sequence="toy", protocol=PROTOCOL, objectives=("final_accuracy",), seeds=0
+            sequence="toy",
+            protocol=PROTOCOL,
+            objectives=("final_accuracy",),
+            seeds=0,
+            seeds_per_trial=0,
         )
         self.results = Results(ForgetfulStore(Path("replay")), header)
         studies = [
@@ -69,7 +74,14 @@ class Replay:
         common = {"number": 0, "phase": "confirm", "origin": "ladder", "sequence": "toy"}
         self._trials = [records.TrialRecord(study=s.id, setting={}, **common) for s in studies]
         sequence = records.SequenceRecord(
-            name="toy", tasks=("toy",), classes=(2,), protocol=PROTOCOL, fingerprint={}
+            name="toy",
+            tasks=("toy",),
+            classes=(2,),
+            labels_so_far=(2,),
+            shares_images=True,
+            steps=(1,),
+            protocol=PROTOCOL,
+            fingerprint={},
         )
         for record in (sequence, *studies, *self._trials):
             self.results.save(record)
@@ -80,13 +92,9 @@ class Replay:
             defaults={}, space={}, trials=0, ladder=0, confirm=seeds, confirm_points=1
         )
         budgets = {trial.study: budget for trial in self._trials}
-        self.results.save(
-            records.LaunchRecord(
-                arguments=(), sequences={}, confirm_on=("toy",), sampler="tpe", budgets=budgets
-            )
-        )
+        self.results.save(launch_of(self.results, budgets))
         for index, trial in enumerate(self._trials):
-            for spec in self.results.specs(trial):
+            for spec in self.results.run_specs(trial):
                 if spec.key not in self.results.runs:
                     self._save(spec, self.hits(index))
                 if spec.reference.key not in self.results.runs:

@@ -16,13 +16,14 @@ import moocore
 import torch
 
 from clmodels import metrics
+from sweep.keys.spec import Range, Values
 from sweep.report.findings import Findings
 from sweep.report.hypervolume import worst_point
 from sweep.results.trials import Results, Trial
 from sweep.search.sampler import Sampler
 from sweep.search.strategy import OPENING
 from sweep.store.folder import Store
-from sweep.store.records import Range, Setting, StudyRecord, digest
+from sweep.store.records import StudyRecord, digest
 
 SAMPLERS = ("random", "tpe", "gp", "nsga-ii")
 TRIALS, SHOWN = 30, (8, 12, 15, 20, 30)
@@ -55,7 +56,7 @@ class Grid:
             setting = {key: trial.record.setting[key] for key in budget.space}
             self.trials[digest(self._ranks(setting))] = _partial_points(results, trial)
 
-    def _ranks(self, setting: Setting) -> Setting:
+    def _ranks(self, setting: Values) -> Values:
         return setting | {key: values.index(setting[key]) for key, values in self._ranked.items()}
 
     def share(self, trials: Sequence[list[Point]]) -> float:

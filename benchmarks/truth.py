@@ -23,7 +23,7 @@ from clmodels.data import load_sequence
 from clmodels.outcome import accuracy_figures
 from clmodels.training.start import start_training
 from sweep.plan.build import make_plan
-from sweep.plan.place import Place
+from sweep.plan.machines import Place
 from sweep.plan.request import read_request
 from sweep.search.ladder import ladder
 
@@ -64,7 +64,7 @@ def train_seed(job, seed):
     )
     start = partial(
         start_training, images, protocol=protocol, seed=seed, device="cpu",
-        acceleration=job.acceleration, first_tasks=clmodels.FirstTasks(),
+        acceleration=job.where.acceleration, first_tasks=clmodels.FirstTasks(),
     )  # fmt: skip
     reference, rows = start(None, clmodels.Setting()).finish(), []
     for label, strength, method, setting in rungs_of(job):

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from sweep.results.trials import Results
-from sweep.store.folder import find_store
+from sweep.store.folder import find_stores
 
 
 def watch(launch: psutil.Popen) -> tuple[int, dict[int, list[int]]]:
@@ -43,7 +43,7 @@ def main(keys: list[str], out: Path) -> None:
     elapsed = time.time() - started
     if launch.returncode:
         sys.exit(launch.returncode)
-    runs = [run for run in Results.load(find_store(out, None)).runs.values() if run.outcome]
+    runs = [run for run in Results.load(find_stores(out, None)[0]).runs.values() if run.outcome]
     searching = [run for run in runs if run.spec.phase == "search"]
     first = min(run.created - run.worker_seconds for run in runs)
     training = sum(run.worker_seconds for run in runs)

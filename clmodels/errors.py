@@ -18,10 +18,10 @@ class Diverged(ArithmeticError):
 
 def match_name(given: str, known: Iterable[str], kind: str) -> str:
     """Return the known name that `given` spells, whatever its case, hyphens and underscores."""
-    by_spelling = {spelling(name): name for name in known}
-    if spelling(given) in by_spelling:
-        return by_spelling[spelling(given)]
-    close = get_close_matches(spelling(given), by_spelling, n=3)
+    by_spelling = {_spelling(name): name for name in known}
+    if _spelling(given) in by_spelling:
+        return by_spelling[_spelling(given)]
+    close = get_close_matches(_spelling(given), by_spelling, n=3)
     if close:
         hint = f"Did you mean {' or '.join(repr(by_spelling[name]) for name in close)}?"
     else:
@@ -31,5 +31,5 @@ def match_name(given: str, known: Iterable[str], kind: str) -> str:
     raise InputError(f"Unknown {kind} {given!r}. {hint}")
 
 
-def spelling(name: str) -> str:
+def _spelling(name: str) -> str:
     return name.strip().casefold().replace("_", "-")

@@ -13,12 +13,12 @@ from sweep.keys.settings import LaunchSettings
 
 def main(argv: Sequence[str]) -> int:
     from sweep.keys.arguments import read_arguments
-    from sweep.plan.keys import sort_keys
-    from sweep.plan.several import read_requests
+    from sweep.keys.sorting import sort_keys
+    from sweep.plan.request import read_requests
 
     arguments = read_arguments(argv)
     request = read_requests(argv)[0] if "seq" in arguments else None
-    keys = request.keys if request else sort_keys(LaunchSettings, arguments)
+    keys = request or sort_keys(LaunchSettings, arguments)
 
     from sweep.cli.preflight import diagnose
 

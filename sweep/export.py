@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clmodels.errors import InputError
-from clmodels.options import list_items, option, options_of, parse_options
+from clmodels.options import option, options_of, parse_options
 from sweep.cli.command import run_command
 from sweep.errors import DONE, SweepError
 from sweep.keys.settings import Location
@@ -48,12 +47,13 @@ def main(argv: Sequence[str]) -> int:
     from sweep.cluster import copy_results
     from sweep.keys.arguments import read_arguments
     from sweep.results.gaps import load_readable
+    from sweep.store.folder import find_stores
 
     given = parse_options(ExportSettings, read_arguments(argv))
     settings = ExportSettings(**given)
     out = Path(settings.out)
     copy_results(settings.cluster, out)
-    stores, limit = _find_stores(out, settings.name), settings.max_forgetting
+    stores, limit = find_stores(out, settings.name), settings.max_forgetting
     if given.keys() & options_of(PaperKeys).keys():
         tabulate([*map(load_readable, stores)], settings, make_console(), limit)
     elif len(stores) > 1:
@@ -61,22 +61,6 @@ def main(argv: Sequence[str]) -> int:
     else:
         _export(stores[0], limit)
     return DONE
-
-
-def _find_stores(out: Path, name: str | None) -> list["Store"]:
-    from sweep.store.folder import find_store, group_members, sweep_names
-
-    names = sweep_names(out)
-    if name is None or name in names:
-        return [find_store(out, name)]
-    stores: list[Store] = []
-    for each in filter(None, map(str.strip, list_items(name))):
-        stores += (each not in names and group_members(out, each)) or [find_store(out, each)]
-    if not stores:
-        raise InputError(
-            f"name={name} is not the name of a sweep. Choose from: {', '.join(names)}."
-        )
-    return list({store.name: store for store in stores}.values())
 
 
 def _export(store: "Store", max_forgetting: float | None) -> None:

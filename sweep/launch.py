@@ -19,7 +19,7 @@ from sweep.keys.settings import LaunchSettings
 
 def main(argv: Sequence[str]) -> int:
     # Each stage imports what it needs, so that help and mistakes are answered without a wait.
-    from sweep.plan.several import read_requests
+    from sweep.plan.request import read_requests
 
     requests = read_requests(argv)
 

@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> int:
     from sweep.cli.console import make_console
     from sweep.cli.previewing import preview
     from sweep.keys.arguments import read_arguments
-    from sweep.plan.keys import sort_keys
+    from sweep.keys.sorting import sort_keys
 
     keys = sort_keys(PreviewSettings, read_arguments(argv))
     for key in keys.pins:

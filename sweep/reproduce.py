@@ -14,7 +14,7 @@ from sweep.keys.settings import ReproduceSettings
 
 
 def main(argv: Sequence[str]) -> int:
-    from sweep.thesis.request import read_request
+    from sweep.papers.request import read_request
 
     request = read_request(argv)
 

@@ -16,7 +16,7 @@ from sweep.keys.settings import StopSettings
 def main(argv: Sequence[str]) -> int:
     from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
-    from sweep.store.folder import Store, find_store, sweep_names
+    from sweep.store.folder import Store, find_stores, sweep_names
     from sweep.store.lock import driver_pid, stop_driver
 
     settings = read_settings(StopSettings, argv)
@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
             "down=true needs a running cluster, and none was found. "
             "Give its YAML file with cluster=."
         )
-    names = [find_store(out, settings.name).name] if settings.name else sweep_names(out)
+    names = [s.name for s in find_stores(out, settings.name)] if settings.name else sweep_names(out)
     # One driver may run several sweeps, and they stop together.
     drivers = {driver_pid(Store(out / name)): name for name in reversed(names)}
     here = sorted(name for pid, name in drivers.items() if pid)

@@ -18,7 +18,7 @@ from sweep.keys.settings import TrainSettings
 def main(argv: Sequence[str]) -> int:
     from clmodels.data.sequencefile import sequence_name
     from sweep.keys.arguments import read_arguments
-    from sweep.plan.keys import sort_keys
+    from sweep.keys.sorting import sort_keys
 
     keys = sort_keys(TrainSettings, read_arguments(argv))
     sequence_name(keys.seq)  # a mistake needn't wait for PyTorch to load

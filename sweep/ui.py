@@ -44,7 +44,7 @@ class UiSettings(Location):
 def main(argv: Sequence[str]) -> int:
     from sweep.cluster import copy_results
     from sweep.keys.arguments import read_settings
-    from sweep.store.folder import Store, find_store, sweep_names
+    from sweep.store.folder import Store, find_stores, sweep_names
     from sweep.tracking.backend import Backend
     from sweep.tracking.follower import Follower
     from sweep.tracking.server import Server, free_port
@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
     cluster = copy_results(settings.cluster, out)
     names = sweep_names(out)
     latest = max(names, key=lambda name: _last_change(out / name), default=None)
-    shown = find_store(out, settings.name or latest)
+    shown = find_stores(out, settings.name or latest)[0]
     backend, port = Backend(out), free_port(settings.port)
 
     print(f"Updating MLflow at {backend}...", flush=True)

@@ -25,6 +25,13 @@ def private_surroundings(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder, so that the default `out` lies in it."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("CLMODELS_DATA"):

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clmodels.errors import InputError, match_name, spelling
+from clmodels.errors import InputError, match_name
 from clmodels.options import options_of
 from clmodels.own_code import load_object
 from clmodels.protocol import Protocol, idle_fields, is_own
@@ -206,9 +206,4 @@ def _find(piece: str, name: str) -> type[Method]:
             found = load_object(piece)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{piece} is not a method. Make it a subclass of clmodels.Method.")
-    if not found.is_built_in() and (taken := spelling(found.name)) in _OURS:
-        raise InputError(
-            f"{piece} has the same name as the built-in method {taken}. "
-            f'Give the class another name, such as name = "my-{taken}".'
-        )
     return found

@@ -13,8 +13,7 @@ from clmodels.data.packing import file_or_name_of
 from clmodels.errors import InputError
 from sweep.api.definitions import reference_for
 from sweep.keys.arguments import flatten, located
-from sweep.keys.spelling import spell
-from sweep.results.describe import changed_fields
+from sweep.keys.spelling import changed_fields, spell
 
 
 def as_arguments(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,19 +8,18 @@ import torch
 import clmodels
 from clmodels.data import Prepared, load_sequence
 from clmodels.errors import InputError
-from clmodels.methods import find_parts, split_method
+from clmodels.methods import find_parts
 from clmodels.own_code import standing_in
 from clmodels.protocol import is_own
 from clmodels.speed.devices import pick_device
 from clmodels.training.start import start_training
 from sweep.cli.console import make_console
 from sweep.cli.train_once import follow
-from sweep.plan.earlier import data_folder, last_launch_of, last_method_of, sequence_file
-from sweep.plan.methods import make_variant
 from sweep.plan.studies import checked_method
 from sweep.results.trials import Results, Trial
+from sweep.results.user_files import UserFiles
+from sweep.store.merge import changed_revisions, current_revisions
 from sweep.store.records import SPLITS, CodeCopy
-from sweep.store.revisions import changed_revisions, current_revisions
 from sweep.worker.models import load_weights, model_file
 from sweep.worker.own_code import require_same_files
 
@@ -29,16 +28,18 @@ log = logging.getLogger(__name__)
 
 def model_of(results: Results, trial: Trial, seed: int | None, data: str | None) -> clmodels.Model:
     record = trial.record
-    spec = results.spec(record, trial.seeds[0] if seed is None else seed)
-    stored, method = results.sequences[record.sequence], last_method_of(results, trial.study)
-    protocol = stored.protocol
+    spec = results.run_spec(record, trial.seeds[0] if seed is None else seed)
+    stored, launch = results.sequences[record.sequence], results.last_launch(trial.study.id)
+    variant = launch.variant(trial.study.id)
+    method, protocol = variant.method, stored.protocol
+    if is_own(protocol.network):  # its file may have moved between launches
+        protocol = protocol.replace(network=launch.spec.fields["network"])
     first = trial.runs[trial.seeds[0]]
     # A CPU repeats a run exactly only with as many threads.
     device = "cpu" if first.environment.get("device") == "cpu" else pick_device("auto")
     threads = torch.get_num_threads()
     with standing_in(_places(results, trial)):
-        variant = make_variant(None, {"method": method}, {})
-        unlabelled = checked_method(variant, record.setting, protocol).unlabelled_source
+        unlabelled = checked_method(method, record.setting, protocol).unlabelled_source
         images, fingerprint = _images(results, trial, spec.seed, data, unlabelled)
         run = start_training(
             images,
@@ -56,7 +57,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
         # A method's own way to predict needs more than the weights.
         usable = kept.exists() and fits and not spec.tasks and not run.network.rule
         if not (usable and load_weights(run.network, kept)):
-            for reference, copy in last_launch_of(results, trial.study).code.items():
+            for reference, copy in launch.code.items():
                 if reference in (protocol.network, *variant.references):
                     require_same_files(reference, copy)
             revised = changed_revisions([first], [current_revisions(protocol)])
@@ -78,15 +79,16 @@ def code_in(
     results: Results, trial: Trial, model: clmodels.Model
 ) -> dict[str, tuple[str, CodeCopy]]:
     """What `load_model` needs of the user's code, by its keys."""
-    copies, network = last_launch_of(results, trial.study).code, model.network.protocol.network
+    launch = results.last_launch(trial.study.id)
+    copies, network = launch.code, model.network.protocol.network
     needed = {"network": network} if is_own(network) else {}
     if (owner := model.rule_owner) and not owner.is_built_in():
         with standing_in(_places(results, trial)):
-            references = split_method(last_method_of(results, trial.study), copies)
+            references = launch.variant(trial.study.id).references
             needed["method"] = next(r for r in references if find_parts(r)[0].name == owner.name)
     if missing := [reference for reference in needed.values() if reference not in copies]:
         raise InputError(
-            f"This sweep is from a release that kept no copy of {missing[0]}. Run its launch "
+            f"This sweep has no copy of {missing[0]}. Run its launch "
             "command once more, which stores one."
         )
     return {key: (reference, copies[reference]) for key, reference in needed.items()}
@@ -94,12 +96,7 @@ def code_in(
 
 def _places(results: Results, trial: Trial) -> dict[str, Path]:
     """The sweep's copies, since the user's files may have been edited."""
-    copies = last_launch_of(results, trial.study).code
-    return {
-        reference.rpartition(":")[0].strip(): results.store.folder / copy.place
-        for reference, copy in copies.items()
-        if not any(name.endswith(".installed") for name in copy.sources)
-    }
+    return UserFiles(results.store.folder, results.last_launch(trial.study.id)).copies()
 
 
 def _images(
@@ -107,9 +104,9 @@ def _images(
 ) -> tuple[Prepared, dict[str, str]]:
     """And their fingerprint."""
     name = trial.record.sequence
-    launch = next(each for each in reversed(results.launches) if name in each.sequences)
-    seq = sequence_file(results.store, launch, name, notes=[])
-    sequence, stored = load_sequence(seq, data or data_folder(launch)), results.sequences[name]
+    launch = next(each for each in reversed(results.launches) if name in each.spec.sequences)
+    seq = (files := UserFiles(results.store.folder, launch)).sequence(name)
+    sequence, stored = load_sequence(seq, data or files.data), results.sequences[name]
     if not sequence.has_images_of(stored.fingerprint):
         raise InputError(f"The images of {seq} are no longer those that the sweep trained on.")
     splits = SPLITS[trial.record.phase]

@@ -11,7 +11,7 @@ from sweep.api.keys import as_arguments
 from sweep.api.stored import Sweep
 from sweep.cli.launching import launch
 from sweep.errors import BAD_INPUT, DONE, SweepError
-from sweep.plan.several import requests_of
+from sweep.plan.request import requests_of
 from sweep.results.trials import Results, is_settled
 
 

@@ -1,24 +1,13 @@
-"""The question that is put to a cluster's nodes, and their answer."""
+"""The answer of a cluster's nodes to a check, as it travels between processes."""
 
 import json
 
-from clmodels.speed.acceleration import Acceleration
 from sweep.checks import Finding
 from sweep.errors import SweepError
-from sweep.keys.settings import Device, Scheduling
-from sweep.store.records import Model
 
-#: The module that takes a `NodeCheck`'s file, and writes its answer to stderr.
+#: The module that takes the file of a `Where`, and writes its answer to stderr.
 NODE_CHECKER = "sweep.driver.tune.nodes"
 _MARK = "\nclsweep-nodes:"
-
-
-class NodeCheck(Model):
-    address: str
-    node_types: tuple[dict[str, float], ...]
-    device: Device
-    acceleration: Acceleration
-    scheduling: Scheduling
 
 
 def write_answer(findings: list[Finding]) -> str:

@@ -11,7 +11,7 @@ from clmodels.methods import make_method
 from clmodels.own_code import describe
 from clmodels.protocol import Protocol
 from sweep.checks.child import Crashed, call_in_child
-from sweep.store.records import Setting
+from sweep.keys.spec import Values
 from sweep.worker.own_code import CodeBundle
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ SECONDS_FOR_EACH = 120
 
 
 def check_own_methods(
-    code: CodeBundle, settings: Mapping[str, Setting], scenario: str, *, on_gpu: bool
+    code: CodeBundle, settings: Mapping[str, Values], scenario: str, *, on_gpu: bool
 ) -> list[str]:
     """Warnings for the methods with these references. A loss without a gradient is refused.
 
@@ -35,7 +35,7 @@ def check_own_methods(
 
 
 def _check_all(
-    code: CodeBundle, settings: Mapping[str, Setting], scenario: str, on_gpu: bool
+    code: CodeBundle, settings: Mapping[str, Values], scenario: str, on_gpu: bool
 ) -> list[str]:
     import torch
 

@@ -11,8 +11,8 @@ from sweep.cli.live_progress import Display
 from sweep.cli.streams import pipe_closed
 from sweep.driver.child_process import run_here
 from sweep.errors import DONE, FAILED, INTERRUPTED
-from sweep.plan.build import Plan
-from sweep.plan.place import Place
+from sweep.plan.job import Plan
+from sweep.plan.machines import Place
 from sweep.report import write_report
 from sweep.results.trials import Results
 from sweep.store.folder import Store

@@ -18,9 +18,10 @@ from sweep.cluster import unfinished_elsewhere
 from sweep.cluster.place import find_place
 from sweep.errors import DONE
 from sweep.keys.spelling import command
-from sweep.plan.build import Plan, make_plan
+from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
-from sweep.plan.place import Place
+from sweep.plan.job import Plan
+from sweep.plan.machines import Place
 from sweep.plan.request import Request
 from sweep.results.progress import measure_progress
 from sweep.results.trials import Results
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
     """Plan the sweeps, check the machine, train, and report. The number is the exit status."""
-    settings, console = requests[0].keys.settings(), make_console()
+    settings, console = requests[0].settings(), make_console()
     place = find_place(settings)  # a cluster, an existing Ray, or this machine
     # This checks the keys, and reads the images and the stores.
     plans = [_plan(request, place, console) for request in requests]
@@ -41,8 +42,7 @@ def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
 
     first = plans[0].job
     check_before_launch(first, place)
-    arguments = requests[0].arguments(first.header.protocol.name, first.folder, whole=True)
-    resume = command("launch", arguments)
+    resume = command("launch", first.arguments)
     with saying_how_to_resume(resume, place, console), ExitStack() as tracked:
 
         def turn_to(store: Store) -> None:
@@ -63,9 +63,7 @@ def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
 
 
 def _plan(request: Request, place: Place, console: Console) -> Plan:
-    settings, earlier = request.keys.settings(), request.earlier
-    overview.warn_of(earlier.notes if earlier else [])
-    plan = make_plan(request, place)
+    settings, plan = request.settings(), make_plan(request, place)
     job = plan.job
     if place.is_local and settings.cluster == "auto":
         for name in unfinished_elsewhere(job.folder.parent, job.header.sequence):
@@ -80,10 +78,10 @@ def _plan(request: Request, place: Place, console: Console) -> Plan:
     overview.print_images(plan.images[job.header.sequence, "search"], console)
     if settings.check_methods:
         plan = with_methods_checked(plan, place)
-    overview.warn_of([*plan.notes, *plan.device_changes(place), *plan.job.launch.faults])
+    overview.warn_of([*plan.notes, *plan.job.launch.faults])
     if settings.dry_run:
         overview.print_spaces(job, console)
-        with standing_in(earlier.stand_ins if earlier else {}):
+        with standing_in(plan.stand_ins):
             console.print(*describe_cost(plan, place), sep="\n", soft_wrap=True)
     return plan
 

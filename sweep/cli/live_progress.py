@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.table import Table
 
 from sweep.cli.notebook import Cell
-from sweep.keys.durations import duration
+from sweep.keys.spelling import duration
 from sweep.report.text import name_of
-from sweep.results.choice import judge_of
+from sweep.results.choice import basis_of, judge_of
 from sweep.results.describe import searched
 from sweep.results.progress import MethodProgress, Progress, measure_progress
 from sweep.results.references import objectives_of
@@ -29,7 +29,7 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
         for method in progress.methods:
             table.add_row(method.label, f"{method.confirmations_done}/{method.confirmations}")
         return table
-    best_by = f"{'estimated ' * results.header.spread}{name_of(results.rank_by)}"
+    best_by = f"{basis_of(results).adjective}{name_of(results.rank_by)}"
     explanation = f"Each method's trial with the best {best_by} on validation so far."
     caption = f"{explanation} {time_left}".strip()
     table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
@@ -131,7 +131,9 @@ def _news(results: Results, trial: Trial) -> str:
         return f"{name}: confirmed on {trial.record.sequence} with {len(trial.seeds)} seeds"
     means = trial.means["validation"]
     figures = [f"{name} {_figure(means[name], name)}" for name in objectives_of(results)]
-    repeated = f" over {len(trial.seeds)} seeds" * (results.header.spread and len(trial.seeds) > 1)
+    repeated = f" over {len(trial.seeds)} seeds" * (
+        len(trial.seeds) > results.header.seeds_per_trial
+    )
     return f"{name}: {', '.join(figures)}{repeated}"
 
 

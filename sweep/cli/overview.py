@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 
 from clmodels.data import Prepared
-from sweep.keys.spelling import spell
+from sweep.keys.spec import Range
+from sweep.keys.spelling import changed_fields, spell
 from sweep.plan.job import Job
-from sweep.results.describe import changed_fields, within_reach
-from sweep.store.records import Range
+from sweep.results.describe import within_reach
 
 #: A longer sequence shows its first tasks and its last.
 MOST_ROWS = 12

@@ -16,17 +16,18 @@ from sweep import tracking
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training, in_child_process
 from sweep.checks.disk import check_disk
-from sweep.checks.nodes import NODE_CHECKER, NodeCheck, read_answer
+from sweep.checks.nodes import NODE_CHECKER, read_answer
 from sweep.checks.own_methods import check_own_methods
 from sweep.checks.versions import check_versions
 from sweep.cluster.place import find_place
 from sweep.errors import SweepError
 from sweep.keys.settings import LaunchSettings
-from sweep.plan.build import Plan, make_plan
-from sweep.plan.job import Job
-from sweep.plan.place import Place
+from sweep.keys.spec import Values
+from sweep.plan.build import make_plan
+from sweep.plan.job import Job, Plan
+from sweep.plan.machines import Place
 from sweep.plan.request import Request
-from sweep.store.records import Budget, Setting
+from sweep.store.records import Budget
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,10 @@ def check_before_launch(job: Job, place: Place) -> None:
     """The plan has checked the data, and the driver will check a cluster's nodes."""
     check_disk(job.folder)
     check_disk(job.store.scratch)
-    if place.is_local and (place.has_gpu or job.device == "mps"):
-        in_child_process(check_training, job.device.replace("auto", "cuda"), job.acceleration)
+    if place.is_local and (place.has_gpu or job.where.device == "mps"):
+        in_child_process(
+            check_training, job.where.device.replace("auto", "cuda"), job.where.acceleration
+        )
     # Neither of these stops a sweep: it may well work, and MLflow can be filled in later.
     versions = attempt("versions", check_versions)
     mlflow = attempt("MLflow", lambda: tracking.check(job.folder.parent))
@@ -60,11 +63,11 @@ def with_methods_checked(plan: Plan, place: Place) -> Plan:
     faults = check_own_methods(
         job.code, settings, job.header.protocol.scenario, on_gpu=place.has_gpu
     )
-    launch = job.launch.model_copy(update={"faults": tuple(faults)})
-    return replace(plan, job=job.model_copy(update={"launch": launch}))
+    launch = job.launch.replace(faults=tuple(faults))
+    return replace(plan, job=job.replace(launch=launch))
 
 
-def _acting(budget: Budget) -> Setting:
+def _acting(budget: Budget) -> Values:
     """The defaults, but with no searched strength at 0."""
     return budget.defaults | {
         key: bounds.high or bounds.choices[-1]
@@ -104,13 +107,7 @@ def _check_data(settings: LaunchSettings, request: Request | None, place: Place)
 
 
 def _check_cluster(settings: LaunchSettings, place: Place) -> list[Finding]:
-    check = NodeCheck(
-        address=place.address or "auto",
-        node_types=tuple(map(dict, place.node_types)),
-        device=settings.device,
-        acceleration=settings.acceleration,
-        scheduling=settings.scheduling,
-    )
+    check = place.where(settings, settings.precision).replace(address=place.address or "auto")
     if place.cluster:
         return read_answer(place.cluster.run_module(NODE_CHECKER, check.model_dump_json()))
     with tempfile.TemporaryDirectory() as folder:

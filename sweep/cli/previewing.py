@@ -8,7 +8,7 @@ from clmodels.data import load_sequence
 from clmodels.files.atomic import written_whole
 from sweep.cli.overview import print_images, warn_of
 from sweep.keys.settings import PreviewSettings
-from sweep.plan.keys import Keys
+from sweep.keys.sorting import Keys
 from sweep.report.figures.contact_sheet import MOST_CLASSES, contact_sheet
 
 

@@ -14,16 +14,16 @@ from sweep.cli.following import saying_how_to_resume, train_and_follow, write_fi
 from sweep.cli.overview import warn_of
 from sweep.cli.preflight import check_before_launch
 from sweep.errors import DONE, FAILED
-from sweep.keys.durations import seconds
-from sweep.plan.build import Plan, make_plan
+from sweep.keys.spelling import seconds
+from sweep.papers.launches import Launch
+from sweep.papers.request import ReproduceRequest
+from sweep.plan.build import make_plan
 from sweep.plan.cost import Kind, describe_time, estimate, runs_left, timing_for
-from sweep.plan.job import Job
-from sweep.plan.place import Place
+from sweep.plan.job import Job, Plan
+from sweep.plan.machines import Place
 from sweep.plan.timing import Timing
 from sweep.store.lock import already_running, driver_pid
 from sweep.store.merge import Unlike
-from sweep.thesis.launches import Launch
-from sweep.thesis.request import ReproduceRequest
 
 log = logging.getLogger(__name__)
 
@@ -105,11 +105,11 @@ class Reproduction:
 
     def _within_budget(self, job: Job) -> Job | None:
         """`time_budget` is for the whole command, so a launch gets what is left of it."""
-        if not (budget := job.scheduling.time_budget):
+        if not (budget := job.where.scheduling.time_budget):
             return job
         left = seconds(budget, "time_budget") - (time.monotonic() - self._started)
-        scheduling = replace(job.scheduling, time_budget=f"{left:.1f}s")
-        return job.model_copy(update={"scheduling": scheduling}) if left > 0 else None
+        scheduling = replace(job.where.scheduling, time_budget=f"{left:.1f}s")
+        return job.replace(where=job.where.replace(scheduling=scheduling)) if left > 0 else None
 
     def _plan(self, launch: Launch) -> Plan:
         try:

@@ -7,7 +7,7 @@ from rich.console import Console
 from sweep.cli.live_progress import progress_table
 from sweep.cluster import Cluster
 from sweep.report.terminal import print_uncut
-from sweep.results.describe import resume_command
+from sweep.results.commands import resume_command
 from sweep.results.gaps import missing_records, require_readable
 from sweep.results.progress import measure_progress
 from sweep.results.trials import Results

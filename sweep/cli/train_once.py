@@ -21,8 +21,10 @@ from clmodels.training.task_by_task import Training
 from sweep.cli.overview import print_images, warn_of
 from sweep.errors import SweepError
 from sweep.keys.settings import TrainSettings
-from sweep.plan.keys import Keys
-from sweep.plan.methods import read_variants
+from sweep.keys.sorting import Keys
+from sweep.keys.spec import Effort
+from sweep.plan.effects import refuse_idle_pins
+from sweep.plan.methods import defaults_of, entries_of, new_variant, refuse_unknown_owners
 from sweep.plan.studies import checked_method
 from sweep.results.measures import run_figures
 from sweep.worker.messages import Position
@@ -34,19 +36,24 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     settings = keys.settings()
     device = pick_device(settings.device)
     protocol_name = keys.protocol_name(has_gpu=device == "cuda")
-    variant, *others = read_variants(settings.method, keys.pins)
-    if others:
+    protocol = keys.protocol(protocol_name, sequence_name(keys.seq), {})
+    entries = entries_of(settings.method, protocol)
+    if len(entries) != 1:
         raise InputError(
             f"method={settings.method} names several methods, but sweep.train trains only one. "
             "Give one, or combine them with +."
         )
-    protocol = keys.protocol(protocol_name, sequence_name(keys.seq), {})
-    setting = variant.defaults(protocol)
-    source = checked_method(variant, setting, protocol).unlabelled_source
+    variant = new_variant(entries[0], keys.pins, Effort(trials=1))
+    refuse_unknown_owners(keys.pins, [variant])
+    setting = defaults_of(variant, protocol)
+    source = checked_method(variant.method, setting, protocol).unlabelled_source
+    refuse_idle_pins(keys.pins, {}, [variant], [protocol])
 
     sequence = load_sequence(keys.seq, settings.data)
     protocol = pinned(keys.protocol(protocol_name, sequence.name, sequence.protocol_fields))
-    checked_method(variant, setting, protocol, sequence.labels(protocol.scenario)[: settings.tasks])
+    checked_method(
+        variant.method, setting, protocol, sequence.labels(protocol.scenario)[: settings.tasks]
+    )
     count = settings.tasks or len(sequence)
     if count > len(sequence):
         raise InputError(

@@ -265,7 +265,7 @@ class Cluster:
 def _warn_of_other_arguments(job: Job, running: RayJob) -> None:
     ours, theirs = (
         {word for word in words if not word.startswith(("cluster=", "out="))}
-        for words in (job.launch.arguments, running.arguments)
+        for words in (job.arguments, running.arguments)
     )
     if ours != theirs:
         log.warning(

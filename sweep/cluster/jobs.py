@@ -23,7 +23,7 @@ class RayJob:
         cluster_launch = ClusterLaunch(sequence=job.header.sequence, launched=job.launch.created)
         labels = {
             "sweep": job.store.name,
-            "arguments": json.dumps(job.launch.arguments),
+            "arguments": json.dumps(job.arguments),
             "whereabouts": cluster_launch.model_dump_json(),
         }
         return cls(f"sweep-{job.launch.id}", labels)

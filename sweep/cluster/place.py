@@ -7,7 +7,7 @@ import joblib
 from sweep.cluster.discovery import find_cluster
 from sweep.cluster.existing_ray import find_ray, require_saved_folder
 from sweep.keys.settings import LaunchSettings, ReproduceSettings
-from sweep.plan.place import Place
+from sweep.plan.machines import Place
 
 
 def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:

@@ -11,8 +11,7 @@ from clmodels.errors import InputError
 from sweep.cluster.agent import installed_versions
 from sweep.cluster.config import NodeType
 from sweep.cluster.head import Head
-from sweep.plan.backbone import Backbone
-from sweep.plan.job import Job, SequenceLocation
+from sweep.plan.job import Backbone, Job, SequenceLocation
 from sweep.store.records import SequenceRecord, digest
 
 MOST_LINK_FOLDERS = 20  # rsync's limit
@@ -48,8 +47,7 @@ def ship(
             "folder": Path(root / "runs" / job.store.name),
             "sources": sources,
             "backbone": job.backbone and _send_backbone(head, root, job.backbone),
-            "address": "auto",
-            "node_types": node_types,
+            "where": job.where.replace(address="auto", node_types=node_types),
         }
     )
     send_code(head, job_id, remote.model_dump_json())
@@ -74,7 +72,7 @@ def _send_backbone(head: Head, root: PurePosixPath, backbone: Backbone) -> Backb
             Path(folder, name).symlink_to(path)
         head.send(Path(folder), place, ["--partial-dir=.partial"])
     files = {name: Path(root / place / name) for name in backbone.files}
-    return backbone.model_copy(update={"files": files})
+    return backbone.replace(files=files)
 
 
 def _send_data(

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from sweep.keys.spec import Frozen
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
-from sweep.store.records import LaunchRecord, Model, SequenceRecord, StudyRecord
+from sweep.store.records import LaunchRecord, SequenceRecord, StudyRecord
 
 
-class ClusterLaunch(Model):
+class ClusterLaunch(Frozen):
     """A sweep's last launch on a cluster."""
 
     sequence: str

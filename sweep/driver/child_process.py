@@ -13,8 +13,7 @@ from typing import IO
 
 from sweep.driver.supervisor import make_driver_folder
 from sweep.errors import SweepError
-from sweep.plan.build import Plan
-from sweep.plan.images import SweepImages
+from sweep.plan.job import Plan, SweepImages
 from sweep.store.files import write_atomically
 
 

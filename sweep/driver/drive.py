@@ -14,16 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clmodels.data.features import Extraction
-from sweep.checks.nodes import NodeCheck
 from sweep.driver.supervisor import Supervisor, make_driver_folder
 from sweep.driver.tune import environment
 from sweep.driver.tune.nodes import check_nodes
 from sweep.errors import DONE, FAILED, SweepError
-from sweep.keys.durations import seconds
-from sweep.plan.copies import keep_copies
-from sweep.plan.images import worker_inputs
-from sweep.plan.job import Job
-from sweep.plan.resources import Slots, plan_slots
+from sweep.keys.spelling import seconds
+from sweep.plan.job import Job, worker_inputs
+from sweep.plan.machines import Slots, plan_slots
 from sweep.results.trials import Results
 from sweep.search.run_queue import RunQueue
 from sweep.store.checkpoints import Checkpoints
@@ -47,7 +44,7 @@ def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None
     with Supervisor([job.store for job in jobs], folder) as supervisor, ExitStack() as locks:
         for job in jobs:
             locks.enter_context(driving(job.store))
-        budget = jobs[0].scheduling.time_budget
+        budget = jobs[0].where.scheduling.time_budget
         supervisor.watch(seconds(budget, "time_budget") if budget else None, has_parent=has_parent)
         queues = [RunQueue(open_results(job), job.launch, job.confirm_trials) for job in jobs]
         supervisor.status = lambda: FAILED if any(each.failed_runs for each in queues) else DONE
@@ -81,28 +78,30 @@ def open_results(job: Job) -> Results:
         Checkpoints(store).clear()  # of a deleted sweep that had this name
         results = Results(store, job.header)
     store.create(job.header)
-    keep_copies(job)
+    job.keep_copies()
     for record in records:
         results.save(record)
     return results
 
 
 def _start_ray(job: Job, image_bytes: int, supervisor: Supervisor) -> Slots:
-    if job.address:
+    if job.where.address:
         environment.prepare_to_join()
     else:
         environment.prepare_to_embed(supervisor.folder)
     from sweep.driver.tune import notices, runtime
 
-    if job.address:
-        runtime.join(job.address)
+    if job.where.address:
+        runtime.join(job.where.address)
     else:
-        runtime.start_embedded(job.node_types[0], supervisor.folder, image_bytes)
+        runtime.start_embedded(job.where.node_types[0], supervisor.folder, image_bytes)
     supervisor.claim_signals()
-    nodes = job.node_types or runtime.live_nodes()
-    slots = plan_slots(nodes, job.scheduling, job.device, may_grow=not job.node_types)
-    if job.address:
-        _require_working_nodes(job, job.address, slots)
+    nodes = job.where.node_types or runtime.live_nodes()
+    slots = plan_slots(
+        nodes, job.where.scheduling, job.where.device, may_grow=not job.where.node_types
+    )
+    if job.where.address:
+        _require_working_nodes(job, slots)
     notices.show_as_they_come()
     return slots
 
@@ -119,9 +118,14 @@ def _with_features(
 ) -> WorkerInputs:
     from sweep.driver.tune.features import extract_on_workers
 
-    timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    timeout = seconds(job.where.scheduling.worker_timeout, "worker_timeout")
     found = extract_on_workers(
-        extraction, job.header.protocol, inputs.backbone, slots, slots.device(job.device), timeout
+        extraction,
+        job.header.protocol,
+        inputs.backbone,
+        slots,
+        slots.device(job.where.device),
+        timeout,
     )
     inputs = replace(inputs, features=dict(zip(inputs.images, found, strict=True)))
     keeps_images = job.backbone and job.backbone.runs_need_it
@@ -138,24 +142,17 @@ def _train(
 ) -> None:
     from sweep.driver.tune import schedule, searcher, trainable
 
-    inputs = replace(inputs, device=slots.device(job.device))
-    timeout = seconds(job.scheduling.worker_timeout, "worker_timeout")
+    inputs = replace(inputs, device=slots.device(job.where.device))
+    timeout = seconds(job.where.scheduling.worker_timeout, "worker_timeout")
     feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with)
     supervisor.writing = feeder.busy
     make_trainer = make_trainer or trainable.make_worker
     schedule.schedule(run_queue, feeder, inputs, make_trainer, supervisor.folder, timeout)
 
 
-def _require_working_nodes(job: Job, address: str, slots: Slots) -> None:
+def _require_working_nodes(job: Job, slots: Slots) -> None:
     """Before all the workers are asked for, since a cloud charges for each."""
-    check = NodeCheck(
-        address=address,
-        node_types=job.node_types,
-        device=job.device,
-        acceleration=job.acceleration,
-        scheduling=job.scheduling,
-    )
-    for finding in check_nodes(check, slots, start_every_kind=False):
+    for finding in check_nodes(job.where, slots, start_every_kind=False):
         if not finding.passed:
             raise SweepError(f"The check of {finding.subject} failed. {finding.text}")
 

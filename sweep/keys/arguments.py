@@ -10,9 +10,12 @@ from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import split_method
 from clmodels.options import list_items, parse_options
 from clmodels.protocol import is_pretrained
+from sweep.keys.spelling import shortened
 
 T = TypeVar("T")
 
+#: These say what one launch does, and would act again if the command were repeated.
+ONCE = ("redo", "accept_edits", "dry_run", "verbose")
 #: Their values keep their own structure, where a file gives one.
 _NESTED = ("methods", "add", "space")
 _LISTS = ("methods", "add", "confirm_on", "seq", "grid.protocol.network")
@@ -113,11 +116,16 @@ def _read_config(path: Path) -> dict[str, Any]:
             f"{path} must contain lines of the form `key: value`, such as `seq: c10-k-2`."
         )
     flat = flatten(content, str(path))
+    for key in flat.keys() & {"redo", "accept_edits"}:
+        raise InputError(
+            f"{key} is not allowed in a config file, because it would act again at every "
+            "resume. Give it on the command line."
+        )
     return {key: _locate(key, value, path.parent) for key, value in flat.items()}
 
 
 def _locate(key: str, value: Any, folder: Path) -> Any:
-    """Expand `~`, and take relative paths from the folder of the file that names them."""
+    """Take relative paths from the folder of the file that names them."""
     if key not in _PATH_ENDINGS:
         return value
     if isinstance(value, list):
@@ -137,7 +145,8 @@ def _locate(key: str, value: Any, folder: Path) -> Any:
     file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
     if not file or not file.casefold().endswith(_PATH_ENDINGS[key]):
         return value
-    return f"{folder / Path(file).expanduser()}{colon}{name}"
+    path = f"{folder / Path(file).expanduser()}{colon}{name}"
+    return path if key in ("out", "space", "cluster") else shortened(path)  # those are not stored
 
 
 def _locate_model(value: str, folder: Path) -> str:
@@ -145,7 +154,7 @@ def _locate_model(value: str, folder: Path) -> str:
     path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         return value
-    return str(path) if len(path.parts) > 1 else f"./{path}"
+    return shortened(str(path)) if len(path.parts) > 1 else f"./{path}"
 
 
 def _locate_variant(name: str, value: Any, folder: Path) -> tuple[str, Any]:

@@ -1,9 +1,10 @@
 """The keys of the commands. `--help` is written from these classes."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from clmodels.options import option
+from clmodels.options import option, options_of
 from clmodels.protocol import MOST_IMAGES
 from clmodels.setting import RunOptions
 from clmodels.speed.acceleration import Acceleration
@@ -30,6 +31,33 @@ class BufferOptions:
         at_most=65536,
         none_means="auto",
     )
+
+
+#: Options that mean the same in every method, and so need no method's name.
+SHARED_OPTIONS = (*options_of(BufferOptions), *options_of(RunOptions))
+
+
+class Design(NamedTuple):
+    """What `auto` means for the sizes of a sweep."""
+
+    ladder: int
+    #: With seeds=auto.
+    seeds: int
+    repeats_per_trial: float
+    most_confirm: int
+    #: Where every trial has the same seeds.
+    fixed_confirm: int
+    fixed_confirm_points: int
+
+    def repeats(self, trials: int) -> int:
+        return math.ceil(self.repeats_per_trial * trials)
+
+
+def design_of(protocol: str) -> Design:
+    return {
+        "quick": Design(5, 6, 2 / 3, 12, 5, 2),
+        "pretrained": Design(7, 3, 1 / 3, 5, 5, 2),  # a frozen backbone leaves little to chance
+    }.get(protocol, Design(9, 10, 2, 30, 10, 5))
 
 
 @dataclass(frozen=True)
@@ -182,7 +210,6 @@ class Scheduling:
         "3m",
         "A run saves a checkpoint when it has trained this long since the last one",
     )
-    keep_models: bool = option(False, "Keep each run's final weights in <out>/<name>/models/")
 
     @property
     def scheduling(self) -> "Scheduling":
@@ -195,7 +222,12 @@ class Scheduling:
 
 
 @dataclass(frozen=True)
-class LaunchSettings(Scheduling, Location, TrainingSettings):
+class Keeping:
+    keep_models: bool = option(False, "Keep each run's final weights in <out>/<name>/models/")
+
+
+@dataclass(frozen=True)
+class LaunchSettings(Keeping, Scheduling, Location, TrainingSettings):
     methods: tuple[str, ...] = option(
         ("vanilla", "l2", "ewc", "lwf", "aux-us"),
         "The methods to compare, separated by commas. Use + to combine methods, FILE.py:CLASS for "
@@ -210,12 +242,13 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
         at_most=100_000,
         by_protocol={"quick": 12, "pretrained": 12},
     )
-    ladder: int = option(
-        9,
-        "How many of a method's trials vary only its strength, in even steps over the whole range",
+    ladder: int | None = option(
+        None,
+        "How many of a method's trials vary only its strength, in even steps over the whole "
+        "range; auto is 5 with protocol=quick, 7 with pretrained, and otherwise 9",
         at_least=0,
         at_most=100,
-        by_protocol={"quick": 5, "pretrained": 7},
+        none_means="auto",
     )
     seeds: int | None = option(
         None,
@@ -308,7 +341,7 @@ class LaunchSettings(Scheduling, Location, TrainingSettings):
 
 
 @dataclass(frozen=True)
-class ReproduceSettings(Scheduling, OutAndCluster, Machine):
+class ReproduceSettings(Keeping, Scheduling, OutAndCluster, Machine):
     table: tuple[str, ...] = option(
         (), "The thesis's tables to reproduce: 3.1 to 3.3, 4.1, 4.2, 5.1 to 5.5, or all"
     )

@@ -1,278 +1,218 @@
-"""Putting a request together into a job."""
+"""Planning one sweep's launch, from its request to its job. Nothing is written here."""
 
 import os
 import re
-from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
-from clmodels.chance import count_so_far
-from clmodels.data import Sequence, load_sequence
+from clmodels.data import Sequence
 from clmodels.data.domains import recurs
-from clmodels.data.sequencefile import sequence_name
-from clmodels.errors import InputError, match_name
-from clmodels.methods import spelt_plainly
+from clmodels.errors import InputError
 from clmodels.own_code import standing_in
-from clmodels.protocol import Protocol, is_own
-from sweep.keys.settings import LaunchSettings
-from sweep.plan.backbone import pinned_as_stored, plan_backbone
-from sweep.plan.copies import copy_of, sequence_copies
-from sweep.plan.edits import Edits
-from sweep.plan.images import SweepImages, prepare_images
-from sweep.plan.job import Job, SequenceLocation
-from sweep.plan.methods import Variant
+from clmodels.protocol import Protocol
+from sweep.keys.spec import Spec
+from sweep.keys.spelling import changed_fields, shortened
+from sweep.keys.where import Where
+from sweep.plan import data, studies
+from sweep.plan.job import Job, Plan, SequenceLocation, SweepImages, prepare_images
+from sweep.plan.machines import Place, plan_slots
 from sweep.plan.objectives import check_measures
-from sweep.plan.place import Place
+from sweep.plan.own_code import Edits, collect_code, copy_of, spec_from_here
 from sweep.plan.request import Request
-from sweep.plan.resources import plan_slots
-from sweep.plan.sizes import Sizes, choose_sizes
-from sweep.plan.spaces import as_one_space, inherited_overrides, read_overrides
-from sweep.plan.studies import (
-    as_last_asked,
-    check_confirm_trials,
-    check_on_tasks,
-    continue_or_redo,
-    plan_budget,
-    plan_study,
-    unlabelled_sources,
-    with_default_rate,
-)
-from sweep.plan.variants import choose_variants
-from sweep.results.measures import usual_rank_by
+from sweep.plan.resolve import resolve_keys, resolve_variants
+from sweep.results.gaps import require_readable
 from sweep.results.trials import Results
-from sweep.store.folder import Store
+from sweep.results.user_files import source_of
+from sweep.store.folder import HEADER, UNSAFE_IN_NAME, Store
 from sweep.store.merge import refuse_unlike
-from sweep.store.records import SPLITS, Header, LaunchRecord, Phase, SequenceRecord, StudyRecord
-from sweep.worker.own_code import CodeBundle, collect
-
-_BUDGET_KEYS = {"trials", "ladder", "repeats", "space"}
-
-
-@dataclass(frozen=True)
-class Plan:
-    job: Job
-    #: What the store holds already.
-    stored: Results | None
-    images: SweepImages
-
-    @property
-    def notes(self) -> list[str]:
-        """What was left out or guessed, in all the images that its runs will see."""
-        searches = self.job.header.seeds > 0
-        used = [each for (_, phase), each in self.images.items() if searches or phase != "search"]
-        return list(dict.fromkeys(note for images in used for note in images.notes))
-
-    def device_changes(self, place: Place) -> list[str]:
-        """A warning if this launch would add results to those of another kind of device."""
-        now = self.job.device.replace("auto", "cuda" if place.has_gpu else "cpu")
-        runs = self.stored.runs.values() if self.stored else ()
-        before = {run.environment.get("device", now) for run in runs if run.outcome} - {now}
-        return [
-            f"This sweep has results from device={device}, and now trains on device={now}. The two "
-            "devices give slightly different numbers. To keep their results separate, start a new "
-            "sweep with another name=."
-            for device in sorted(before)
-        ]
+from sweep.store.records import Header, LaunchRecord, digest
 
 
 def make_plan(request: Request, place: Place) -> Plan:
-    with standing_in(request.earlier.stand_ins if request.earlier else {}):
-        return _make_plan(request, place)
-
-
-def _make_plan(request: Request, place: Place) -> Plan:
-    keys = request.keys
-    protocol_name = keys.protocol_name(has_gpu=place.has_gpu)
-    settings = keys.settings(protocol_name)
-    scheduling = settings.scheduling
-    if place.node_types:
-        plan_slots(place.node_types, scheduling, settings.device)
-    bare = keys.protocol(protocol_name, sequence_name(keys.seq), {})
-    variants = choose_variants(request, bare)
-    labels = [name for each in variants for name in (each.label, each.grid_label) if name]
-    redo = {match_name(spelt_plainly(name), labels, "method to redo") for name in settings.redo}
-
-    # Methods are checked before the data are looked for, which may mean a download.
-    stored_space = request.earlier.keys.get("space") if request.earlier else None
-    overrides = inherited_overrides(stored_space, variants) + read_overrides(
-        request.space, variants
-    )
-    budgets = [plan_budget(variant, overrides, settings, bare) for variant in variants]
-    needs = [unlabelled_sources(v, b, bare) for v, b in zip(variants, budgets, strict=True)]
-    unlabelled = tuple(sorted({source for sources in needs for source in sources}))
-
-    typed = _sequences_by_name([keys.seq, *settings.confirm_on])
-    loaded = {name: load_sequence(seq, settings.data) for name, seq in typed.items()}
-    protocols = {
-        name: keys.protocol(protocol_name, name, sequence.protocol_fields)
-        for name, sequence in loaded.items()
-    }
-    if any(sequence.validated_tasks < len(sequence) for sequence in loaded.values()):
-        # Their last task validates the others, so a run that trains it can be scored on test only.
-        protocols = {name: protocol.replace(refit=True) for name, protocol in protocols.items()}
-    first = next(iter(loaded))
-    store = Store(request.folder(first, protocols[first]))
+    store = Store(_folder(request, place))
     if place.cluster:
         place.cluster.pull(store.folder.parent, store.name)
     stored = Results.load(store) if store.exists() else None
-    protocols = {
-        name: pinned_as_stored(protocol, name, stored, keys.protocol_fields)
-        for name, protocol in protocols.items()
-    }
+    earlier, stand_ins = _earlier_spec(request, stored)
+    spec = resolve_keys(request, earlier, stored.header if stored else None, has_gpu=place.has_gpu)
+    where = place.where(request.settings(), spec.precision)
+    if where.node_types:
+        plan_slots(where.node_types, where.scheduling, where.device)
+    with standing_in(stand_ins):
+        others = [spec.replace(fields=fields) for fields in request.fields_of_group]
+        protocols = [data.protocol_of(each, spec.sequence, stored) for each in (spec, *others)]
+        spec = resolve_variants(spec, request, earlier, protocols)
+        job, images = _make_job(spec, request, store.folder, where, stored)
+    notes = [*_copies_in_use(job, stand_ins), *_image_notes(job, images)]
+    notes += _device_changes(where, stored, has_gpu=place.has_gpu)
+    return Plan(job, stored, images, stand_ins, notes)
+
+
+def _folder(request: Request, place: Place) -> Path:
+    settings = request.settings()
+    name = settings.name or _default_name(resolve_keys(request, None, None, has_gpu=place.has_gpu))
+    folder = Path(settings.out) / name
+    blocker = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    if not blocker.is_dir():
+        raise InputError(
+            f"The sweep can't be saved in {folder}: {blocker} is a file. "
+            "Give another name= or out=."
+        )
+    foreign = blocker == folder and any(p.name[0] != "." for p in folder.iterdir())
+    if foreign and not (folder / HEADER).exists():
+        raise InputError(
+            f"{folder} contains other files and is not a sweep. Give another name= or out=."
+        )
+    return folder
+
+
+def _default_name(spec: Spec) -> str:
+    protocol = data.protocol_of(spec, spec.sequence)
+    protocol = protocol.replace(network=os.path.expanduser(protocol.network))  # noqa: PTH111
+    changed = changed_fields(protocol, spec.sequence)
+    words = [re.sub(UNSAFE_IN_NAME, "-", spec.sequence).lstrip(".")[:80], protocol.name]
+    words += [digest(changed)[:6]] if changed else []
+    words += [f"seed{spec.seed}"] if spec.seed else []
+    return "-".join(words)
+
+
+def _earlier_spec(request: Request, stored: Results | None) -> tuple[Spec | None, dict[str, Path]]:
+    """The stored spec, and for a resume the copies that stand in for code which is gone."""
+    if not (stored and request.resumes):
+        return stored.spec if stored else None, {}
+    require_readable(stored)
+    if not stored.spec:
+        raise InputError(f"{stored.store.folder} has no launch to repeat. Give its whole command.")
+    return spec_from_here(stored)
+
+
+def _make_job(
+    spec: Spec, request: Request, folder: Path, where: Where, stored: Results | None
+) -> tuple[Job, SweepImages]:
+    settings, variants = request.settings(), spec.variants
+    redo = studies.labels_to_redo(settings.redo, variants)
+    # Methods are checked before the data are looked for, which may mean a download.
+    bare = data.protocol_of(spec, spec.sequence, stored)
+    needs = [studies.unlabelled_sources(variant, bare) for variant in variants]
+    unlabelled = tuple(sorted({source for sources in needs for source in sources}))
+
+    loaded, protocols = data.load_sequences(spec, stored)
+    protocol = protocols[spec.sequence]
+    code = collect_code(spec, protocol)
+    edits = Edits(stored, code)
+    header = _header(
+        spec, loaded[spec.sequence], protocol, edits.network_hash(protocol.network), stored
+    )
+    budgets = [studies.plan_budget(variant, spec, header, stored) for variant in variants]
     classes = {name: each.labels(protocols[name].scenario) for name, each in loaded.items()}
     for name in loaded:
         for variant, budget in zip(variants, budgets, strict=True):
-            check_on_tasks(variant, budget, protocols[name], classes[name])
+            studies.check_on_tasks(variant, budget, protocols[name], classes[name])
+    check_measures(header, spec.rank_by, list(zip(variants, budgets, strict=True)), classes)
 
-    sizes = choose_sizes(settings, protocol_name, stored, ladder_given="ladder" in keys.given)
-    code = _own_code(variants, protocols[first])
-    edits = Edits(stored, code)
-    network_code = edits.network_hash(protocols[first].network)
-    header = _header(request, settings, sizes, loaded[first], protocols[first], network_code)
-    rank_by = _rank_by(request, stored)
-    check_measures(header, rank_by, list(zip(variants, budgets, strict=True)), classes)
-    budgets = [sizes.applied_to(with_default_rate(budget, header.protocol)) for budget in budgets]
-    confirm_on = tuple(dict.fromkeys(map(sequence_name, settings.confirm_on or [keys.seq])))
-    images = prepare_images(loaded, protocols, header, confirm_on, sizes.confirm, unlabelled)
-    sequences = [_sequence_record(loaded[name], protocols[name], header, images) for name in loaded]
-
-    searched = images[header.sequence, "search"]
-    recurring = any(map(recurs, classes.values()))
-    studies: list[StudyRecord] = []
-    for variant, sources in zip(variants, needs, strict=True):
-        prints = {
-            f"the unlabelled {name}": searched.unlabelled_fingerprint(name) for name in sources
-        }
-        study = plan_study(variant, header.protocol, prints, classes_recur=recurring)
-        again = bool(redo & {variant.label, variant.grid_label})
-        study = study if again else edits.with_stored_hashes(study, variant)
-        studies.append(continue_or_redo(study, stored, redo=again))
+    confirm = budgets[0].confirm
+    images = prepare_images(loaded, protocols, header, spec.confirm_on, confirm, unlabelled)
+    sequences = [data.sequence_record(loaded[n], protocols[n], header, images) for n in loaded]
+    searched, recurring = images[spec.sequence, "search"], any(map(recurs, classes.values()))
+    earlier = studies.StoredStudies(stored, spec, edits) if stored else None
+    records = []
+    for variant, budget, sources in zip(variants, budgets, needs, strict=True):
+        prints = {f"the unlabelled {s}": searched.unlabelled_fingerprint(s) for s in sources}
+        study = studies.new_study(variant, protocol, code, prints, classes_recur=recurring)
+        if earlier:
+            study = earlier.continued(study, variant, budget, redo=variant.label in redo)
+        records.append(study)
     if stored:
-        refuse_unlike(store.name, stored.header, stored.records(), header, [*sequences, *studies])
-    accepted_edits = edits.settle(accept=settings.accept_edits)
-    if stored and request.earlier and not request.given.keys() & _BUDGET_KEYS:
-        budgets = [as_last_asked(*pair, stored) for pair in zip(budgets, studies, strict=True)]
-    copies = sequence_copies(typed)
+        new = [*sequences, *records]
+        refuse_unlike(folder.name, stored.header, stored.records(), header, new, redone=redo)
 
+    placed = (
+        v.replace(study=s.id, generation=s.generation)
+        for v, s in zip(variants, records, strict=True)
+    )
+    copies = data.sequence_copies(spec.sequences)
+    launch = LaunchRecord(
+        spec=spec.replace(variants=tuple(placed)),
+        budgets={study.id: budget for study, budget in zip(records, budgets, strict=True)},
+        name=folder.name,
+        group=request.group,
+        working_folder=shortened(str(Path.cwd())),
+        code={reference: copy_of(own) for reference, own in code.references.items()},
+        sequence_files={name: path for name, (path, _) in copies.items()},
+        accepted_edits=edits.settle(redo, accept=settings.accept_edits),
+    )
     job = Job(
-        folder=store.folder,
+        folder=folder,
+        where=where,
         header=header,
         sequences=tuple(sequences),
-        studies=tuple(studies),
-        launch=LaunchRecord(
-            arguments=request.arguments(protocol_name, store.folder),
-            sequences=typed,
-            data=settings.data,
-            confirm_on=confirm_on,
-            sampler=settings.sampler,
-            rank_by=rank_by,
-            budgets={study.id: budget for study, budget in zip(studies, budgets, strict=True)},
-            keys=request.keys_to_keep(protocol_name, as_one_space(overrides)),
-            working_folder=str(Path.cwd()),
-            group=request.group,
-            methods={study.id: study.method for study in studies},
-            code={reference: copy_of(own) for reference, own in code.references.items()},
-            sequence_files={name: path for name, (path, _) in copies.items()},
-            accepted_edits=accepted_edits,
-        ),
-        confirm_trials=check_confirm_trials(settings.confirm_trials, studies, stored),
-        score_halfway=settings.score_halfway,
-        sources={
-            name: SequenceLocation(seq=seq, data=settings.data) for name, seq in typed.items()
-        },
+        studies=tuple(records),
+        launch=launch,
+        confirm_trials=studies.check_confirm_trials(settings.confirm_trials, records, stored),
+        arguments=request.arguments(spec.protocol, folder),
+        sources={n: SequenceLocation(seq=seq, data=spec.data) for n, seq in spec.sequences.items()},
+        sequence_texts=dict(copies.values()),
         unlabelled=unlabelled,
         code=code,
-        backbone=plan_backbone(
-            header.protocol, (p.needs_images for v in variants for p in v.parts)
-        ),
-        sequence_texts=dict(copies.values()),
-        device=settings.device,
-        acceleration=settings.acceleration,
-        scheduling=scheduling,
-        address=place.address,
-        node_types=tuple(map(dict, place.node_types)),
+        backbone=data.plan_backbone(spec, protocol),
     )
-    return Plan(job, stored, images)
-
-
-def _sequences_by_name(given: list[str]) -> dict[str, str]:
-    typed: dict[str, str] = {}
-    for seq in given:
-        name = sequence_name(seq)
-        seq = name if seq.casefold().replace("_", "-") == name else seq
-        if typed.setdefault(name, seq) != seq:
-            raise InputError(f"{typed[name]} and {seq} are both named {name}. Rename one.")
-    return typed
-
-
-def _sequence_record(
-    sequence: Sequence, protocol: Protocol, header: Header, images: SweepImages
-) -> SequenceRecord:
-    phase: Phase = "search" if sequence.name == header.sequence else "confirm"
-    seed = header.seeds_of(phase, 1)[0]
-    rows = sequence.summary(protocol, seed, SPLITS[phase])
-    notes = (each.notes for (name, _), each in images.items() if name == sequence.name)
-    return SequenceRecord(
-        name=sequence.name,
-        tasks=tuple(sequence.task_names),
-        classes=tuple(len(row.classes) for row in rows),
-        labels_so_far=count_so_far(sequence.labels(protocol.scenario, seed)),
-        steps=tuple(protocol.count_steps(row.train) for row in rows),
-        protocol=protocol,
-        file_fields=tuple(sequence.protocol_fields),
-        fingerprint=sequence.fingerprint(protocol),
-        notes=tuple(dict.fromkeys(map(_with_short_paths, chain(*notes)))),
-    )
-
-
-def _with_short_paths(note: str) -> str:
-    """A report is passed on, and should not show where its owner keeps things."""
-    for folder, short in ((Path.cwd(), ""), (Path.home(), "~/")):
-        note = re.sub(rf"(?<!\S){re.escape(f'{folder}{os.sep}')}", short, note)
-    return note
-
-
-def _rank_by(request: Request, stored: Results | None) -> str:
-    """A stored sweep keeps its measure until the user gives another."""
-    kept = stored.rank_by if stored and stored.launches else None
-    rank_by = request.rank_by or kept or usual_rank_by(request.objectives)
-    if rank_by == "kl_drift" and rank_by not in request.objectives:
-        raise InputError(
-            "rank_by=kl_drift needs kl_drift among the objectives, because the search measures "
-            "drift only then."
-        )
-    return rank_by
+    return job, images
 
 
 def _header(
-    request: Request,
-    settings: LaunchSettings,
-    sizes: Sizes,
+    spec: Spec,
     sequence: Sequence,
     protocol: Protocol,
     network_code: str | None,
+    stored: Results | None,
 ) -> Header:
     count = len(sequence)
-    if settings.tune_tasks and settings.tune_tasks > count:
+    if spec.tune_tasks and spec.tune_tasks > count:
         raise InputError(
-            f"tune_tasks={settings.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
+            f"tune_tasks={spec.tune_tasks} is not allowed: {sequence.name} has {count} tasks."
         )
-    searched = min(settings.tune_tasks or count, sequence.validated_tasks)
+    searched = min(spec.tune_tasks or count, sequence.validated_tasks)
+    seeds, seeds_per_trial = studies.seeds_of(spec, stored)
     return Header(
         sequence=sequence.name,
         protocol=protocol,
-        objectives=request.objectives,
-        seeds=sizes.seeds,
-        spread=sizes.spread,
-        seed=settings.seed,
+        objectives=spec.objectives,
+        seeds=seeds,
+        seeds_per_trial=seeds_per_trial,
+        seed=spec.seed,
         tune_tasks=searched if searched != count else None,
         network_code=network_code,
-        precision=settings.precision,
+        precision=spec.precision,
     )
 
 
-def _own_code(variants: list[Variant], protocol: Protocol) -> CodeBundle:
-    references = {name: code for variant in variants for name, code in variant.own_code().items()}
-    if is_own(protocol.network):
-        references[protocol.network] = collect(protocol.network, protocol)
-    return CodeBundle(references=references)
+def _copies_in_use(job: Job, stand_ins: dict[str, Path]) -> list[str]:
+    used = {source_of(reference) for reference in job.code.references}
+    notes = [
+        f"{source} is not here, so the sweep's copy runs: {copy}."
+        for source, copy in stand_ins.items()
+        if source in used
+    ]
+    return notes + [
+        f"The file of {name} is not here, so the sweep's copy is used: {seq}. If it names images "
+        "of your own, copy it to its place beside them, and add seq=FILE resume=true."
+        for name, seq in job.launch.spec.sequences.items()
+        if Path(seq).expanduser().resolve().is_relative_to(job.folder.resolve())
+    ]
+
+
+def _image_notes(job: Job, images: SweepImages) -> list[str]:
+    """What was left out or guessed, in all the images that its runs will see."""
+    used = [each for (_, phase), each in images.items() if job.header.seeds or phase != "search"]
+    return list(dict.fromkeys(note for each in used for note in each.notes))
+
+
+def _device_changes(where: Where, stored: Results | None, *, has_gpu: bool) -> list[str]:
+    now = where.device.replace("auto", "cuda" if has_gpu else "cpu")
+    runs = stored.runs.values() if stored else ()
+    before = {run.environment.get("device", now) for run in runs if run.outcome} - {now}
+    return [
+        f"This sweep has results from device={device}, and now trains on device={now}. The two "
+        "devices give slightly different numbers. To keep their results separate, start a new "
+        "sweep with another name=."
+        for device in sorted(before)
+    ]

@@ -8,14 +8,12 @@ import torch
 
 from clmodels.data.features import Extraction, batch_size_on
 from clmodels.networks.pretrained import features_of
-from sweep.keys.durations import duration
-from sweep.plan.build import Plan
-from sweep.plan.job import Job
-from sweep.plan.place import Place
-from sweep.plan.resources import cores, plan_slots
+from sweep.keys.spelling import duration
+from sweep.plan.job import Job, Plan
+from sweep.plan.machines import Place, cores, plan_slots
 from sweep.plan.timing import Timing
 from sweep.results.trials import Results, is_settled
-from sweep.results.work import Work, most_confirmed, runs_per_trial, seeds_searched
+from sweep.results.work import Work, most_confirmed, seeds_searched
 from sweep.store.records import Phase, RunRecord, RunSpec
 
 
@@ -37,12 +35,12 @@ def planned_runs(job: Job) -> Counter[Kind]:
     points: dict[str | None, int] = {None: 1}
     for study in job.studies:
         budget = launch.budgets[study.id]
-        runs = budget.trials * runs_per_trial(header) + budget.repeats
+        runs = budget.trials * header.seeds_per_trial + budget.repeats
         planned[Kind(study.label, "search", header.sequence, None)] = runs
         named = sum(name.rpartition("/")[0] == study.label for name in job.confirm_trials)
         points[study.label] = most_confirmed(budget, budget.trials) + named
     for label, count in points.items():
-        for sequence in launch.confirm_on:
+        for sequence in launch.spec.confirm_on:
             for seed in header.seeds_of("confirm", launch.confirm):
                 planned[Kind(label, "confirm", sequence, seed)] = count
     return +planned
@@ -59,7 +57,9 @@ def count_steps(job: Job, runs: Counter[Kind]) -> int:
 
 def timing_for(job: Job, place: Place) -> Timing:
     on_gpu = place.has_gpu and torch.cuda.device_count() > 0
-    return Timing("cuda" if on_gpu else "mps" if place.is_local and job.device == "mps" else "cpu")
+    return Timing(
+        "cuda" if on_gpu else "mps" if place.is_local and job.where.device == "mps" else "cpu"
+    )
 
 
 def estimate(plan: Plan, place: Place, runs: Counter[Kind], timing: Timing) -> tuple[float, str]:
@@ -115,9 +115,9 @@ def _describe_features(plan: Plan) -> list[str]:
 
 
 def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
-    lines, at_once = [], job.scheduling.max_concurrent or 1
-    if job.node_types:
-        slots = plan_slots(job.node_types, job.scheduling, job.device)
+    lines, at_once = [], job.where.scheduling.max_concurrent or 1
+    if job.where.node_types:
+        slots = plan_slots(job.where.node_types, job.where.scheduling, job.where.device)
         at_once = slots.count
         share = f" and {slots.gpu_share:g} of a GPU" if slots.gpu_share else ""
         lines.append(

@@ -1,13 +1,13 @@
-"""The methods that a command names, each with its label and its pinned options."""
+"""The methods that a command names, and how its keys pin their options."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import clmodels
-from clmodels import Method, revisions
+from clmodels import Method
 from clmodels.errors import InputError, match_name
 from clmodels.methods import default_options, find_parts, method_names, spelt_plainly, split_method
 from clmodels.options import Option, options_of
@@ -15,101 +15,62 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.setting import RunOptions, key_under
 from sweep.keys.arguments import flatten
 from sweep.keys.settings import BufferOptions
-from sweep.plan.keys import refuse_unused
-from sweep.store.records import Range, Setting
-from sweep.worker.own_code import OwnCode, collect
+from sweep.keys.spec import ITS_LABEL, Effort, Values, Variant
 
 MOST_METHODS = 200
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One method or combination, under the label of its study."""
+class Entry:
+    """One item of `methods` or `add`, as it was written."""
 
-    label: str
-    #: How to find each part: our name for it, or the user's reference to their own.
-    references: tuple[str, ...]
-    parts: tuple[type[Method], ...]
-    pins: Setting
-    #: A search space given with the label.
-    space: Mapping[str, Any]
-    #: The pins that were given with the label.
-    own_keys: frozenset[str] = frozenset()
-    #: As in `StudyRecord`.
-    grid: Setting = field(default_factory=dict)
-    grid_label: str | None = None
-    #: In a resumed sweep, what it searched last. That replaces all spaces but one given now.
-    stored_space: Mapping[str, Range] | None = None
+    method: str
+    label: str | None = None
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    space: Mapping[str, Any] = field(default_factory=dict)
+    in_mapping: bool = False
 
     @property
-    def method(self) -> str:
-        return "+".join(self.references)
-
-    @property
-    def options(self) -> dict[str, Option]:
-        return _options(self.parts)
-
-    def key(self, name: str) -> str:
-        return _key(name, self.parts)
-
-    def defaults(self, protocol: Protocol) -> Setting:
-        usual: dict[str, Any] = default_options(self.method, protocol)
-        own = {key: value for key, value in usual.items() if not self.options[key].added}
-        return clmodels.Setting.of(own | self.pins).values
-
-    def own_code(self) -> dict[str, OwnCode]:
-        return {reference: collect(reference) for reference in self.references if is_own(reference)}
-
-    def identity(self, protocol: Protocol, *, classes_recur: bool = True) -> dict[str, str]:
-        own = self.own_code()
-        each = {
-            part.name: own[reference].identity
-            if reference in own
-            else str(revisions.of_method(part.name, part.revision, protocol, classes_recur))
-            for reference, part in zip(self.references, self.parts, strict=True)
-        }
-        together = {pair: str(n) for pair, n in revisions.of_combination(each).items()}
-        handling = {"the handling of own methods": str(revisions.OWN_CODE)} if own else {}
-        return each | together | handling
+    def is_bare(self) -> bool:
+        return not (self.label or self.pins or self.space)
 
 
-def read_variants(methods: Any, pins: Mapping[str, Any]) -> list[Variant]:
+def entries_of(methods: Any, protocol: Protocol) -> list[Entry]:
     """`methods` is text, a list, or a mapping from labels to a `method` and its pins."""
-    variants = [make_variant(*entry, pins) for entry in entries_of(methods, Protocol())]
-    check_variants(variants, pins)
-    return variants
-
-
-def entries_of(methods: Any, protocol: Protocol) -> list[tuple[str | None, dict[str, Any]]]:
-    """Each one's label, if it has one, and its `method` with its own keys."""
     entries = list(_entries(methods, protocol))
     _check_count(len(entries) or 1)
     return entries
 
 
-def _check_count(count: int) -> None:
-    if not 0 < count <= MOST_METHODS:
+def _entries(methods: Any, protocol: Protocol) -> Iterator[Entry]:
+    if isinstance(methods, str):
+        for name in filter(None, map(str.strip, methods.split(","))):
+            yield from map(Entry, _working_in(protocol) if name.casefold() == "all" else [name])
+    elif not isinstance(methods, Mapping):
+        for item in methods:
+            yield from _entries(item, protocol)
+    elif isinstance(methods.get("method"), str):
+        body = flatten(methods, "methods")
+        yield _entry(body.pop("label", None), body)
+    else:
+        for label, given in methods.items():
+            body = {"method": given or label} if isinstance(given, str) else given
+            if not isinstance(body, Mapping):
+                raise InputError(
+                    f"methods: {label} must contain a method and its options, not a list."
+                )
+            body = {"method": label} | flatten(body, f"methods: {label}")
+            yield _entry(label if body["method"] != label else None, body)
+
+
+def _entry(label: str | None, body: dict[str, Any]) -> Entry:
+    method, space = body.pop("method"), body.pop("space", {})
+    if not isinstance(method, str) or not isinstance(space, Mapping):
         raise InputError(
-            f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf. "
-            "Each value of a grid counts as one."
+            f"methods: in {label}, `method` must be the name of a method, "
+            "and `space` must give a range for each option."
         )
-
-
-def check_variants(variants: Sequence[Variant], pins: Mapping[str, Any]) -> None:
-    _check_count(len(variants))
-    refuse_unused(pins, (part.name for variant in variants for part in variant.parts))
-    for name in _for_every_buffer(pins):
-        if not any(name in options_of(part) for variant in variants for part in variant.parts):
-            raise InputError(
-                f"{name}={pins[name]} would do nothing, because none of the methods has that "
-                "option. Add a method that has it, such as er, or remove the key."
-            )
-    for label, count in Counter(variant.label.casefold() for variant in variants).items():
-        if count > 1:
-            raise InputError(
-                f"methods names {label} twice. "
-                "Keep one, or give each its own label in a config file."
-            )
+    return Entry(method, label, body, space, in_mapping=True)
 
 
 def _working_in(protocol: Protocol) -> list[str]:
@@ -122,72 +83,103 @@ def _working_in(protocol: Protocol) -> list[str]:
     ]
 
 
-def _for_every_buffer(pins: Mapping[str, Any]) -> list[str]:
-    given = ((name, spec) for name, spec in options_of(BufferOptions).items() if name in pins)
-    return [name for name, spec in given if spec.parse(pins[name]) is not None]
-
-
-def _entries(methods: Any, protocol: Protocol) -> Iterator[tuple[str | None, dict[str, Any]]]:
-    if isinstance(methods, str):
-        for name in filter(None, map(str.strip, methods.split(","))):
-            names = _working_in(protocol) if name.casefold() == "all" else [name]
-            yield from ((None, {"method": each}) for each in names)
-    elif not isinstance(methods, Mapping):
-        for item in methods:
-            yield from _entries(item, protocol)
-    elif isinstance(methods.get("method"), str):
-        body = flatten(methods, "methods")
-        yield body.pop("label", None), body
-    else:
-        for label, given in methods.items():
-            body = {"method": given or label} if isinstance(given, str) else given
-            if not isinstance(body, Mapping):
-                raise InputError(
-                    f"methods: {label} must contain a method and its options, not a list."
-                )
-            body = {"method": label} | flatten(body, f"methods: {label}")
-            yield (label if body["method"] != label else None), body
-
-
-def make_variant(label: str | None, body: dict[str, Any], shared: Mapping[str, Any]) -> Variant:
-    name, space = body.pop("method"), body.pop("space", {})
-    if not isinstance(name, str) or not isinstance(space, Mapping):
-        raise InputError(
-            f"methods: in {label}, `method` must be the name of a method, "
-            "and `space` must give a range for each option."
-        )
-    parts = find_parts(name)
+def new_variant(entry: Entry, shared: Mapping[str, Any], effort: Effort) -> Variant:
+    """Without any ranges. `shared` are the command's pins, of which it takes those that it has."""
+    parts = find_parts(entry.method)
+    name = entry.label.strip() if entry.label else "+".join(part.name for part in parts)
+    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", name):
+        raise InputError(f"The label {name!r} must have 1 to 100 characters and no comma.")
     references = tuple(
         given if is_own(given) else part.name
-        for given, part in zip(split_method(name), parts, strict=True)
+        for given, part in zip(split_method(entry.method), parts, strict=True)
     )
-    label = label.strip() if label else "+".join(part.name for part in parts)
-    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", label):
-        raise InputError(f"The label {label!r} must have 1 to 100 characters and no comma.")
-    owners = {"", *(part.name for part in parts)}
-    options = _options(parts)
-    given = {
-        f"{part.name}.{name}": shared[name]
-        for name in _for_every_buffer(shared)
-        for part in parts
-        if name in options_of(part)
-    } | {
-        key: value
-        for key, value in shared.items()
-        if key.rpartition(".")[0] in owners and key not in options_of(BufferOptions)
-    }
-    keyed = [(match_name(key, options, "key"), value) for key, value in given.items()]
-    keyed += [(_key(key, parts), value) for key, value in body.items()]
-    pins = {key: options[key].parse(value, key) for key, value in keyed}
-    return Variant(label, references, parts, pins, space, frozenset(_key(k, parts) for k in body))
+    variant = Variant(name=name, references=references, effort=effort)
+    options, variant = options_in(variant), pinned(variant, shared)
+    own = {full_key(key, variant): value for key, value in entry.pins.items()}
+    return variant.replace(
+        pins=variant.pins | {key: options[key].parse(own[key], key) for key in own},
+        set_by=variant.set_by | dict.fromkeys(own, ITS_LABEL),
+    )
 
 
-def _options(parts: tuple[type[Method], ...]) -> dict[str, Option]:
+def pinned(variant: Variant, values: Mapping[str, Any], *, keeps_auto: bool = False) -> Variant:
+    """With those of these keys that it has. `buffer=auto` unpins, unless it `keeps_auto`."""
+    pins, set_by = dict(variant.pins), dict(variant.set_by)
+    for key in sorted(values, key=_precedence):
+        for name, option in options_set_by(key, variant).items():
+            if name in set_by and _precedence(set_by[name]) > _precedence(key):
+                continue
+            for_all = options_of(BufferOptions).get(key)
+            if for_all and not keeps_auto and for_all.parse(values[key]) is None:
+                pins.pop(name, None), set_by.pop(name, None)
+            else:
+                pins[name], set_by[name] = option.parse(values[key], name), key
+    return variant.replace(pins=pins, set_by=set_by)
+
+
+def _precedence(key: str) -> int:
+    """The nearer to a variant a value is written, the more it counts."""
+    return 2 if key == ITS_LABEL else 1 if "." in key else 0
+
+
+def options_set_by(key: str, variant: Variant) -> dict[str, Option]:
+    """Those of its options that a command's key names."""
+    options, owner = options_in(variant), key.rpartition(".")[0]
+    if key in options_of(BufferOptions):
+        return {name: options[name] for name in options if name.endswith(f".{key}")}
+    if owner and all(part.name != owner for part in parts_of(variant)):
+        return {}
+    return {(name := match_name(key, options, "key")): options[name]}
+
+
+def parts_of(variant: Variant) -> tuple[type[Method], ...]:
+    return find_parts(variant.method)
+
+
+def options_in(variant: Variant) -> dict[str, Option]:
+    parts = parts_of(variant)
     own = {f"{part.name}.{name}": spec for part in parts for name, spec in options_of(part).items()}
     return own | options_of(RunOptions)
 
 
-def _key(name: str, parts: tuple[type[Method], ...]) -> str:
-    """An option's full key. Without its method's name, it is an option of the first part."""
+def full_key(name: str, variant: Variant, owner: type[Method] | None = None) -> str:
+    """The option that `name` means under its label, or in a search space of the part `owner`."""
+    owner = owner or parts_of(variant)[0]
     name = spelt_plainly(name).strip().casefold().replace("protocol.learning", "learning")
-    return match_name(key_under(parts[0].name, options_of(parts[0]), name), _options(parts), "key")
+    return match_name(key_under(owner.name, options_of(owner), name), options_in(variant), "key")
+
+
+def defaults_of(variant: Variant, protocol: Protocol) -> Values:
+    """Its setting where nothing is searched."""
+    usual, options = default_options(variant.method, protocol), options_in(variant)
+    own = {key: value for key, value in usual.items() if not options[key].added}
+    return clmodels.Setting.of(own | variant.pins).values
+
+
+def refuse_unknown_owners(keys: Iterable[str], variants: Sequence[Variant]) -> None:
+    used = [*dict.fromkeys(part.name for variant in variants for part in parts_of(variant))]
+    for key in keys:
+        if (owner := key.rpartition(".")[0]) and owner not in used:
+            known = dict.fromkeys([*used, *method_names(pretrained=True), "protocol"])
+            raise InputError(
+                f"{key} sets an option of {match_name(owner, known, 'method')}, which is not among "
+                f"the methods to train ({', '.join(used)}). Add that method, or remove the key."
+            )
+
+
+def check_labels(variants: Sequence[Variant]) -> None:
+    _check_count(len(variants))
+    for label, count in Counter(variant.label.casefold() for variant in variants).items():
+        if count > 1:
+            raise InputError(
+                f"methods names {label} twice. "
+                "Keep one, or give each its own label in a config file."
+            )
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= MOST_METHODS:
+        raise InputError(
+            f"methods must name 1 to {MOST_METHODS} methods, as in methods=ewc,lwf. "
+            "Each value of a grid counts as one."
+        )

@@ -6,7 +6,8 @@ from dataclasses import fields
 from clmodels.data.domains import Labels, domain_outputs, recurs
 from clmodels.errors import InputError
 from clmodels.protocol import PER_TASK, Protocol
-from sweep.plan.methods import Variant
+from sweep.keys.spec import Variant
+from sweep.plan.methods import parts_of
 from sweep.results.measures import MEASURES
 from sweep.store.records import Budget, Header
 
@@ -85,7 +86,7 @@ def _fixed_by_tasks(name: str, labels: Labels, scenario: str) -> dict[str, str]:
 
 
 def _fixed_by_methods(studies: Studies, protocol: Protocol) -> dict[str, str]:
-    parts = [part for variant, _ in studies for part in variant.parts]
+    parts = [part for variant, _ in studies for part in parts_of(variant)]
     causes = {}
     # Only a method that takes the images, as prompts do, can change a frozen backbone's features.
     if protocol.tune == "head" and not any(part.needs_images for part in parts):
@@ -105,5 +106,5 @@ def _keeps_statistics(budget: Budget) -> bool:
 def _searches_no_size(studies: Studies) -> bool:
     """Any option of a user's own method may be a size."""
     searched = {key.rpartition(".")[2] for _, budget in studies for key in budget.space}
-    built_in = all(part.is_built_in() for variant, _ in studies for part in variant.parts)
+    built_in = all(part.is_built_in() for variant, _ in studies for part in parts_of(variant))
     return bool(searched) and built_in and not searched & _SIZES

@@ -1,155 +1,134 @@
-"""The checks of `sweep.launch`'s keys that need neither PyTorch nor data, and so come first."""
+"""A launch's command, split into its sweeps. These checks need neither PyTorch nor any data."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from itertools import product
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import InputError, match_name
-from clmodels.options import options_of
+from clmodels.methods import spelt_plainly
+from clmodels.options import list_items, options_of
 from clmodels.protocol import Protocol
-from sweep.keys.arguments import read_arguments, split_arguments
-from sweep.keys.durations import seconds
-from sweep.keys.settings import LaunchSettings
-from sweep.plan.earlier import NOT_KEPT, ONCE, Earlier
-from sweep.plan.grid import PREFIX, Grid, take_grid
-from sweep.plan.keys import Keys, sort_keys
-from sweep.results.describe import changed_fields
+from sweep.keys.arguments import ONCE, read_arguments, split_arguments
+from sweep.keys.settings import SHARED_OPTIONS, LaunchSettings
+from sweep.keys.sorting import Keys, sort_keys
+from sweep.keys.spec import Values
+from sweep.keys.spelling import seconds, spell
 from sweep.results.measures import MEASURES
-from sweep.store.folder import HEADER
-from sweep.store.records import digest
+from sweep.store.folder import UNSAFE_IN_NAME, find_stores
 
-_UNSAFE = r'[<>:"/\\|?*\x00-\x1f]'
+MOST_SWEEPS = 50
 #: What else lies in `out`. The database has companions, such as `mlflow.db-wal`.
 _TAKEN = r"mlflow\.db.*|mlartifacts.*|comparisons|reproduced"
 
+Grid = dict[str, list[Any]]
+
 
 @dataclass(frozen=True)
-class Request:
-    keys: Keys[LaunchSettings]
-    #: In a resumed sweep, None stands for all that it has.
+class Request(Keys[LaunchSettings]):
+    """The keys that a command gives for one sweep. Nothing stored is among them."""
+
+    #: As they were written: text, a list or a mapping. None where the key is left out.
     methods: Any
     added: Any
     space: Any
-    #: Of the methods' options.
+    #: Of the methods' options, by key without `grid.`.
     grid: Grid
-    objectives: tuple[str, ...]
-    #: None where the user gave none.
-    rank_by: str | None
-    typed: dict[str, str]
-    #: The keys of the command and its config file, without those of `earlier`.
-    given: dict[str, Any]
-    earlier: Earlier | None = None
-    #: Where one command makes several sweeps: its `name`, and its keys as they were typed.
+    #: Whether the keys are overrides of a stored sweep, and not a whole sweep.
+    resumes: bool = False
+    #: The command line, or None for a call from Python.
+    typed: Mapping[str, str] | None = None
+    #: Where one command makes several sweeps: its `name`, and each one's protocol fields.
     group: str | None = None
-    whole_command: dict[str, str] | None = None
-    #: Not if it was called from Python.
-    has_command: bool = True
+    fields_of_group: tuple[Values, ...] = ()
 
-    def arguments(self, protocol: str, folder: Path, *, whole: bool = False) -> tuple[str, ...]:
-        """The arguments that resume this sweep, or all those of its command."""
-        if not self.has_command:
-            return f"name={(whole and self.group) or folder.name}", f"out={folder.parent}"
-        typed = self.whole_command if whole and self.whole_command is not None else self.typed
-        pinned = typed if self.earlier else typed | {"protocol": protocol}
-        return tuple(f"{key}={value}" for key, value in pinned.items() if key not in ONCE)
+    def arguments(self, protocol: str, folder: Path) -> tuple[str, ...]:
+        """Those that take the command up again, even if it has stored nothing yet."""
+        if self.typed is None:
+            return f"name={self.group or folder.name}", f"out={folder.parent}"
+        keys = {**self.typed, **({} if self.resumes else {"protocol": protocol})}
+        return tuple(f"{key}={value}" for key, value in keys.items() if key not in ONCE)
 
-    def keys_to_keep(self, protocol: str, space: dict[str, Any]) -> dict[str, Any]:
-        keys = _over(self.earlier, self.given) | {"protocol": protocol, "space": space}
-        return {key: value for key, value in keys.items() if key not in NOT_KEPT}
 
-    def folder(self, sequence: str, protocol: Protocol) -> Path:
-        settings = self.keys.settings()
-        changed = changed_fields(protocol, sequence)
-        words = [re.sub(_UNSAFE, "-", sequence).lstrip(".")[:80], protocol.name]
-        words += [digest(changed)[:6]] if changed else []
-        words += [f"seed{settings.seed}"] if settings.seed else []
-        folder = Path(settings.out) / (settings.name or "-".join(words))
-        blocker = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-        if not blocker.is_dir():
-            raise InputError(
-                f"The sweep can't be saved in {folder}: {blocker} is a file. "
-                "Give another name= or out=."
-            )
-        foreign = blocker == folder and any(p.name[0] != "." for p in folder.iterdir())
-        if foreign and not (folder / HEADER).exists():
-            raise InputError(
-                f"{folder} contains other files and is not a sweep. Give another name= or out=."
-            )
-        return folder
+def read_requests(argv: Sequence[str]) -> list[Request]:
+    return requests_of(read_arguments(argv), split_arguments(argv))
 
 
 def read_request(argv: Sequence[str]) -> Request:
-    return request_of(read_arguments(argv), split_arguments(argv))
+    """For a command that is known to make one sweep."""
+    (request,) = read_requests(argv)
+    return request
 
 
-def request_of(
-    given: dict[str, Any], typed: dict[str, str], earlier: Earlier | None = None
-) -> Request:
-    """`given` are all the keys of one sweep, and `typed` those of the command line alone."""
-    arguments = _over(earlier, given)
-    named = str(arguments.get("protocol")).strip().casefold()
-    usual = options_of(LaunchSettings)["methods"].default_for(named)
-    methods = arguments.pop("methods", None if earlier else usual)
-    added, _ = arguments.pop("add", ()), arguments.pop("space", None)
-    space, grid = given.get("space"), take_grid(arguments)
-    for key in grid:
-        if key.startswith("protocol."):
-            raise InputError(f"A stored sweep has one protocol, so grid.{key} needs a new name=.")
-    keys = sort_keys(LaunchSettings, arguments)
-    settings = keys.settings()
-    for seq in (keys.seq, *settings.confirm_on):
-        sequence_name(seq)
+def requests_of(arguments: Mapping[str, Any], typed: Mapping[str, str] | None) -> list[Request]:
+    """`arguments` are all the keys, with those of a config file."""
+    rest = dict(arguments)
+    grid = _take_grid(rest)
+    of_protocol = {key: grid.pop(key) for key in list(grid) if key.startswith("protocol.")}
+    if not _resumes(rest):
+        return _new_sweeps(rest, of_protocol, grid, typed)
+    for key in of_protocol:
+        raise InputError(f"A stored sweep has one protocol, so grid.{key} needs a new name=.")
+    request = replace(_request(rest, grid, typed), resumes=True)
+    settings = request.settings()
+    try:
+        stores = find_stores(Path(settings.out), settings.name)
+    except InputError as error:
+        raise InputError(f"{error} To start a new sweep, seq is required.") from None
+    return [replace(request, given=request.given | {"name": store.name}) for store in stores]
+
+
+def _resumes(arguments: Mapping[str, Any]) -> bool:
+    resume = options_of(LaunchSettings)["resume"].parse(arguments.get("resume"))
+    if arguments.get("add") and resume is False:
+        raise InputError("add extends a stored sweep, so it can't be used with resume=false.")
+    by_name_alone = arguments.get("name") and not arguments.get("seq") and resume is None
+    return bool(resume or arguments.get("add") or by_name_alone)
+
+
+def _new_sweeps(
+    arguments: dict[str, Any], of_protocol: Grid, grid: Grid, typed: Mapping[str, str] | None
+) -> list[Request]:
+    """One for each sequence, and for each value of a protocol field."""
+    lists = {key: _distinct_fields(key, values) for key, values in of_protocol.items()}
+    lists = {"seq": _sequences(arguments.get("seq", "")), **lists}
+    varied = [key for key, values in lists.items() if len(values) > 1]
+    group, requests = arguments.get("name") if varied else None, []
+    for values in combinations(lists, MOST_SWEEPS, "sweeps"):
+        named = {"name": "-".join([group, *(_word(k, values[k]) for k in varied)])} if group else {}
+        request = _request(arguments | values | named, grid, typed)
+        sequence_name(request.seq)
+        _check_name(request.settings().name)
+        requests.append(request)
+    fields = tuple(request.protocol_fields for request in requests)
+    return [replace(request, group=group, fields_of_group=fields) for request in requests]
+
+
+def _request(arguments: dict[str, Any], grid: Grid, typed: Mapping[str, str] | None) -> Request:
+    rest = dict(arguments)
+    methods, added, space = (rest.pop(key, None) for key in ("methods", "add", "space"))
+    keys = sort_keys(LaunchSettings, rest)
+    settings, given = keys.settings(), dict(keys.given)
     keys.protocol_name(has_gpu=False)
+    for seq in settings.confirm_on:
+        sequence_name(seq)
     for key in ("time_budget", "worker_timeout", "checkpoint_every"):
         seconds(getattr(settings, key) or "0", key)
-    if settings.name is not None:
-        _check_name(settings.name)
     if settings.gpus_per_trial and settings.gpus_per_trial < 0.01:
         raise InputError("gpus_per_trial must be 0, or from 0.01 to 1.")
-    if settings.confirm == 0 and (settings.confirm_trials or settings.confirm_on):
-        raise InputError(
-            "confirm=0 skips the confirmation, but confirm_trials and confirm_on need it. "
-            "Remove them, or set confirm to 1 or more."
-        )
-    if settings.seeds == 0:
-        _check_unsearched(settings, space)
-    if settings.seeds is not None and settings.repeats:
-        raise InputError(
-            f"repeats needs seeds=auto. With seeds={settings.seeds}, every trial already runs on "
-            "all of the search's seeds. Remove one of the two keys."
-        )
-    for key in ("redo", "accept_edits"):
-        if key in keys.given and key not in typed:
-            raise InputError(
-                f"{key} is not allowed in a config file, because it would act again at every "
-                "resume. Give it on the command line."
-            )
-    rank_by = match_name(settings.rank_by, MEASURES, "rank_by") if settings.rank_by else None
-    objectives = _objectives(settings.objectives)
-    return Request(keys, methods, added, space, grid, objectives, rank_by, typed, given, earlier)
-
-
-def _over(earlier: Earlier | None, given: dict[str, Any]) -> dict[str, Any]:
-    """A value that is given replaces a stored grid of that option, and the other way round."""
-    names = {key.removeprefix(PREFIX) for key in given}
-    stored = earlier.keys if earlier else {}
-    return {key: stored[key] for key in stored if key.removeprefix(PREFIX) not in names} | given
-
-
-def _check_unsearched(settings: LaunchSettings, space: Any) -> None:
-    if settings.confirm == 0:
-        raise InputError(
-            "seeds=0 skips the search and confirm=0 skips the confirmation, so there is nothing "
-            "to train. Set one of them to 1 or more."
-        )
-    if space or settings.tune_tasks or settings.confirm_trials:
-        raise InputError(
-            "seeds=0 skips the search, but space, tune_tasks and confirm_trials need it. "
-            "Remove them, or set seeds to 1 or more."
-        )
+    if "objectives" in given:
+        given["objectives"] = _objectives(settings.objectives)
+    if settings.rank_by:
+        given["rank_by"] = match_name(settings.rank_by, MEASURES, "rank_by")
+    return Request(
+        LaunchSettings, given, keys.protocol_fields, keys.pins, methods, added, space, grid,
+        typed=typed,
+    )  # fmt: skip
 
 
 def _objectives(given: Sequence[str]) -> tuple[str, ...]:
@@ -161,16 +140,101 @@ def _objectives(given: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def _check_name(name: str) -> None:
+def _check_name(name: str | None) -> None:
+    if name is None:
+        return
     if re.fullmatch(_TAKEN, name.casefold()):
         raise InputError(
             f"name={name} is not allowed: that name is reserved for other files in the output "
             "folder. Choose another name."
         )
-    if re.search(_UNSAFE, name) or name[0] == "." or name[-1] == ".":
+    if re.search(UNSAFE_IN_NAME, name) or name[0] == "." or name[-1] == ".":
         raise InputError(
             f"name={name} is not allowed: it becomes a folder name, so it may not start or end "
             'with a dot, or contain any of <>:"/\\|?*.'
         )
     if len(name.encode()) > 120:
         raise InputError(f"name={name[:20]}... is too long: it may have at most 120 bytes.")
+
+
+def _sequences(given: Any) -> list[Any]:
+    if isinstance(given, str):
+        given = [given] if Path(given).expanduser().is_file() else list_items(given)
+    if not isinstance(given, list):
+        return [given]  # for the usual error
+    listed = [seq.strip() if isinstance(seq, str) else seq for seq in given]
+    listed = [seq for seq in listed if seq] or [""]
+    names = [sequence_name(seq) for seq in listed] if len(listed) > 1 else []
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"seq names {name} twice. Keep one, or rename one of the files.")
+    return listed
+
+
+def _word(key: str, value: str) -> str:
+    """A part of a sweep's name."""
+    value = (
+        sequence_name(value)
+        if key == "seq"
+        else str(Path(value).expanduser())
+        if value[0] == "~"
+        else value
+    )
+    word = value if key == "seq" else f"{key.rpartition('.')[2]}-{value}"
+    return re.sub(r"[^\w.+-]+", "-", word).strip(".-")
+
+
+def combinations(grid: Mapping[str, list[Any]], most: int, what: str) -> Iterator[dict[str, Any]]:
+    if (count := prod(map(len, grid.values()))) > most:
+        raise InputError(f"These lists make {count:,} {what}, and the limit is {most}.")
+    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+
+
+def _take_grid(arguments: dict[str, Any]) -> Grid:
+    """Remove the keys `grid.*` from `arguments`, and return them without that prefix."""
+    grid = {}
+    for key in [key for key in arguments if key.startswith("grid.")]:
+        name = spelt_plainly(key.removeprefix("grid."))
+        if "." not in name and name not in SHARED_OPTIONS:
+            _refuse_grid_of(name)
+        grid[name] = _grid_values(key, arguments.pop(key))
+    for name in grid.keys() & set(map(spelt_plainly, arguments)):
+        raise InputError(f"{name} has both one value and a grid. Remove {name} or grid.{name}.")
+    return grid
+
+
+def _refuse_grid_of(name: str) -> NoReturn:
+    if name in options_of(Protocol):
+        raise InputError(f"Unknown key 'grid.{name}'. Did you mean 'grid.protocol.{name}'?")
+    if name in options_of(LaunchSettings):
+        way = "Give seq a list" if name == "seq" else f"Launch one sweep for each {name}="
+        raise InputError(
+            f"grid.{name} is not allowed: a grid varies a method's option or a field of the "
+            f"protocol. {way} instead."
+        )
+    close = get_close_matches(name, SHARED_OPTIONS, n=1)
+    raise InputError(
+        f"Unknown key 'grid.{name}'. "
+        + (f"Did you mean 'grid.{close[0]}'? " if close else "")
+        + f"An option of one method needs that method's name, as in grid.<method>.{name}."
+    )
+
+
+def _grid_values(key: str, given: Any) -> list[Any]:
+    """A value that is a list itself stands in brackets, as in `[32,16],[64]`."""
+    if isinstance(given, str):
+        lists = re.findall(r"\[[^][]*\]", given)
+        given = lists if given.count("[") > 1 else list_items(given)
+    if isinstance(given, Mapping):
+        raise InputError(f"{key} must be a list of values, such as {key}=1,5,10.")
+    values = [item.strip() if isinstance(item, str) else item for item in given]
+    if not (values := [value for value in values if value]):
+        raise InputError(f"{key} has no value. Give a list, such as {key}=1,5,10.")
+    return values
+
+
+def _distinct_fields(key: str, values: list[Any]) -> list[str]:
+    name = match_name(key.removeprefix("protocol."), options_of(Protocol), "field of the protocol")
+    option = options_of(Protocol)[name]
+    parsed = (option.parse(value, f"grid.{key}") for value in values)
+    return list(dict.fromkeys(option.none_means if v is None else spell(v) for v in parsed))

@@ -1,122 +1,187 @@
-"""A study and its budget for each method, set beside what the store holds already."""
+"""Each variant's study and budget. A study is a method with its pins, whatever its label."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import clmodels
-from clmodels import Method
+from clmodels import Method, revisions
 from clmodels.errors import InputError, match_name
-from clmodels.methods import thesis_strength
+from clmodels.methods import spelt_plainly, thesis_strength
 from clmodels.networks.heads import Labels
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, is_own
 from clmodels.training.checks import method_at
-from sweep.keys.settings import LaunchSettings
-from sweep.plan.methods import Variant
-from sweep.plan.ranges import count_settings
-from sweep.plan.spaces import Section, search_space
-from sweep.results.trials import Results, is_settled
-from sweep.store.records import Budget, Setting, StudyRecord
+from sweep.keys.settings import design_of
+from sweep.keys.spec import Spec, Values, Variant
+from sweep.plan.effects import search_space
+from sweep.plan.methods import defaults_of, options_in, parts_of
+from sweep.plan.own_code import Edits
+from sweep.plan.spaces import count_settings, ends_of
+from sweep.results.trials import Results
+from sweep.store.records import Budget, Header, StudyRecord
+from sweep.worker.own_code import CodeBundle
 
 
-def plan_budget(
-    variant: Variant, overrides: Sequence[Section], settings: LaunchSettings, protocol: Protocol
-) -> Budget:
-    """Without its seeds, which `Sizes` adds once the store has been read."""
-    defaults, searches = variant.defaults(protocol), settings.seeds != 0
-    space = search_space(variant, overrides, defaults) if searches else {}
+def seeds_of(spec: Spec, stored: Results | None) -> tuple[int, int]:
+    """How many seeds the search uses, and on how many of them each trial starts."""
+    if spec.seeds is not None:
+        return spec.seeds, spec.seeds
+    is_stored = stored and stored.header.estimates
+    return stored.header.seeds if stored and is_stored else design_of(spec.protocol).seeds, 1
+
+
+def plan_budget(variant: Variant, spec: Spec, header: Header, stored: Results | None) -> Budget:
+    """Here every `auto` becomes a number, and all that follows from `seeds` is derived."""
+    usual, effort, protocol = design_of(spec.protocol), variant.effort, header.protocol
+    space, defaults = search_space(variant, protocol), defaults_of(variant, protocol)
+    if "learning_rate" in space:  # the ladder names its own, or the search could train it again
+        defaults = {"learning_rate": protocol.learning_rate} | defaults
+    trials = count_settings(space, effort.trials) if header.seeds else 0
+    repeats = usual.repeats(effort.trials) if effort.repeats is None else effort.repeats
+    confirm, points = spec.confirm, spec.confirm_points
+    if not header.estimates:
+        confirm = usual.fixed_confirm if confirm is None else confirm
+        points = points or usual.fixed_confirm_points
+    elif confirm is None and stored:  # its size is chosen once
+        begun = stored.trials(phase="confirm")
+        confirm = max((len(stored.run_specs(trial.record)) for trial in begun), default=None)
     return Budget(
         defaults=defaults,
         space=space,
-        trials=count_settings(space, settings.trials) if searches else 0,
-        ladder=settings.ladder,
-        confirm=0,
-        confirm_points=1,
+        trials=trials,
+        ladder=usual.ladder if effort.ladder is None else effort.ladder,
+        rate_on_ladder=header.estimates and effort.ladder is None and "learning_rate" in space,
+        repeats=min(repeats, trials * (header.seeds - header.seeds_per_trial)),
+        confirm=usual.most_confirm if confirm is None else confirm,
+        confirm_fitted=confirm is None,
+        confirm_points=points or 1,
     )
 
 
-def with_default_rate(budget: Budget, protocol: Protocol) -> Budget:
-    """Where the rate is searched the ladder names its own, or the search could train it again."""
-    if "learning_rate" not in budget.space:
-        return budget
-    defaults = {"learning_rate": protocol.learning_rate} | budget.defaults
-    return budget.model_copy(update={"defaults": defaults})
-
-
-def as_last_asked(budget: Budget, study: StudyRecord, stored: Results) -> Budget:
-    """Launches may have given a sweep's methods different budgets."""
-    if study.id not in stored.all_studies:
-        return budget
-    last = stored.budget(study)
-    kept = ("trials", "ladder", "repeats", "rate_on_ladder")
-    return budget.model_copy(update={name: getattr(last, name) for name in kept})
-
-
 def checked_method(
-    variant: Variant, setting: Setting, protocol: Protocol, labels: Labels = ((0, 1),)
+    method: str, setting: Values, protocol: Protocol, labels: Labels = ((0, 1),)
 ) -> Method:
     """The method at this setting, if it can work under the protocol."""
     chosen = clmodels.Setting.of(setting)
-    method = method_at(variant.method, chosen, chosen.applied_to(protocol))
-    # Else a sequence file may name another model, and a stored sweep another commit.
-    if protocol.pretrained or protocol.tuning == "scratch":
-        clmodels.check_run(variant.method, protocol, labels, chosen)
-    return method
+    made = method_at(method, chosen, chosen.applied_to(protocol))
+    if protocol.pretrained or protocol.tuning == "scratch":  # else its model is still to be found
+        clmodels.check_run(method, protocol, labels, chosen)
+    return made
 
 
-def unlabelled_sources(variant: Variant, budget: Budget, protocol: Protocol) -> list[str]:
-    """What any of the study's trials may need."""
-    methods = (checked_method(variant, setting, protocol) for setting in _named_choices(budget))
+def unlabelled_sources(variant: Variant, protocol: Protocol) -> list[str]:
+    """What any of its trials may need. This also checks that they can work under the protocol."""
+    settings = _named_choices(variant, protocol)
+    methods = (checked_method(variant.method, setting, protocol) for setting in settings)
     return sorted({method.unlabelled_source for method in methods if method.unlabelled_source})
+
+
+def _named_choices(variant: Variant, protocol: Protocol) -> Iterator[Values]:
+    """The defaults, each value that is chosen by name, and the ends that a protocol may forbid."""
+    yield (defaults := defaults_of(variant, protocol))
+    for key, bounds in search_space(variant, protocol).items():
+        for value in ends_of(bounds):
+            if isinstance(value, str) or key in ("own_rate", "warmup_steps"):
+                yield defaults | {key: value}
 
 
 def check_on_tasks(variant: Variant, budget: Budget, protocol: Protocol, labels: Labels) -> None:
     """What depends on the tasks' sizes, at the smallest buffer that a trial may get."""
-    smallest = {
-        key: min(map(float, filter(None, (bounds.low, *bounds.choices))))  # type: ignore[arg-type]
+    smallest: Values = {
+        key: min(sizes)
         for key, bounds in budget.space.items()
-        if key.endswith(".buffer") and (bounds.low or any(bounds.choices))
+        if key.endswith(".buffer") and (sizes := [n for n in ends_of(bounds) if isinstance(n, int)])
     }
-    checked_method(variant, budget.defaults | smallest, protocol, labels)
+    checked_method(variant.method, budget.defaults | smallest, protocol, labels)
 
 
-def plan_study(
+def new_study(
     variant: Variant,
     protocol: Protocol,
+    code: CodeBundle,
     fingerprints: Mapping[str, str],
     *,
-    classes_recur: bool = True,
+    classes_recur: bool,
 ) -> StudyRecord:
-    first = variant.parts[0]
-    strength = f"{first.name}.strength"
+    """As if the sweep were empty. `fingerprints` are of the unlabelled images that it needs."""
+    parts = parts_of(variant)
+    each = {
+        part.name: code.references[reference].identity
+        if is_own(reference)
+        else str(revisions.of_method(part.name, part.revision, protocol, classes_recur))
+        for reference, part in zip(variant.references, parts, strict=True)
+    }
+    together = {pair: str(n) for pair, n in revisions.of_combination(each).items()}
+    handling = {"the handling of own methods": str(revisions.OWN_CODE)}
+    strength = f"{parts[0].name}.strength"
     return StudyRecord(
         label=variant.label,
         method=variant.method,
         pins=variant.pins,
-        code=variant.identity(protocol, classes_recur=classes_recur) | dict(fingerprints),
-        strength_key=strength if strength in variant.options else None,
-        thesis_strength=thesis_strength(first, protocol),
-        grid=variant.grid,
-        grid_label=variant.grid_label,
-    )
+        code=each | together | (handling if is_own(variant.method) else {}) | dict(fingerprints),
+        strength_key=strength if strength in options_in(variant) else None,
+        thesis_strength=thesis_strength(parts[0], protocol),
+    ).as_variant(variant)
 
 
-def continue_or_redo(study: StudyRecord, stored: Results | None, *, redo: bool) -> StudyRecord:
-    """The study as the stored one's generation, or the next. One without results is no loss."""
-    old = next((s for s in stored.studies if s.label == study.label), None) if stored else None
-    if stored is None or old is None:
-        return study
-    same = study.model_copy(update={"generation": old.generation})
-    has_results = any(run.spec.study == old.id and is_settled(run) for run in stored.runs.values())
-    if redo or (same.id != old.id and not has_results):
-        return study.model_copy(update={"generation": old.generation + 1})
-    return same
+def labels_to_redo(names: Sequence[str], variants: Sequence[Variant]) -> set[str]:
+    """A name that is no label stands for all of that method's values in the grid."""
+    labels = {variant.label: {variant.label} for variant in variants}
+    by_name = {v.name: {each.label for each in variants if each.name == v.name} for v in variants}
+    known = by_name | labels
+    found = (match_name(spelt_plainly(name), known, "method to redo") for name in names)
+    return {label for name in found for label in known[name]}
+
+
+class StoredStudies:
+    """Finds the study that holds a variant's results so far, so that the launch adds to it."""
+
+    def __init__(self, stored: Results, spec: Spec, edits: Edits) -> None:
+        self._stored, self._edits = stored, edits
+        earlier = stored.spec.with_grid_on(spec.grid).variants if stored.spec else ()
+        #: By label. One that is taken out is spoken for.
+        self._earlier = {variant.label: variant for variant in earlier}
+        self._labels = {variant.label for variant in spec.variants}
+
+    def continued(
+        self, study: StudyRecord, variant: Variant, budget: Budget, *, redo: bool
+    ) -> StudyRecord:
+        """`study` with the id of the stored one, unless they differ or it is to start again.
+
+        If they differ and the stored one has results, `refuse_unlike` will say how.
+        """
+        earlier = self._earlier.pop(variant.label, None) or self._renamed(variant, budget)
+        old = self._stored.all_studies.get(earlier.study) if earlier else None
+        if earlier and not redo:
+            label = old.first_label if old else study.label
+            same = study.replace(label=label, generation=earlier.generation).as_variant(variant)
+            if old and self._stored.has_results(old):
+                return self._edits.with_stored_hashes(same, variant, old)
+            if same.id == earlier.study:
+                return same
+        asked = {study for launch in self._stored.launches for study in launch.budgets}
+        taken = [
+            each.generation
+            for each in self._stored.all_studies.values()
+            if each.first_label == study.label and (redo or each.id in asked)
+        ]
+        generations = [*taken, *([earlier.generation] if earlier else [])]
+        return study.replace(generation=max(generations, default=-1) + 1)
+
+    def _renamed(self, variant: Variant, budget: Budget) -> Variant | None:
+        """Under a new label, another space is another search."""
+        for label, earlier in self._earlier.items():
+            space = self._stored.last_launch(earlier.study).budgets[earlier.study].space
+            is_same = (earlier.references, earlier.pins) == (variant.references, variant.pins)
+            if is_same and space == budget.space and label not in self._labels:
+                return self._earlier.pop(label)
+        return None
 
 
 def check_confirm_trials(
     names: Sequence[str], studies: Sequence[StudyRecord], stored: Results | None
 ) -> tuple[str, ...]:
-    wanted = {study.id for study in studies}
+    labels = {study.id: study.label for study in studies}
     trials = stored.trials(phase="search") if stored and names else []
-    states = {trial.name: trial.state for trial in trials if trial.study.id in wanted}
+    states = {f"{labels[t.study.id]}/{t.number}": t.state for t in trials if t.study.id in labels}
     found = tuple(match_name(name, states, "trial of these methods") for name in names)
     for name in found:
         if states[name] != "complete":
@@ -125,15 +190,3 @@ def check_confirm_trials(
                 f"{states[name]}. Remove it from confirm_trials."
             )
     return found
-
-
-def _named_choices(budget: Budget) -> Iterator[Setting]:
-    """The defaults, and each value of each option that is chosen by name."""
-    yield budget.defaults
-    for key in budget.space.keys() & {"own_rate", "warmup_steps"}:  # a protocol may limit these
-        bounds = budget.space[key]
-        yield from (budget.defaults | {key: value} for value in bounds.choices or [bounds.high])
-    for key, bounds in budget.space.items():
-        for choice in bounds.choices:
-            if isinstance(choice, str):
-                yield budget.defaults | {key: choice}

@@ -18,8 +18,9 @@ from clmodels.speed.devices import computing
 from clmodels.tensors.images import to_pixels
 from clmodels.training.start import start_training
 from sweep.checks.device import in_child_process
-from sweep.plan.build import Plan
-from sweep.store.records import Phase, Setting
+from sweep.keys.spec import Values
+from sweep.plan.job import Plan
+from sweep.store.records import Phase
 
 _SECONDS_EACH, _MOST_STEPS = 0.3, 1000
 #: The most that are trained on before the timed task, and that a CPU gives a backbone at once.
@@ -31,7 +32,7 @@ class Choice:
     """A method at a setting."""
 
     method: str
-    setting: Setting
+    setting: Values
 
 
 _VANILLA = Choice("vanilla", {})
@@ -56,7 +57,7 @@ class Timing:
         if protocol.pretrained and protocol.caches_features:
             (images,) = Extraction([images], protocol.pretrained).so_far()
         seed = job.header.seeds_of("search", 1)[0]
-        given = [*new.values()], images, protocol, seed, self.device, job.acceleration
+        given = [*new.values()], images, protocol, seed, self.device, job.where.acceleration
         found = in_child_process(_time, *given) if self.device == "cuda" else _time(*given)
         self._of_a_step |= zip(new, found[0], strict=True)
         self._of_scoring_an_image = found[1]

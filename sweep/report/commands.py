@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from sweep.keys.spelling import command
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.ranking import answers, rankings, verdicts_of
 from sweep.report.text import as_keys
-from sweep.results.describe import run_command, train_command
+from sweep.results.choice import basis_of
+from sweep.results.commands import resume_command, run_command, train_command, whole_command
 from sweep.results.references import unsound
-from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Trial
 from sweep.store.records import LaunchRecord
 
@@ -27,7 +26,9 @@ def train_commands(findings: Findings) -> list[tuple[str, str]]:
 
 def launch_command(findings: Findings) -> str:
     """The command that repeats or resumes the sweep: several, if methods were launched apart."""
-    return "\n".join(_launch(launch) for launch, _ in _by_launch(findings))
+    results = findings.results
+    by_name = (resume_command(results, launch) for launch, _ in _by_launch(findings))
+    return whole_command(results) or "\n".join(by_name)
 
 
 def confirm_command(findings: Findings) -> str | None:
@@ -41,9 +42,11 @@ def confirm_command(findings: Findings) -> str | None:
     lines = []
     for launch, methods in _by_launch(findings):
         if names := [waiting[method.label] for method in methods if method.label in waiting]:
-            size = "auto" if findings.header.spread else str(FEWEST_SEEDS)
+            size = basis_of(findings.results).confirm
             seeds = {} if launch.confirm else {"confirm": size}
-            lines.append(_launch(launch, **seeds, confirm_trials=",".join(names)))
+            lines.append(
+                resume_command(findings.results, launch, **seeds, confirm_trials=",".join(names))
+            )
     return "\n".join(lines) or None
 
 
@@ -54,7 +57,8 @@ def more_seeds(findings: Findings) -> list[tuple[str, str]]:
         return []
     nearest = min(undecided, key=lambda verdict: verdict.seeds_needed or 0)
     lines = [
-        _launch(launch, confirm=str(nearest.seeds_needed)) for launch, _ in _by_launch(findings)
+        resume_command(findings.results, launch, confirm=str(nearest.seeds_needed))
+        for launch, _ in _by_launch(findings)
     ]
     return [(f"To add the seeds for {nearest.method} against {nearest.against}", "\n".join(lines))]
 
@@ -105,8 +109,3 @@ def _by_launch(findings: Findings) -> Iterator[tuple[LaunchRecord, list[MethodFi
     for launch in launches:
         if methods := [each for each in findings.methods if last[each.study.id] == launch.id]:
             yield launch, methods
-
-
-def _launch(launch: LaunchRecord, **changes: str) -> str:
-    kept = [word for word in launch.arguments if word.partition("=")[0] not in changes]
-    return command("launch", [*kept, *(f"{key}={value}" for key, value in changes.items())])

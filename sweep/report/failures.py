@@ -7,7 +7,7 @@ from pathlib import Path
 from clmodels.protocol import is_own
 from sweep.keys.spelling import spell
 from sweep.report.text import as_keys, listed
-from sweep.results.describe import resume_command, run_command
+from sweep.results.commands import resume_command, run_command
 from sweep.results.trials import Results, Trial
 from sweep.store.paths import with_short_paths
 from sweep.store.records import RunRecord
@@ -67,7 +67,8 @@ class Failure:
         results, run, spec = self.results, self.run, self.run.spec
         alone = "To repeat this run alone" if self.trial else "To repeat it, after a run of vanilla"
         again = alone, run_command(results, run)
-        resume = resume_command(results, spec.study)
+        launch = results.last_launch(spec.study) if spec.study else None
+        resume = resume_command(results, launch)
         if run.verdict == "diverged":
             return [self._more_slowly(), again]
         if run.verdict == "out-of-memory":
@@ -75,7 +76,7 @@ class Failure:
             return [
                 (
                     "To try again with one run at a time, or on a machine with more memory",
-                    resume_command(results, spec.study, max_concurrent=1),
+                    resume_command(results, launch, max_concurrent=1),
                 ),
                 (
                     "To try half the batch size. A sweep needs a new name= for it",
@@ -84,7 +85,7 @@ class Failure:
             ]
         ways = [again, ("Once the cause is removed, to train only what is missing", resume)]
         if self.trial and is_own(self.trial.study.method):
-            redo = resume_command(results, spec.study, redo=self.trial.study.label)
+            redo = resume_command(results, launch, redo=self.trial.study.label)
             ways.append(("If you edit the method's code, to start its search again", redo))
         return ways
 

@@ -117,7 +117,7 @@ class Findings:
 
     def figure(self, trial: Trial, measure: str) -> Estimate | None:
         """What the tables give for a trial: its mean or, on few seeds of many, its estimate."""
-        if self.header.spread and trial.record.phase == "search":
+        if self.header.estimates and trial.record.phase == "search":
             method = next(method for method in self.methods if method.study == trial.study)
             value = method.estimates.value(trial, measure)
             return None if value is None else Estimate(value)

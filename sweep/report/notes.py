@@ -6,18 +6,18 @@ from collections.abc import Container, Iterable
 
 from clmodels.chance import BETTER_REFERENCE
 from clmodels.protocol import is_own
-from sweep.keys.spelling import spell
+from sweep.keys.spelling import changed_fields, spell
 from sweep.report.findings import Findings, MethodFindings, ladder_of, mishap, outcomes_of, split_of
 from sweep.report.ranking import Ranking, answers
 from sweep.report.text import counted, listed, name_of, show
-from sweep.results.describe import changed_fields, tried
+from sweep.results.choice import basis_of
+from sweep.results.describe import tried
 from sweep.results.estimates import FEWEST_BAND_SEEDS
 from sweep.results.measures import MEASURES
 from sweep.results.references import STAND_IN, unsound
 from sweep.results.stats import FEWEST_SEEDS
 from sweep.results.trials import Results, Trial
 from sweep.store.paths import with_short_paths
-from sweep.store.ranges import applies
 from sweep.store.records import RunRecord, StudyRecord
 
 CURVES = (
@@ -124,7 +124,7 @@ def unsearched(findings: Findings) -> list[str]:
             for key, bounds in budget.space.items()
             if len(values.get(key, ())) == 1
             and (len(bounds.choices) > 1 or bounds.low != bounds.high)
-            and any(applies(bounds, trial.record.setting) for trial in method.search)
+            and any(bounds.applies(trial.record.setting) for trial in method.search)
         ]
         if idle and len(method.search) >= budget.trials:
             trials = counted(len(method.search), "trial")
@@ -141,7 +141,7 @@ def _how_it_was_tuned(findings: Findings) -> list[str]:
     if not findings.header.seeds:
         return []
     launches = findings.results.launches
-    planned = launches[-1].confirm_on if launches else ()
+    planned = launches[-1].spec.confirm_on if launches else ()
     return [
         f"Settings were tuned on all tasks of {sequence}. This is optimistic, because a real "
         "continual learner cannot see its future tasks. To avoid it, tune on the first tasks only "
@@ -185,7 +185,7 @@ def choice(findings: Findings) -> str:
         return "Nothing was searched: each method uses the values that you set, and its defaults."
     limit = findings.max_forgetting
     among = "" if limit is None else f", among trials that forget at most {limit:g} points"
-    best = f"best {'estimated ' * findings.header.spread}{name_of(findings.rank_by)}"
+    best = f"best {basis_of(findings.results).adjective}{name_of(findings.rank_by)}"
     return f"Each method uses its setting with the {best} on the validation split{among}."
 
 
@@ -211,10 +211,7 @@ def fresh_seeds(trials: list[Trial]) -> str:
 
 def search_scoring(findings: Findings) -> str:
     found = any(method.front for method in findings.methods)
-    bias = " They are optimistic, because they were selected as the best of many noisy trials."
-    if findings.header.spread:
-        bias = " A trial's figures are estimated from all runs of its method, not only its own."
-    return search_runs(findings) + bias * found
+    return search_runs(findings) + f" {basis_of(findings.results).caution}" * found
 
 
 def search_runs(findings: Findings) -> str:
@@ -222,7 +219,7 @@ def search_runs(findings: Findings) -> str:
     if trial is None:
         return "No trial is complete." if findings.header.seeds else "Nothing was searched."
     used = {seed for method in findings.methods for each in method.search for seed in each.seeds}
-    seeds = "runs spread over " * findings.header.spread + counted(len(used), "seed")
+    seeds = basis_of(findings.results).on_seeds + counted(len(used), "seed")
     return f"Search results come from {seeds} and {_images(trial)}, on {searched_on(findings)}."
 
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from sweep.report.differences import Difference, Pair, judged
 from sweep.report.findings import Findings, MethodFindings, mishap, sample_of
 from sweep.report.text import counted
-from sweep.results.choice import baseline_of, leader_of
+from sweep.results.choice import baseline_of, basis_of, leader_of
 from sweep.results.grid import are_one_step_apart, rivals_of
 from sweep.results.measures import MEASURES, losses
 from sweep.results.stats import FEWEST_SEEDS, MOST_SEEDS, Estimate, level_of, room
@@ -163,7 +163,9 @@ def _main_pair(
     """Vanilla and the method that led the search. No test result has a part in this choice."""
     confirmed = {standing.method.label for standing in standings}
     picks = [m.pick for m in findings.methods if m.pick and m.label in confirmed]
-    if not (findings.header.spread and (leader := leader_of(findings.results, picks))):
+    if not (
+        basis_of(findings.results).favours_leader and (leader := leader_of(findings.results, picks))
+    ):
         return set()
     baseline = baseline_of(next(studies for studies in rivals if leader in studies))
     return {leader.label, baseline.label} if baseline else set()

@@ -13,6 +13,7 @@ from sweep.report.paper import PaperLayout, wide_table
 from sweep.report.ranking import Ranking, Standing, answers, rankings, verdicts_of
 from sweep.report.table_formats import Cell, Column, Table
 from sweep.report.text import listed, name_of
+from sweep.results.choice import basis_of
 from sweep.results.describe import searched
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate, estimate, level_of
@@ -145,7 +146,7 @@ def differences(findings: Findings) -> Table:
         "ranking."
     )
     table = difference_table({each.sequence: each.differences for each in answers(findings)}, start)
-    if not findings.header.spread:
+    if not basis_of(findings.results).favours_leader:
         return table
     main_pair = (
         f"For {name_of(findings.rank_by)}, half of a look's level goes to one pair: vanilla and "

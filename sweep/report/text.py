@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from sweep.keys.spec import Values
 from sweep.keys.spelling import spell
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate
-from sweep.store.records import Setting, digest
+from sweep.store.records import digest
 
 _LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -66,7 +67,7 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def as_keys(setting: Setting) -> str:
+def as_keys(setting: Values) -> str:
     """`ewc.strength=1e3 norm_stats=shared`, as a shell takes it."""
     return shlex.join(f"{key}={spell(value)}" for key, value in setting.items())
 

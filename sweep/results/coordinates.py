@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sweep.keys.spec import Range, Value, Values
 from sweep.results.surface import Array, Points
-from sweep.store.records import Range, Setting, Value
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class _Axis:
     ends: tuple[float, float] | None = None
     log: bool = False
 
-    def places(self, settings: Sequence[Setting]) -> Array:
+    def places(self, settings: Sequence[Values]) -> Array:
         values = [setting.get(self.key) for setting in settings]
         if self.ends is None:
             return np.array([self.tried.index(v) if v in self.tried else -1 for v in values], float)
@@ -32,7 +32,7 @@ class Coordinates:
     """It has one axis for each option that differs among the settings that were tried."""
 
     def __init__(
-        self, tried: Sequence[Setting], space: Mapping[str, Range], strength_key: str | None
+        self, tried: Sequence[Values], space: Mapping[str, Range], strength_key: str | None
     ) -> None:
         keys = sorted({key for each in tried for key in each}, key=lambda k: (k != strength_key, k))
         values = {key: [*dict.fromkeys(setting.get(key) for setting in tried)] for key in keys}
@@ -44,7 +44,7 @@ class Coordinates:
     def vary(self) -> bool:
         return bool(self._axes)
 
-    def __call__(self, settings: Sequence[Setting]) -> Points:
+    def __call__(self, settings: Sequence[Values]) -> Points:
         return Points(
             np.column_stack([axis.places(settings) for axis in self._axes]),
             unordered=np.array([axis.ends is None for axis in self._axes]),

@@ -6,12 +6,13 @@ from statistics import stdev
 
 import numpy as np
 
+from sweep.keys.spec import Range, Values
 from sweep.results.coordinates import Coordinates
 from sweep.results.measures import MEASURES
 from sweep.results.stats import Estimate, estimate, t_quantile
 from sweep.results.surface import Array, Surface
 from sweep.results.trials import Results, Trial
-from sweep.store.records import Range, Setting, StudyRecord
+from sweep.store.records import StudyRecord
 
 #: The time of an estimate grows with the cube of its runs.
 MOST_RUNS = 300
@@ -74,7 +75,7 @@ class Estimates:
         best = draws.argmax(axis=1) if MEASURES[measure].higher_is_better else draws.argmin(axis=1)
         return np.bincount(best, minlength=len(trials)) / len(draws)
 
-    def curve(self, through: Setting, measures: Sequence[str]) -> Curve | None:
+    def curve(self, through: Values, measures: Sequence[str]) -> Curve | None:
         """Over the strengths that were tried. None if there are fewer than two."""
         strengths = self._coordinates.strengths(_CURVE_POINTS)
         if self._strength_key is None or not strengths:
@@ -83,7 +84,7 @@ class Estimates:
         figures = {name: found for name in measures if (found := self._at(settings, name))}
         return Curve(strengths, figures)
 
-    def _at(self, settings: Sequence[Setting], measure: str) -> list[Estimate]:
+    def _at(self, settings: Sequence[Values], measure: str) -> list[Estimate]:
         if not (values := self._values(measure)):
             return []
         if not self._coordinates.vary:

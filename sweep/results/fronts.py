@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 import moocore
 import numpy as np
 
+from sweep.keys.spec import Range
 from sweep.results.measures import losses
 from sweep.results.trials import Trial
-from sweep.store.ranges import applies, contains
-from sweep.store.records import Range
 
 #: The value of a measure by which a complete trial is judged.
 Judge = Callable[[Trial, str], float | None]
@@ -76,7 +75,7 @@ def edges(trial: Trial, space: dict[str, Range]) -> dict[str, str]:
         value = trial.record.setting.get(key)
         if bounds.low is None or bounds.high is None or not isinstance(value, int | float):
             continue
-        searched = applies(bounds, trial.record.setting) and contains(bounds, value)
+        searched = bounds.applies(trial.record.setting) and value in bounds
         if not searched or bounds.low == bounds.high:
             continue
         scale = math.log if bounds.log else float

@@ -28,14 +28,14 @@ def require_readable(results: Results) -> None:
 
 def missing_records(results: Results) -> list[str]:
     """A missing trial or run is not listed, since it looks like one that is still to come."""
-    sequences = {name for launch in results.launches for name in launch.sequences}
+    sequences = {name for launch in results.launches for name in launch.spec.sequences}
     asked = {study for launch in results.launches for study in launch.budgets}
     generations = {study.label: study.generation for study in results.studies}
     trained = {run.spec.study for run in results.runs.values()}
     unasked = sorted(
         study.label
         for study in results.all_studies.values()
-        if study.id in trained and study.generation > generations.get(study.label, -1)
+        if study.id in trained - asked and study.generation > generations.get(study.label, -1)
     )
     causes = [
         f"sequences/ has no record of {name}"

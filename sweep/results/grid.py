@@ -3,17 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from clmodels.options import options_of
-from clmodels.setting import RunOptions
-from sweep.keys.settings import BufferOptions
+from sweep.keys.settings import SHARED_OPTIONS, BufferOptions
 from sweep.keys.spelling import spell
 from sweep.results.trials import Results
 from sweep.store.records import Budget, StudyRecord
 
 #: A value of each of some keys. None where a method lacks that option, or searches it.
 Place = tuple[str | None, ...]
-
-#: Options that mean the same in every method.
-SHARED = (*options_of(BufferOptions), *options_of(RunOptions))
 
 
 def rivals_of(results: Results, studies: Sequence[StudyRecord]) -> dict[str, list[StudyRecord]]:
@@ -84,7 +80,7 @@ def _compared_keys(studies: Sequence[StudyRecord]) -> list[str]:
         for key in study.grid:
             methods.setdefault(shared_name(key), set()).add(method_of(study))
     fewest = min(2, len(set().union(*methods.values())))
-    return [key for key in methods if key in SHARED or len(methods[key]) >= fewest]
+    return [key for key in methods if key in SHARED_OPTIONS or len(methods[key]) >= fewest]
 
 
 def _title(keys: Sequence[str], place: Place) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sweep.results.choice import recommended_of
 from sweep.results.trials import Results, Trial
-from sweep.results.work import Work, most_confirmed, runs_per_trial
+from sweep.results.work import Work, most_confirmed
 from sweep.store.records import StudyRecord
 
 
@@ -78,12 +78,11 @@ def measure_progress(results: Results, *, every_method: bool = False) -> Progres
 
 def repeats_of(results: Results, study: StudyRecord) -> tuple[int, int]:
     """How many repeats are done, and how many there will be. Only complete trials get any."""
-    if not results.header.spread:
-        return 0, 0
     budget, trials = results.budget(study), results.trials(study, "search")
-    done = sum(len(trial.seeds) - 1 for trial in trials)
+    first = results.header.seeds_per_trial
+    done = sum(len(trial.seeds) - first for trial in trials)
     alive = [len(trial.seeds) for trial in trials if trial.state in ("complete", "pending")]
-    alive += [1] * (budget.trials - len(trials))
+    alive += [first] * (budget.trials - len(trials))
     free = sum(results.header.seeds - used for used in alive)
     return done, max(done, min(budget.repeats, done + free))
 
@@ -96,8 +95,8 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
     specs = [
         spec
         for trial in results.trials(study, "confirm")
-        if budget.confirm and trial.record.sequence in launch.confirm_on
-        for spec in results.specs(trial.record)
+        if budget.confirm and trial.record.sequence in launch.spec.confirm_on
+        for spec in results.run_specs(trial.record)
     ]
     confirmed = [spec for spec in specs if spec.key in results.runs]
     best = recommended_of(results, study)
@@ -105,10 +104,12 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
     hopeless = planned and done == planned and not best
     points = 0 if hopeless else most_confirmed(budget, planned)
     work = Work(results.header, results.sequences)
-    foreseen = [work.steps("confirm", name) for name in launch.confirm_on] * points * budget.confirm
+    foreseen = (
+        [work.steps("confirm", name) for name in launch.spec.confirm_on] * points * budget.confirm
+    )
     confirmations = [work.steps("confirm", spec.sequence) for spec in specs] or foreseen
     runs = [run for trial in trials for run in trial.runs.values()]
-    searches_left = planned * runs_per_trial(results.header) + repeats - len(runs)
+    searches_left = planned * results.header.seeds_per_trial + repeats - len(runs)
     steps_left = searches_left * work.steps("search", results.header.sequence) + sum(confirmations)
     steps_left -= sum(work.steps("confirm", spec.sequence) for spec in confirmed)
     return MethodProgress(

@@ -39,8 +39,8 @@ def unsound(results: "Results", phase: Phase | None = None) -> list[Unsound]:
     """Those of one phase or of both, by seed."""
     found = [
         Unsound(run, split, fault)
-        for run in results.runs.values()
-        if run.spec.study is None and run.outcome and phase in (None, run.spec.phase)
+        for run in results.references.values()
+        if run.outcome and phase in (None, run.spec.phase)
         for split in run.outcome.scores
         if (fault := fault_of(results, run, split))
     ]

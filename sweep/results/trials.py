@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from itertools import pairwise
 from statistics import fmean
 from typing import Literal, Self
 
 from clmodels.outcome import Outcome
+from sweep.keys.spec import Spec
 from sweep.results.measures import MEASURES, Figures, run_figures
 from sweep.results.references import fault_of, usable
 from sweep.store.folder import Store
@@ -71,10 +73,11 @@ class Results:
         self.launches: list[LaunchRecord] = []
         #: The record that counts for each `RunSpec.key`.
         self.runs: dict[str, RunRecord] = {}
-        #: By id, earlier generations included.
-        self.all_studies: dict[str, StudyRecord] = {}
+        #: Those of the reference, likewise.
+        self.references: dict[str, RunRecord] = {}
         #: By study id: what was computed from its trials, and from which version of them.
         self.derived: dict[str, tuple[object, object]] = {}
+        self._as_begun: dict[str, StudyRecord] = {}
         self._asked: dict[tuple[str, Phase], dict[str, TrialRecord]] = defaultdict(dict)
         self._numbers: dict[str, dict[str, int]] = {}
         self._complete: dict[str, Trial] = {}
@@ -98,21 +101,31 @@ class Results:
         self.store.write(record)
         self._add(record)
 
+    @cached_property
+    def spec(self) -> Spec | None:
+        """The sweep after all its launches."""
+        specs = [launch.spec for launch in self.launches]
+        return reduce(Spec.followed_by, specs) if specs else None
+
+    @cached_property
+    def all_studies(self) -> dict[str, StudyRecord]:
+        """By id, with those that were started again. The others are labelled as the spec says."""
+        variants = {variant.study: variant for variant in self.spec.variants} if self.spec else {}
+        return {
+            key: study.as_variant(variants[key]) if key in variants else study
+            for key, study in self._as_begun.items()
+        }
+
     @property
     def studies(self) -> list[StudyRecord]:
-        """Each label's latest generation, in the order in which they were first asked for."""
-        latest: dict[str, StudyRecord] = {}
-        for launch in self.launches:
-            for study in filter(None, map(self.all_studies.get, launch.budgets)):
-                if study.generation >= latest.get(study.label, study).generation:
-                    latest[study.label] = study
-        return list(latest.values())
+        """Those of the spec's variants, in the order in which they were first asked for."""
+        variants = self.spec.variants if self.spec else ()
+        return [study for variant in variants if (study := self.all_studies.get(variant.study))]
 
     @property
     def rank_by(self) -> str:
         """The measure that chooses the settings and ranks the methods, as last asked."""
-        asked = self.launches[-1].rank_by if self.launches else "final_accuracy"
-        return usable(self, [asked], "search")[0]
+        return usable(self, [self.spec.rank_by if self.spec else "final_accuracy"], "search")[0]
 
     @property
     def has_one_task(self) -> bool:
@@ -130,7 +143,14 @@ class Results:
 
     def budget(self, study: StudyRecord) -> Budget:
         """What was last asked of a study."""
-        return [item.budgets[study.id] for item in self.launches if study.id in item.budgets][-1]
+        return self.last_launch(study.id).budgets[study.id]
+
+    def last_launch(self, study: str) -> LaunchRecord:
+        return next(launch for launch in reversed(self.launches) if study in launch.budgets)
+
+    def has_results(self, study: StudyRecord) -> bool:
+        key = study.id
+        return any(run.spec.study == key and is_settled(run) for run in self.runs.values())
 
     def trials(self, study: StudyRecord | None = None, phase: Phase | None = None) -> list[Trial]:
         """The trials of one study or all, in one phase or both; pending ones too."""
@@ -165,7 +185,7 @@ class Results:
         references: dict[int, Outcome] = {}
         samples: dict[str, dict[int, Figures]] = {s: {} for s in self.header.splits(record.phase)}
         for seed in seeds:
-            spec = self.spec(record, seed)
+            spec = self.run_spec(record, seed)
             run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
             if run and not run.outcome:
                 runs[seed] = run
@@ -177,7 +197,7 @@ class Results:
         state = _state([run.verdict for run in runs.values()], len(seeds))
         means = {split: _means(samples[split]) for split in samples if state == "complete"}
         study, number = self.all_studies[record.study], self._number(record)
-        shared = record.sequence in self.sequences and self.sequences[record.sequence].may_recur
+        shared = record.sequence in self.sequences and self.sequences[record.sequence].shares_images
         return Trial(
             record, study, number, state, tuple(seeds), runs, samples, means, references, shared
         )
@@ -193,16 +213,16 @@ class Results:
         for (_, count), (replaced, following) in pairwise([*asked, (math.inf, 0)]):
             if count != following and count > max(looks, default=0):
                 seeds = self.header.seeds_of("confirm", count)
-                runs = (self.runs.get(self.spec(record, seed).key) for seed in seeds)
+                runs = (self.runs.get(self.run_spec(record, seed).key) for seed in seeds)
                 if not following or all(run and run.created < replaced for run in runs):
                     looks.append(count)
         return looks
 
-    def specs(self, record: TrialRecord) -> list[RunSpec]:
+    def run_specs(self, record: TrialRecord) -> list[RunSpec]:
         """Every run that was last asked of a trial."""
-        return [self.spec(record, seed) for seed in self._asked_seeds(record)]
+        return [self.run_spec(record, seed) for seed in self._asked_seeds(record)]
 
-    def spec(self, record: TrialRecord, seed: int) -> RunSpec:
+    def run_spec(self, record: TrialRecord, seed: int) -> RunSpec:
         return RunSpec(
             study=record.study,
             method=self.all_studies[record.study].method,
@@ -218,9 +238,11 @@ class Results:
             case SequenceRecord():
                 self.sequences[record.name] = record
             case StudyRecord():
-                self.all_studies[record.id] = record
+                self._as_begun[record.id] = record
+                self._relabel()
             case LaunchRecord():
                 self.launches = sorted([*self.launches, record], key=lambda item: item.created)
+                self._relabel()
             case TrialRecord():
                 self._add_trial(record)
             case RunRecord():
@@ -228,9 +250,16 @@ class Results:
                 self.runs[key] = min(rival, record, key=_precedence)
                 if rival is not self.runs[key]:
                     self._complete.clear()
-                if self.header.spread:  # it may be a repeat of a trial that was complete
-                    for trial in self._tried[_setting_key(record.spec)]:
-                        self._complete.pop(trial, None)
+                if record.spec.study is None:
+                    self.references[key] = self.runs[key]
+                for trial in self._tried[_setting_key(record.spec)]:  # it may be a repeat
+                    self._complete.pop(trial, None)
+
+    def _relabel(self) -> None:
+        for cached in ("spec", "all_studies"):
+            vars(self).pop(cached, None)
+        self._complete.clear()
+        self.derived.clear()
 
     def _add_trial(self, record: TrialRecord) -> None:
         asked = self._asked[record.study, record.phase]
@@ -277,7 +306,7 @@ class Results:
         if (first := record.first_seed) is None:
             return self.header.search_seeds
         others = (seed for seed in self.header.search_seeds if seed != first)
-        return first, *(seed for seed in others if self.spec(record, seed).key in self.runs)
+        return first, *(seed for seed in others if self.run_spec(record, seed).key in self.runs)
 
 
 def _setting_key(item: TrialRecord | RunSpec) -> str:

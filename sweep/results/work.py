@@ -15,8 +15,7 @@ class Work:
         """Those of one run. A sequence whose record is lost counts as one task."""
         if not (record := self.sequences.get(sequence)):
             return self.header.protocol.steps
-        steps = record.steps or (record.protocol.steps,) * len(record.tasks)
-        return sum(steps[: self.header.tune_tasks if phase == "search" else None])
+        return sum(record.steps[: self.header.tune_tasks if phase == "search" else None])
 
     def seconds_per_step(self, runs: Iterable[RunRecord]) -> float | None:
         """The mean over those of `runs` that are complete, if there are any."""
@@ -25,15 +24,10 @@ class Work:
         return sum(run.seconds_spent for run in complete) / steps if steps else None
 
 
-def runs_per_trial(header: Header) -> int:
-    """Before any repeats."""
-    return 1 if header.spread else header.seeds
-
-
 def seeds_searched(header: Header, budgets: Iterable[Budget]) -> range:
     """The seeds that need a reference. A small search does not reach all of the header's."""
     most = max((budget.trials + budget.repeats for budget in budgets), default=0)
-    return header.search_seeds[:most] if header.spread else header.search_seeds
+    return header.search_seeds[: most * header.seeds_per_trial]
 
 
 def most_confirmed(budget: Budget, trials: int) -> int:

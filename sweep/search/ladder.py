@@ -2,8 +2,8 @@
 
 import math
 
-from sweep.store.ranges import applies
-from sweep.store.records import Budget, Range, Setting, Value
+from sweep.keys.spec import Range, Value, Values
+from sweep.store.records import Budget
 
 
 def tidy(bounds: Range, value: Value, more_digits: int = 0) -> Value:
@@ -17,10 +17,10 @@ def tidy(bounds: Range, value: Value, more_digits: int = 0) -> Value:
     return min(max(float(f"{value:.{digits}g}"), bounds.low), bounds.high)
 
 
-def ladder(budget: Budget, strength_key: str | None) -> list[Setting]:
+def ladder(budget: Budget, strength_key: str | None) -> list[Values]:
     """Evenly spaced strengths over the whole range, with all else at its default."""
     bounds = budget.space.get(strength_key or "")
-    if strength_key is None or bounds is None or not applies(bounds, budget.defaults):
+    if strength_key is None or bounds is None or not bounds.applies(budget.defaults):
         return []
     count = min(budget.ladder, budget.trials)
     fractions = [step / (count - 1) for step in range(count)] if count != 1 else [0.5]
@@ -31,7 +31,7 @@ def ladder(budget: Budget, strength_key: str | None) -> list[Setting]:
     )
 
 
-def _with_rates(rungs: list[Setting], bounds: Range) -> list[Setting]:
+def _with_rates(rungs: list[Values], bounds: Range) -> list[Values]:
     """Give each rung its own learning rate, so that it is one more try at the rate too.
 
     Steps of the golden ratio shuffle the rates, so that they do not rise with the strength.
@@ -39,7 +39,7 @@ def _with_rates(rungs: list[Setting], bounds: Range) -> list[Setting]:
     shuffled = sorted(range(len(rungs)), key=lambda step: (0.5 + 0.618 * step) % 1)
     rates = [_at(bounds, (shuffled.index(step) + 0.5) / len(rungs)) for step in range(len(rungs))]
     return [
-        rung | {"learning_rate": rate} if applies(bounds, rung) else rung
+        rung | {"learning_rate": rate} if bounds.applies(rung) else rung
         for rung, rate in zip(rungs, rates, strict=True)
     ]
 

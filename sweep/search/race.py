@@ -31,7 +31,7 @@ def next_repeats(results: Results, study: StudyRecord) -> list[RunSpec]:
     rungs = [t for t in estimates.trials if t.record.origin == "ladder" and len(t.seeds) == 1]
     for_the_curve = rungs[: max(0, budget.repeats // 2 - done)]
     entrants = chain(for_the_curve, _contenders(estimates, results.rank_by, seeds))
-    return [results.spec(trial.record, seeds.take(trial)) for trial in islice(entrants, count)]
+    return [results.run_spec(trial.record, seeds.take(trial)) for trial in islice(entrants, count)]
 
 
 class _FreeSeeds:

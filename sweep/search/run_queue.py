@@ -40,7 +40,9 @@ class RunQueue:
         self._confirm_trials = confirm_trials
         studies = [study for study in results.studies if study.id in launch.budgets]
         self._studies = {study.id: study for study in studies}
-        self._searching = {study.id: Strategy(results, study, launch.sampler) for study in studies}
+        self._searching = {
+            study.id: Strategy(results, study, launch.spec.sampler) for study in studies
+        }
         #: By study id, the keys of the runs in its latest round of repeats.
         self._racing: dict[str, list[str]] = {}
         #: Studies whose search is over, and whose confirmation has not been asked for yet.
@@ -89,7 +91,7 @@ class RunQueue:
 
     def _say_if_unsound(self, reference: RunRecord) -> None:
         """At once, so that the user can stop a long sweep, but only for the first."""
-        wanted = "intransigence" in (*self._results.header.objectives, self._launch.rank_by)
+        wanted = "intransigence" in (*self._results.header.objectives, self._launch.spec.rank_by)
         found = unsound(self._results)
         if wanted and found and all(each.reference is reference for each in found):
             log.warning("%s Intransigence is left out. %s", found[0], BETTER_REFERENCE)
@@ -101,7 +103,7 @@ class RunQueue:
         fresh = header.seeds_of("confirm", 0 if self._is_fitted else self._launch.confirm)
         phases: list[tuple[Phase, str, int | None, range]] = [
             ("search", header.sequence, header.tune_tasks, searched),
-            *(("confirm", sequence, None, fresh) for sequence in self._launch.confirm_on),
+            *(("confirm", sequence, None, fresh) for sequence in self._launch.spec.confirm_on),
         ]
         for phase, sequence, tasks, seeds in phases:
             for seed in seeds:
@@ -129,7 +131,7 @@ class RunQueue:
         return True
 
     def _adopt(self, record: TrialRecord) -> None:
-        for spec in self._results.specs(record):
+        for spec in self._results.run_specs(record):
             for needed in (spec.reference, spec):
                 if self._queue(needed):
                     self._awaited[needed.key].append(record)
@@ -177,20 +179,20 @@ class RunQueue:
     def _group_confirmations(self) -> None:
         """Where all are known at once, neighbours on one seed can share their first steps."""
         if self._is_fitted or not self._results.header.seeds:
-            place = self._launch.confirm_on.index
+            place = self._launch.spec.confirm_on.index
             runs = sorted(self._queues["confirm"], key=lambda run: (place(run.sequence), run.seed))
             self._queues["confirm"] = deque(runs)
 
     def _confirm(self, study: StudyRecord, size: int | None) -> None:
         for source in settings_to_confirm(self._results, study, self._confirm_trials):
-            for sequence in self._launch.confirm_on:
+            for sequence in self._launch.spec.confirm_on:
                 asked = source.model_dump(exclude={"created", "first_seed"})
                 changes = {"phase": "confirm", "sequence": sequence, "source": source.id}
                 record = TrialRecord.model_validate(asked | changes | {"fitted_seeds": size})
                 self._results.save(record)
         # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
         for trial in self._results.trials(study, "confirm"):
-            if trial.record.sequence in self._launch.confirm_on:
+            if trial.record.sequence in self._launch.spec.confirm_on:
                 self._adopt(trial.record)
 
     def _count_failures(self, study: StudyRecord, run: RunRecord) -> None:

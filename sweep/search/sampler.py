@@ -9,10 +9,10 @@ import optuna
 from optuna import samplers
 from optuna.trial import TrialState
 
+from sweep.keys.spec import Range, Values
 from sweep.search.ladder import tidy
 from sweep.search.study import distribution, new_study, parameters
-from sweep.store.ranges import applies
-from sweep.store.records import Budget, Range, Setting, digest
+from sweep.store.records import Budget, digest
 
 #: NSGA-II's default of 50 would leave a sweep of this size in its first, random generation.
 POPULATION = 8
@@ -41,10 +41,10 @@ class Sampler:
         self._study = self._new_study()
         self._random = new_study("random", self._directions, samplers.RandomSampler(seed=seed))
         #: Suggestions that have not come back, with their numbers in the study, by digest.
-        self._open: dict[str, tuple[Setting, int]] = {}
+        self._open: dict[str, tuple[Values, int]] = {}
         self._worst: list[float] = []
-        self._unscored: list[Setting] = []
-        self._told: list[tuple[Setting, Sequence[float]]] = []
+        self._unscored: list[Values] = []
+        self._told: list[tuple[Values, Sequence[float]]] = []
 
     @property
     def has_model(self) -> bool:
@@ -53,7 +53,7 @@ class Sampler:
             return len(self._told) >= POPULATION
         return bool(self._told) and not isinstance(self._study.sampler, samplers.RandomSampler)
 
-    def ask(self, tried: Collection[str], *, at_random: bool = False) -> Setting | None:
+    def ask(self, tried: Collection[str], *, at_random: bool = False) -> Values | None:
         """A setting whose digest is not in `tried`, or None if none turns up."""
         # Enough random draws to find the last setting of a finite space.
         for attempt in range(20 * (len(tried) + 2) if at_random else 5):
@@ -61,7 +61,7 @@ class Sampler:
             trial = study.ask()
             setting = dict(self._budget.defaults)
             for key, bounds in self._budget.space.items():
-                if applies(bounds, setting):
+                if bounds.applies(setting):
                     # A repeat may mean that round values have run short there.
                     setting[key] = tidy(bounds, _suggest(trial, key, bounds), min(attempt, 9))
             if digest(setting) not in tried:
@@ -71,7 +71,7 @@ class Sampler:
             study.tell(trial, state=TrialState.FAIL)
         return None
 
-    def tell(self, setting: Setting, losses: Sequence[float] | None) -> None:
+    def tell(self, setting: Values, losses: Sequence[float] | None) -> None:
         """Report a trial's losses, or None if it diverged or failed.
 
         Such a trial counts as worse than any seen. Optuna's own FAIL state would leave its region
@@ -85,14 +85,14 @@ class Sampler:
         while self._unscored and self._worst:
             self._record(self._unscored.pop(), [value + 1 for value in self._worst])
 
-    def _record(self, setting: Setting, losses: Sequence[float]) -> None:
+    def _record(self, setting: Values, losses: Sequence[float]) -> None:
         self._told.append((setting, losses))
         _, number = self._open.pop(digest(setting), (setting, None))
         self._study.tell(self._add(setting) if number is None else number, losses)
         if len(self._told) > MOST_MODELLED:
             self._thin_out()
 
-    def _add(self, setting: Setting) -> int:
+    def _add(self, setting: Values) -> int:
         """Enter a setting that this study did not suggest as a running trial, and number it."""
         params = parameters(setting, self._budget.space)
         distributions = {key: distribution(self._budget.space[key]) for key in params}

@@ -2,12 +2,13 @@
 
 from functools import partial
 
+from sweep.keys.spec import Value, Values
 from sweep.results.measures import losses
 from sweep.results.references import objectives_of
 from sweep.results.trials import Results, Trial
 from sweep.search.ladder import ladder
 from sweep.search.sampler import Sampler
-from sweep.store.records import Origin, Setting, StudyRecord, TrialRecord, Value, digest
+from sweep.store.records import Origin, StudyRecord, TrialRecord, digest
 
 #: Trials that must have come back before the model suggests any.
 OPENING = 5
@@ -70,10 +71,10 @@ class Strategy:
     def _wants_more(self) -> bool:
         return bool(self._rungs) or (self.asked < self._budget.trials and not self._exhausted)
 
-    def _ladder(self) -> list[Setting]:
+    def _ladder(self) -> list[Values]:
         return ladder(self._budget, self.study.strength_key)
 
-    def _missing_rungs(self, asked: list[TrialRecord]) -> list[Setting]:
+    def _missing_rungs(self, asked: list[TrialRecord]) -> list[Values]:
         """Rungs fit within the budget, but those of a widened range are trained in any case."""
         key = self.study.strength_key or ""
         strengths = [trial.setting.get(key) for trial in asked]
@@ -82,7 +83,7 @@ class Strategy:
         spare = max(0, self._budget.trials - self.asked - len(beyond))
         return beyond + [rung for rung in missing if rung not in beyond][:spare]
 
-    def _record(self, setting: Setting, origin: Origin) -> TrialRecord:
+    def _record(self, setting: Values, origin: Origin) -> TrialRecord:
         self.asked += 1
         self._next_number += 1
         self._tried.add(digest(setting))
@@ -94,7 +95,7 @@ class Strategy:
             origin=origin,
             sequence=header.sequence,
             setting=setting,
-            first_seed=header.search_seeds[number % header.seeds] if header.spread else None,
+            first_seed=header.first_seed(number),
         )
 
 

@@ -12,11 +12,11 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
+from sweep.keys.spec import Range, Value, Values
 from sweep.results.measures import MEASURES
 from sweep.results.references import objectives_of
 from sweep.results.trials import Results, Trial
-from sweep.store.ranges import applies, contains
-from sweep.store.records import Range, Setting, StudyRecord, Value
+from sweep.store.records import StudyRecord
 
 
 def rebuild(results: Results, study: StudyRecord, objectives: Sequence[str] = ()) -> optuna.Study:
@@ -46,12 +46,12 @@ def new_study(
         optuna.logging.set_verbosity(verbosity)
 
 
-def parameters(setting: Setting, space: Mapping[str, Range]) -> dict[str, Any]:
+def parameters(setting: Values, space: Mapping[str, Range]) -> dict[str, Any]:
     """The part of a setting that the space could have given."""
     return {
         key: setting[key]
         for key, bounds in space.items()
-        if key in setting and applies(bounds, setting) and contains(bounds, setting[key])
+        if key in setting and bounds.applies(setting) and setting[key] in bounds
     }
 
 
@@ -82,7 +82,7 @@ def _widened(bounds: Range, values: Sequence[Value]) -> Range:
     """Earlier launches may have searched other values."""
     if bounds.low is None or bounds.high is None:
         choices = dict.fromkeys([*bounds.choices, *(v for v in values if v is not None)])
-        return bounds.model_copy(update={"choices": tuple(choices)})
+        return bounds.replace(choices=tuple(choices))
     numbers = [v for v in values if isinstance(v, int | float) and (v > 0 or not bounds.log)]
     numbers += [bounds.low, bounds.high]
-    return bounds.model_copy(update={"low": min(numbers), "high": max(numbers)})
+    return bounds.replace(low=min(numbers), high=max(numbers))

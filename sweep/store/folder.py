@@ -9,10 +9,13 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from clmodels.errors import InputError, match_name
+from clmodels.options import list_items
+from sweep.store import migration
 from sweep.store.files import write_atomically
 from sweep.store.records import FORMAT, KINDS, Header, LaunchRecord, Record
 
 HEADER = "sweep.json"
+UNSAFE_IN_NAME = r'[<>:"/\\|?*\x00-\x1f]'
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,7 @@ class Store:
         try:
             content = json.loads(path.read_bytes())
             if content["format"] <= FORMAT:
-                return Header.model_validate(content)
+                return migration.upgraded_header(content)
         except FileNotFoundError:
             raise InputError(f"{self.folder} is not a sweep: it has no {HEADER}.") from None
         except (ValueError, KeyError, TypeError) as error:
@@ -60,11 +63,11 @@ class Store:
         """Make the folder ready for new records. An existing header keeps its content.
 
         Its format is raised, so that an older release refuses the folder, and does not take the
-        new records for damaged ones. Each format only adds fields, so no record has to change.
+        new records for damaged ones.
         """
         if self.exists() and (header := self.header()).format == FORMAT:
             return
-        current = header.model_copy(update={"format": FORMAT})
+        current = header.replace(format=FORMAT)
         write_atomically(self.folder / HEADER, current.model_dump_json(indent=2).encode())
 
     def write(self, record: Record) -> None:
@@ -101,30 +104,42 @@ class Store:
                         log.warning("%s is incomplete or damaged, so it is ignored.", path)
 
 
-def find_store(out: Path, name: str | None) -> Store:
-    """The sweep of this name under `out`. Without a name, the only one there."""
+def find_stores(out: Path, name: str | None) -> list[Store]:
+    """The sweeps that `name=` stands for: one, a list, or all that one command made.
+
+    Without a name, the only sweep under `out`.
+    """
     names = sweep_names(out)
     if not names:
         raise InputError(
             f"There is no sweep in {out}. Use out= to give the folder that contains your sweeps."
         )
-    if name is None and len(names) > 1:
+    if not name and len(names) > 1:
         raise InputError(
             f"{out} contains several sweeps. Choose one with name=: {', '.join(names)}."
         )
-    name = name or names[0]
-    return Store(out / (name if name in names else match_name(name, names, "sweep")))
+    found: list[str] = []
+    for each in [name] if name in names else list_items(name) if name else names:
+        if (each := each.strip()) in names:
+            found.append(each)
+        elif each:
+            found += _members(out, each, names) or [match_name(each, names, "sweep")]
+    if not found:
+        raise InputError(
+            f"name={name} is not the name of a sweep. Choose from: {', '.join(names)}."
+        )
+    return [Store(out / each) for each in dict.fromkeys(found)]
 
 
-def group_members(out: Path, group: str) -> list[Store]:
-    """The sweeps that a command with this `name` made, in its order."""
+def _members(out: Path, group: str, names: list[str]) -> list[str]:
+    """In the order of their command. A copy is no member: it was launched under another name."""
     started: dict[str, float] = {}
-    for name in sweep_names(out):
-        paths = (out / name / LaunchRecord.folder).glob("*.json") if name.startswith(group) else ()
-        for launch in (_parse(LaunchRecord, path) for path in paths):
-            if isinstance(launch, LaunchRecord) and launch.group == group:
-                started[name] = launch.created
-    return [Store(out / name) for name in sorted(started, key=started.__getitem__)]
+    for name in (name for name in names if name.startswith(group)):
+        for path in (out / name / LaunchRecord.folder).glob("*.json"):
+            launch = _parse(LaunchRecord, path)
+            if isinstance(launch, LaunchRecord) and (launch.group, launch.name) == (group, name):
+                started[name] = min(launch.created, started.get(name, launch.created))
+    return sorted(started, key=started.__getitem__)
 
 
 def sweep_names(out: Path) -> list[str]:
@@ -142,8 +157,10 @@ def _list(folder: Path) -> list[str]:
 def _parse(kind: type[Record], path: Path) -> Record | None:
     try:
         return kind.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError:
         return None
+    except ValidationError:
+        return migration.upgraded(kind, path)
 
 
 def _is_json(path: Path) -> bool:

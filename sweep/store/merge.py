@@ -1,14 +1,18 @@
 """Whether two sets of results are alike, and their union if so."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from clmodels import revisions
 from clmodels.errors import InputError
-from clmodels.protocol import Protocol
+from clmodels.protocol import Protocol, is_own
 from sweep.store.folder import Store
 from sweep.store.records import Header, Record, RunRecord, SequenceRecord, StudyRecord
-from sweep.store.revisions import changed_revisions, current_revisions
+
+_PREFIX = "revision of the "
 
 
 class Unlike(InputError):
@@ -40,6 +44,7 @@ def refuse_unlike(
     new: Iterable[Record],
     *,
     merging: bool = False,
+    redone: Iterable[str] = (),
 ) -> None:
     """Raise `Unlike`, naming what differs, if `new` can't stand beside `stored`.
 
@@ -47,7 +52,7 @@ def refuse_unlike(
     """
     stored, new = list(stored), list(new)
     sequences = {item.name: item for item in stored if isinstance(item, SequenceRecord)}
-    studies = {(s.label, s.generation): s for s in stored if isinstance(s, StudyRecord)}
+    studies = {(s.first_label, s.generation): s for s in stored if isinstance(s, StudyRecord)}
     whole = _differences(_keys(header), _keys(new_header))
     whole += changed_revisions(
         (item for item in stored if isinstance(item, RunRecord)),
@@ -64,18 +69,22 @@ def refuse_unlike(
                 changed = _differences(_fields(old.protocol), _fields(record.protocol))
                 whole += [f"for {record.name}, {cause}" for cause in changed]
         elif isinstance(record, StudyRecord):
-            study = studies.get((record.label, record.generation))
+            study = studies.get((record.first_label, record.generation))
             if study and study.id != record.id:
                 by_method[record.label] = _study_differences(study, record)
     if whole or by_method:
         causes = whole + [f"{label}: {', '.join(found)}" for label, found in by_method.items()]
-        labels = ",".join(by_method)
-        redo = "" if whole else f", or redo={labels} to start that method again from the beginning"
+        redo = "" if whole else way_to_redo([*sorted(redone), *by_method])
         raise Unlike(
             f"The sweep {name!r} already has results that cannot be mixed with the new ones: "
             f"{'; '.join(causes)}.",
             f"Give another name={redo}.",
         )
+
+
+def way_to_redo(labels: Sequence[str]) -> str:
+    key = shlex.quote(",".join(dict.fromkeys(labels)))
+    return f", or redo={key} to start again from the beginning"
 
 
 def _study_differences(old: StudyRecord, new: StudyRecord) -> list[str]:
@@ -90,7 +99,7 @@ def _keys(header: Header) -> dict[str, Any]:
         "seq": header.sequence,
         **_fields(header.protocol),
         "objectives": ",".join(header.objectives),
-        "seeds": f"auto ({header.seeds})" if header.spread else header.seeds,
+        "seeds": f"auto ({header.seeds})" if header.estimates else header.seeds,
         "seed": header.seed,
         "tune_tasks": header.tune_tasks,
         "precision": header.precision,
@@ -101,6 +110,9 @@ def _keys(header: Header) -> dict[str, Any]:
 def _fields(protocol: Protocol) -> dict[str, Any]:
     fields = dataclasses.asdict(protocol)
     model = fields.pop("pretrained") or {}
+    # Where a user's file lies is no part of a result, and its hash is compared.
+    network = os.path.expanduser(protocol.network)  # noqa: PTH111
+    fields["network"] = network.rpartition(":")[2] if is_own(network) else network
     named = {
         "protocol": fields.pop("name"),
         "the hash of the pretrained weights": model.get("hash"),
@@ -120,3 +132,26 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def _unequal_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [key for key in {**old, **new} if old.get(key, ...) != new.get(key, ...)]
+
+
+def current_revisions(protocol: Protocol) -> dict[str, str]:
+    """As a run's `code` holds them."""
+    return {_PREFIX + part: str(n) for part, n in revisions.of_protocol(protocol).items()}
+
+
+def changed_revisions(runs: Iterable[RunRecord], others: Iterable[dict[str, str]]) -> list[str]:
+    """How the revisions of these runs' results differ from `others`, each a run's `code`."""
+    old = _distinct(run.code for run in runs if run.outcome)
+    causes = {
+        f"the {key} was {before.get(key, '1')} and is now {now.get(key, '1')}"
+        for now in _distinct(others)
+        for before in old
+        for key in before.keys() | now.keys()
+        if before.get(key, "1") != now.get(key, "1")  # a run that names none had the first
+    }
+    return sorted(causes)
+
+
+def _distinct(codes: Iterable[dict[str, str]]) -> list[dict[str, str]]:
+    found = {frozenset(item for item in c.items() if item[0].startswith(_PREFIX)) for c in codes}
+    return [dict(items) for items in found]

@@ -4,19 +4,20 @@ import hashlib
 import json
 import time
 import uuid
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from clmodels.outcome import Outcome
 from clmodels.protocol import Protocol
 from clmodels.speed.acceleration import Precision
+from sweep.keys.spec import Frozen, Range, Spec, Values, Variant
 
-FORMAT = 3
+FORMAT = 4
+#: Within a sweep's folder, the copies of the user's code and sequence files.
+INPUTS = Path("inputs")
 
-Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...] | None
-#: Values by the keys that users type: `ewc.strength`, `norm_stats`, `learning_rate`.
-Setting = dict[str, Value]
 Phase = Literal["search", "confirm"]
 Origin = Literal["ladder", "random", "model"]
 Verdict = Literal["complete", "diverged", "out-of-memory", "failed"]
@@ -40,11 +41,7 @@ def _unique() -> str:
     return uuid.uuid4().hex[:12]
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
-
-
-class Header(Model):
+class Header(Frozen):
     """What every result in the folder has in common."""
 
     format: int = FORMAT
@@ -54,8 +51,8 @@ class Header(Model):
     objectives: tuple[str, ...]
     #: How many seeds the search uses. With 0 there is no search.
     seeds: int
-    #: Whether each trial starts on one of those seeds. Otherwise every trial runs on all of them.
-    spread: bool = False
+    #: On how many of them each trial starts: all, or one under seeds=auto.
+    seeds_per_trial: int
     #: Sweeps that differ in this share no seed.
     seed: int = 0
     #: The search trains only this many first tasks. The confirmation always trains all.
@@ -66,8 +63,17 @@ class Header(Model):
     precision: Precision = "float32"
 
     @property
+    def estimates(self) -> bool:
+        """Whether trials differ in their seeds, so that they compare by estimates and not means."""
+        return self.seeds_per_trial < self.seeds
+
+    @property
     def search_seeds(self) -> range:
         return self.seeds_of("search", self.seeds)
+
+    def first_seed(self, trial: int) -> int | None:
+        """Of the search trial with this number. None if every trial has them all."""
+        return self.search_seeds[trial % self.seeds] if self.estimates else None
 
     def splits(self, phase: Phase) -> tuple[str, ...]:
         """Those that a run is scored on. With `refit` it may have trained on validation."""
@@ -78,7 +84,7 @@ class Header(Model):
         return range(first, first + count)
 
 
-class Record(Model):
+class Record(Frozen):
     """One file, named `<folder>/<id>.json`."""
 
     folder: ClassVar[str]
@@ -96,11 +102,13 @@ class SequenceRecord(Record):
     name: str
     tasks: tuple[str, ...]
     #: How many classes each task has.
-    classes: tuple[int, ...] = ()
-    #: How many different labels the tasks up to each one have. Format 1 lacks it.
-    labels_so_far: tuple[int, ...] = ()
-    #: The steps of each task, which may follow from epochs. Format 1 lacks it.
-    steps: tuple[int, ...] = ()
+    classes: tuple[int, ...]
+    #: How many different labels the tasks up to each one have.
+    labels_so_far: tuple[int, ...]
+    #: Whether the same held-out image may score several tasks.
+    shares_images: bool
+    #: The steps of each task, which may follow from epochs.
+    steps: tuple[int, ...]
     protocol: Protocol
     #: The protocol's fields that the sequence's file sets.
     file_fields: tuple[str, ...] = ()
@@ -112,56 +120,58 @@ class SequenceRecord(Record):
     def id(self) -> str:
         return digest(self.name, self.fingerprint)
 
-    @property
-    def may_recur(self) -> bool:
-        """Whether a class is in several tasks, or the record is too old to rule that out."""
-        return not self.labels_so_far or self.labels_so_far[-1] < sum(self.classes)
-
     def count_labels(self, tasks: int | None) -> int:
         """The number of different labels in the first `tasks` tasks, or in all."""
-        return self.labels_so_far[:tasks][-1] if self.labels_so_far else sum(self.classes[:tasks])
+        return self.labels_so_far[:tasks][-1]
 
 
 class StudyRecord(Record):
-    """One method, or one labelled variant of it. `redo` starts a later generation."""
+    """A method with its pins. `redo` starts a later generation.
+
+    Its label, grid and method's path are those of the day that it began. `Results` gives it
+    today's, from the spec.
+    """
 
     folder = "studies"
     label: str
+    #: The label that its id was made from, if that is another one.
+    renamed_from: str | None = None
     method: str
     generation: int = 0
-    pins: Setting
+    pins: Values
     #: By the name of each method in it, our revision or a hash of the user's own files. Also the
     #: fingerprints of the unlabelled images that it needs.
     code: dict[str, str]
     strength_key: str | None = None
     thesis_strength: float | None = None
     #: The values that a grid gave it, by the grid's keys, such as {"buffer": 200}.
-    grid: Setting = {}
+    grid: Values = {}
     #: In a grid, the label that it shares with the method's studies at the other values.
     grid_label: str | None = None
 
     @property
     def id(self) -> str:
-        return digest(self.label, self.generation, self.pins, self.code)
+        return digest(self.first_label, self.generation, self.pins, self.code)
+
+    @property
+    def first_label(self) -> str:
+        return self.renamed_from or self.label
+
+    def as_variant(self, variant: Variant) -> Self:
+        return self.replace(
+            label=variant.label,
+            renamed_from=self.first_label if self.first_label != variant.label else None,
+            method=variant.method,
+            grid=variant.grid,
+            grid_label=variant.name if variant.grid else None,
+        )
 
 
-class Range(Model):
-    """The values that the search may give one option: `choices`, or `low` to `high`."""
-
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    integer: bool = False
-    choices: tuple[Value, ...] = ()
-    #: The option is searched only where each of these others has one of the listed values.
-    when: dict[str, tuple[Value, ...]] = {}
-
-
-class Budget(Model):
-    """What one launch asks of one study."""
+class Budget(Frozen):
+    """What one launch asks of one study: its variant in the spec, with nothing left to `auto`."""
 
     #: Every option's value where it is not searched, pins included.
-    defaults: Setting
+    defaults: Values
     space: dict[str, Range]
     trials: int
     ladder: int
@@ -170,13 +180,13 @@ class Budget(Model):
     confirm_points: int
     #: Whether `confirm` is only the upper limit, and the noise in the search decides the number.
     confirm_fitted: bool = False
-    #: Search runs beyond each trial's first, where trials are spread over the seeds.
+    #: Search runs beyond each trial's first.
     repeats: int = 0
     #: Whether the ladder's trials also differ in their learning rate.
     rate_on_ladder: bool = False
 
 
-class CodeCopy(Model):
+class CodeCopy(Frozen):
     """Where the sweep's folder keeps the files of one of the user's methods, or of the network."""
 
     root: str
@@ -196,28 +206,16 @@ class LaunchRecord(Record):
 
     folder = "launches"
     token: str = Field(default_factory=_unique)
-    #: The arguments of `sweep.launch` that repeat it, with the protocol pinned.
-    arguments: tuple[str, ...]
-    #: What the user gave as `seq` for each sequence, by name, and as `data`.
-    sequences: dict[str, str]
-    data: str | None = None
-    #: The sequences that the confirmation trains on.
-    confirm_on: tuple[str, ...]
-    sampler: str
-    #: The measure that chooses the settings and ranks the methods.
-    rank_by: str = "final_accuracy"
+    spec: Spec
     #: By study id.
     budgets: dict[str, Budget]
+    #: The sweep's name at the time, and the `name` of its command if that made several sweeps.
+    name: str = ""
+    group: str | None = None
+    #: Where the spec's relative paths start.
+    working_folder: str = ""
     #: What the checks before it found wrong with the user's own methods.
     faults: tuple[str, ...] = ()
-    #: Its keys, also those of a config file, with the content of `space`. Format 1 lacks them.
-    keys: dict[str, Any] = {}
-    #: Where their relative paths start.
-    working_folder: str = ""
-    #: The `name` of a command that made several sweeps.
-    group: str | None = None
-    #: By study id, its method as this launch named it.
-    methods: dict[str, str] = {}
     #: The copies of the user's code, by reference, and of the sequences' files, by name.
     code: dict[str, CodeCopy] = {}
     sequence_files: dict[str, str] = {}
@@ -232,6 +230,9 @@ class LaunchRecord(Record):
     def confirm(self) -> int:
         return max((budget.confirm for budget in self.budgets.values()), default=0)
 
+    def variant(self, study: str) -> Variant:
+        return next(variant for variant in self.spec.variants if variant.study == study)
+
 
 class TrialRecord(Record):
     """One method at one setting, as it was asked for."""
@@ -242,10 +243,10 @@ class TrialRecord(Record):
     phase: Phase
     origin: Origin
     sequence: str
-    setting: Setting
+    setting: Values
     #: For a confirmation, the id of the search trial that it repeats.
     source: str | None = None
-    #: The seed of a search trial's first run, where trials are spread over the seeds.
+    #: The seed of a search trial's first run, where trials differ in their seeds.
     first_seed: int | None = None
     #: The number of seeds that the search found a confirmation to need.
     fitted_seeds: int | None = None
@@ -257,12 +258,12 @@ class TrialRecord(Record):
         return digest(self.study, self.number, self.setting)
 
 
-class RunSpec(Model):
+class RunSpec(Frozen):
     """One run to train. Without a study it is the reference. Equal specs give equal results."""
 
     study: str | None
     method: str | None
-    setting: Setting
+    setting: Values
     sequence: str
     tasks: int | None
     seed: int
@@ -274,7 +275,7 @@ class RunSpec(Model):
 
     @property
     def reference(self) -> "RunSpec":
-        return self.model_copy(update={"study": None, "method": None, "setting": {}})
+        return self.replace(study=None, method=None, setting={})
 
 
 class RunRecord(Record):

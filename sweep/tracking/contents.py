@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from sweep.keys.spelling import spell
+from sweep.keys.spec import Values
+from sweep.keys.spelling import changed_fields, spell
 from sweep.report import notes
 from sweep.report.figures.styles import styles_of
 from sweep.report.findings import (
@@ -21,13 +22,15 @@ from sweep.report.findings import (
 )
 from sweep.report.ranking import Ranking
 from sweep.report.text import counted, markdown, name_of, show
-from sweep.results.describe import changed_fields, searched, train_command
+from sweep.results.choice import basis_of
+from sweep.results.commands import train_command
+from sweep.results.describe import searched
 from sweep.results.grid import shared_name
 from sweep.results.progress import repeats_of
 from sweep.results.references import unsound
 from sweep.results.trials import Results, Trial
 from sweep.store.paths import with_short_paths
-from sweep.store.records import Setting, StudyRecord, digest
+from sweep.store.records import StudyRecord, digest
 from sweep.tracking import view
 from sweep.tracking.edits import NAME, NOTE
 
@@ -270,7 +273,7 @@ def _figures(figures: Mapping[str, float | None], prefix: str = "", step: int = 
     ]
 
 
-def _options(study: StudyRecord, setting: Setting) -> dict[str, object]:
+def _options(study: StudyRecord, setting: Values) -> dict[str, object]:
     """A grid's `buffer` sets `er.buffer` and `derpp.buffer`. One name makes them one column."""
     grid = {shared_name(key): value for key, value in study.grid.items()}
     own = {
@@ -293,7 +296,7 @@ def _params(results: Results, sequence: str, values: Mapping[str, object]) -> di
 
 
 def _method_note(results: Results, tags: Mapping[str, str], command: str) -> str:
-    kind = "estimates" if results.header.spread else "means"
+    kind = basis_of(results).noun
     said = [tags["verdict"]] if "verdict" in tags else []
     if not said and "rank" in tags:
         said = [f"Rank {tags['rank']}. On the test split: {tags['test']}."]

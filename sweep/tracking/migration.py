@@ -10,7 +10,7 @@ from functools import cache
 
 from mlflow import MlflowClient
 
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.records import LaunchRecord

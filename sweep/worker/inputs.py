@@ -8,8 +8,8 @@ from clmodels.outcome import Outcome
 from clmodels.setting import Setting
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from sweep.keys.settings import Device
+from sweep.store.merge import current_revisions
 from sweep.store.records import Phase, RunRecord, RunSpec, SequenceRecord, Verdict, digest
-from sweep.store.revisions import current_revisions
 from sweep.worker.backbone import BackboneFiles
 from sweep.worker.own_code import CodeBundle
 

@@ -14,14 +14,15 @@ from clmodels.errors import InputError
 from clmodels.methods import split_method
 from clmodels.own_code import load_module
 from clmodels.protocol import Protocol
-from sweep.store.records import CodeCopy, Model, digest
+from sweep.keys.spec import Frozen
+from sweep.store.records import CodeCopy, digest
 from sweep.worker.named_files import DECLARATION
 from sweep.worker.own_files import data_files, read_source, source_files
 
 _STAYING = ".../"
 
 
-class OwnCode(Model):
+class OwnCode(Frozen):
     """The file or module behind one `FILE.py:NAME` or `MODULE:NAME`, with the files it needs."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -55,7 +56,7 @@ class OwnCode(Model):
         return digest(sorted(self.files.values()), *([hashes] if hashes else []))
 
 
-class CodeBundle(Model):
+class CodeBundle(Frozen):
     #: By the reference as the user wrote it.
     references: dict[str, OwnCode] = Field(default_factory=dict)
 

@@ -8,7 +8,7 @@ from benchmarks.contributions.experiments import EXPERIMENTS, Experiment, Row
 from benchmarks.contributions.tables import table
 from clmodels.data import load_sequence
 from clmodels.methods import make_method
-from sweep.thesis.experiments import find_exhibits
+from sweep.papers.thesis import find_in_thesis
 from tests.benchmarks.bare import BARE
 from tests.commands import ROOT, Command
 
@@ -26,9 +26,9 @@ STORED = ROOT / "benchmarks/contributions/runs.csv"
     ],
 )
 def test_a_row_has_the_settings_of_the_thesis(name, number, label, published):
-    (exhibit,), experiment = find_exhibits("table", (number,)), EXPERIMENTS[name]
-    theirs, ours = exhibit.experiment.rows[published], experiment.rows[label]
-    protocol = clmodels.get_protocol(exhibit.experiment.protocol, experiment.seq)
+    (item,), experiment = find_in_thesis("table", (number,)), EXPERIMENTS[name]
+    theirs, ours = item.experiment.rows[published], experiment.rows[label]
+    protocol = clmodels.get_protocol(item.experiment.protocol, experiment.seq)
     assert experiment.protocol_of(label, 128) == protocol
     wanted = make_method(theirs.method, theirs.pins | theirs.long, protocol)
     assert make_method(ours.method, ours.options, protocol).parts == wanted.parts

@@ -8,14 +8,13 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.plan.images import worker_inputs
+from sweep.plan.job import worker_inputs
 from sweep.report import write_report
 from sweep.results import references
 from sweep.results.trials import Results
 from sweep.store.folder import Store
-from sweep.store.merge import Unlike
+from sweep.store.merge import Unlike, changed_revisions
 from sweep.store.records import FORMAT
-from sweep.store.revisions import changed_revisions
 from sweep.worker.training import Worker
 from tests.sweep.in_process import launch, plan
 
@@ -29,6 +28,7 @@ CONTENTS = {
     "format-2": (TASK_TRIALS, 7, 15),
     "format-2-class": ({"er": 2, "derpp": 2}, 6, 15),
     "format-3": (TASK_TRIALS, 7, 15),
+    "format-4": (TASK_TRIALS, 7, 15),
 }
 #: Their references are no better than a guess.
 GUESSING = ("format-1", "format-2", "format-2-class")
@@ -40,6 +40,7 @@ MAKERS = {
     "format-2": "GenuineIntel",
     "format-2-class": "GenuineIntel",
     "format-3": "AuthenticAMD",
+    "format-4": "AuthenticAMD",
 }
 
 
@@ -88,6 +89,24 @@ def test_it_resumes_without_training_and_can_be_extended(folder):
     third = extended.results.header.seed * 1_000_000 + 1002
     assert [spec.seed for spec in extended.trained] == [third] * 3  # the reference and two methods
     assert extended.failed_runs == 0
+
+
+def test_its_name_alone_resumes_it_and_adds_a_method(folder):
+    keys = f"name={folder.name}", f"out={folder.parent}"
+    if folder.name in REVISED:
+        with pytest.raises(Unlike, match=REVISED[folder.name][0]):
+            launch(*keys)
+        return
+    before = Results.load(Store(folder))
+    stored = {path: path.read_bytes() for path in folder.glob("*/*.json")}
+    resumed = launch(*keys)
+    assert resumed.trained == []
+    assert resumed.results.launches[-1].budgets == before.launches[-1].budgets
+    added = launch(*keys, "add=l2")
+    assert {spec.method for spec in added.trained} <= {"l2", None}
+    assert len(added.trials("l2")) == 2
+    assert [s.label for s in added.results.studies] == [*CONTENTS[folder.name][0], "l2"]
+    assert all(path.read_bytes() == content for path, content in stored.items())
 
 
 def test_a_stored_run_trained_again_gives_its_result(folder, tmp_path):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from sweep.driver.drive import open_results
 from sweep.plan.build import make_plan
-from sweep.plan.images import worker_inputs
-from sweep.plan.place import Place
-from sweep.plan.several import read_requests
+from sweep.plan.job import worker_inputs
+from sweep.plan.machines import Place
+from sweep.plan.request import read_requests
 from sweep.results.trials import Results
 from sweep.search.run_queue import RunQueue
 from tests.sweep.formula import Formula

@@ -19,11 +19,11 @@ from clmodels.protocol import PROTOCOLS
 from sweep.keys.arguments import read_arguments
 from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
-from sweep.plan.images import worker_inputs
+from sweep.plan.job import worker_inputs
 from sweep.plan.request import read_request
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.records import RunSpec

@@ -15,7 +15,7 @@ from clmodels.errors import InputError
 from clmodels.protocol import Protocol
 from sweep.driver.tune.environment import restore_home
 from sweep.errors import SweepError
-from sweep.plan.resources import Slots
+from sweep.plan.machines import Slots
 from sweep.worker.backbone import BackboneFiles, Extractor
 
 #: How often a worker may die under one batch.

@@ -10,13 +10,14 @@ from clmodels.speed.acceleration import Acceleration
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training
 from sweep.checks.disk import check_disk
-from sweep.checks.nodes import NodeCheck, write_answer
+from sweep.checks.nodes import write_answer
 from sweep.driver.tune import environment
-from sweep.keys.durations import seconds
-from sweep.plan.resources import NodeType, Slots, fit, plan_slots
+from sweep.keys.spelling import seconds
+from sweep.keys.where import Where
+from sweep.plan.machines import NodeType, Slots, fit, plan_slots
 
 
-def check_nodes(check: NodeCheck, slots: Slots, *, start_every_kind: bool) -> list[Finding]:
+def check_nodes(where: Where, slots: Slots, *, start_every_kind: bool) -> list[Finding]:
     """Check the kinds that are up. Of the others, start them all, or one node if none is up."""
     import ray
 
@@ -29,15 +30,15 @@ def check_nodes(check: NodeCheck, slots: Slots, *, start_every_kind: bool) -> li
         requests[_kind(node["Resources"])] = {"num_cpus": 0, "label_selector": here}
     if start_every_kind:
         sizes = {_size(node["Resources"]) for node in live}
-        for kind in check.node_types:
+        for kind in where.node_types:
             if fit(kind, slots.gpu_share, slots.cpus) and _size(kind) not in sizes:
                 requests[_kind(kind)] = {"num_cpus": kind["CPU"], "num_gpus": kind["GPU"]}
     requests = requests or {"the first worker": {"num_cpus": 1, "num_gpus": slots.gpu_share}}
 
     task = ray.remote(max_calls=1, max_retries=1)(_check_this_node)
-    arguments = slots.device(check.device), check.acceleration
+    arguments = slots.device(where.device), where.acceleration
     calls = {kind: task.options(**needs).remote(*arguments) for kind, needs in requests.items()}
-    timeout = seconds(check.scheduling.worker_timeout, "worker_timeout")
+    timeout = seconds(where.scheduling.worker_timeout, "worker_timeout")
     answered, _ = ray.wait(list(calls.values()), num_returns=len(calls), timeout=timeout)
     findings = []
     for subject, call in calls.items():
@@ -79,14 +80,14 @@ def _absent(timeout: float) -> str:
 
 
 def main(path: Path) -> None:
-    check = NodeCheck.model_validate_json(path.read_bytes())
+    where = Where.model_validate_json(path.read_bytes())
     environment.prepare_to_join()
     from sweep.driver.tune import runtime
 
-    runtime.join(check.address)
-    nodes = check.node_types or runtime.live_nodes()
-    slots = plan_slots(nodes, check.scheduling, check.device, may_grow=not check.node_types)
-    sys.stderr.write(write_answer(check_nodes(check, slots, start_every_kind=True)))
+    runtime.join(where.address or "auto")
+    nodes = where.node_types or runtime.live_nodes()
+    slots = plan_slots(nodes, where.scheduling, where.device, may_grow=not where.node_types)
+    sys.stderr.write(write_answer(check_nodes(where, slots, start_every_kind=True)))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import ray
 import clmodels
 import sweep
 from sweep.errors import SweepError
-from sweep.plan.resources import NodeType
+from sweep.plan.machines import NodeType
 
 
 def start_embedded(node: NodeType, folder: Path, image_bytes: int) -> None:

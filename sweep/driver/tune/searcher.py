@@ -14,11 +14,12 @@ import ray
 from ray.tune.search import Searcher
 
 from sweep.errors import SweepError
-from sweep.plan.resources import Slots
+from sweep.plan.machines import Slots
 from sweep.search.run_queue import RunQueue
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.files import write_atomically
 from sweep.store.folder import Store
+from sweep.store.paths import with_short_paths
 from sweep.store.records import RunSpec
 from sweep.worker.inputs import WorkerInputs
 from sweep.worker.messages import DeviceFault, Finished, Position, Underway
@@ -161,10 +162,13 @@ class QueueSearcher(Searcher):
             )
         if finished.model:
             write_atomically(model_file(self._store, spec), finished.model)
+        folder = self._store.folder
         if run.log:
-            write_atomically(self._store.folder / run.log, finished.output.encode(errors="replace"))
+            output = with_short_paths(finished.output, folder)
+            write_atomically(folder / run.log, output.encode(errors="replace"))
+        error = run.error and with_short_paths(run.error, folder)
         placed = run.environment | {"gpu_share": share, "ray": ray.__version__}
-        self._run_queue.finish(run.model_copy(update={"environment": placed}))
+        self._run_queue.finish(run.replace(environment=placed, error=error))
         self._checkpoints.delete(spec.key)
 
     def _warn_once(self, message: str) -> None:

@@ -19,7 +19,8 @@ from sweep.report.figures.tradeoff_data import (
 )
 from sweep.report.findings import Findings, MethodFindings, estimate_of, outcomes_of, split_of
 from sweep.report.text import counted, file_name, show, titled
-from sweep.results.describe import searched, train_command
+from sweep.results.commands import train_command
+from sweep.results.describe import searched
 from sweep.results.measures import MEASURES, losses
 from sweep.results.stats import Estimate
 from sweep.results.trials import Trial

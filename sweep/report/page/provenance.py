@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from clmodels.options import options_of
 from clmodels.protocol import Protocol
+from sweep.keys.spec import Range, Value
 from sweep.keys.spelling import spell
 from sweep.report.findings import Findings, MethodFindings
 from sweep.report.text import counted
 from sweep.results.describe import tried
 from sweep.store.paths import with_short_paths
-from sweep.store.records import Range, Value
 
 
 def provenance(findings: Findings) -> dict[str, list[str]]:
@@ -23,7 +23,7 @@ def provenance(findings: Findings) -> dict[str, list[str]]:
         f"Protocol {header.protocol.name}": [_pairs(fields)],
         "Hash of the network's code": [header.network_code] if header.network_code else [],
         "Seeds": [f"Search: {_seeds(header.search_seeds)}", f"Confirmation: {_seeds(confirm)}"],
-        "Sampler": list(dict.fromkeys(launch.sampler for launch in results.launches)),
+        "Sampler": [*dict.fromkeys(str(launch.spec.sampler) for launch in results.launches)],
     }
     for name, sequence in results.sequences.items():
         fingerprints = f"Fingerprints of the images: {_pairs(sequence.fingerprint)}"

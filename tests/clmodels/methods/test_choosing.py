@@ -84,14 +84,18 @@ def test_two_classification_losses_are_refused():
         method("open-set") + spy(task_loss=lambda lesson, batch: None)
 
 
+def test_a_users_method_may_have_the_name_of_one_of_ours(tmp_path):
+    (tmp_path / "mine.py").write_text("from clmodels import Method\nclass EWC(Method): pass\n")
+    (own,), (ours,) = find_parts(f"{tmp_path}/mine.py:EWC"), find_parts("ewc")
+    assert (own.name, own.is_built_in(), ours.is_built_in()) == ("ewc", False, True)
+    with pytest.raises(InputError, match="ewc"):
+        find_parts(f"{tmp_path}/mine.py:EWC+ewc")
+
+
 @pytest.mark.parametrize(
     ("code", "message"),
     [
         ("class Mine(Method):\n    strength: float = option(1.0, '')", "Put @dataclass above"),
-        ("class Mine(Method):\n    name = 'ewc'", "same name as the built-in method"),
-        ("class ER(Method): pass\nMine = ER", 'built-in method er. .* name = "my-er"'),
-        ("class Mine(Method):\n    name = 'Online_EWC'", "built-in method online-ewc"),
-        ("class Mine(Method):\n    name = 'ncm'", "built-in method ncm"),
         ("class Mine(Method):\n    name = 'a.b'", "letters, digits and hyphens"),
         ("1 / 0", r"ZeroDivisionError.*\(mine.py, line 2\)"),
         ("def (", r"SyntaxError.*line 2"),

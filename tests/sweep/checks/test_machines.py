@@ -18,8 +18,8 @@ from sweep.driver.tune import runtime, trainable
 from sweep.errors import SweepError
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.build import make_plan
-from sweep.plan.images import worker_inputs
-from sweep.plan.place import Place
+from sweep.plan.job import worker_inputs
+from sweep.plan.machines import Place
 from sweep.plan.request import read_request
 from sweep.worker import training as worker
 from tests.commands import TINY, run
@@ -105,9 +105,9 @@ def test_the_launcher_finds_a_broken_gpu_without_using_it_itself(here, monkeypat
 def test_a_launch_on_another_device_than_the_stored_results_says_so(here):
     launch(*TINY, "methods=vanilla", "confirm=0", trainer=worker.Worker)
     resumed = make_plan(read_request(TINY), GPU_MACHINE)
-    (warning,) = resumed.device_changes(GPU_MACHINE)
+    (warning,) = resumed.notes
     assert "results from device=cpu, and now trains on device=cuda" in warning
-    assert resumed.device_changes(replace(GPU_MACHINE, has_gpu=False)) == []
+    assert make_plan(read_request(TINY), replace(GPU_MACHINE, has_gpu=False)).notes == []
 
 
 def test_a_worker_without_a_gpu_hides_the_cards_and_knows_a_librarys_lack_of_memory(

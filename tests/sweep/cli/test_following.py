@@ -8,7 +8,7 @@ from rich.console import Console
 from sweep.cli.following import ProgressView
 from sweep.cli.live_progress import Display
 from sweep.plan.build import make_plan
-from sweep.plan.several import read_requests
+from sweep.plan.request import read_requests
 from tests.commands import TINY
 from tests.sweep.formula import Formula
 from tests.sweep.in_process import LAPTOP, drive

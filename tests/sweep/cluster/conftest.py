@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sweep.plan.build import make_plan
-from sweep.plan.place import Place
+from sweep.plan.machines import Place
 from sweep.plan.request import read_request
 from tests.sweep.cluster.nearby import NAME, SSH, NearbyHead
 
@@ -76,7 +76,7 @@ def out(laptop):
 
 @pytest.fixture
 def job(planned, out):
-    return planned.model_copy(update={"folder": out / NAME})
+    return planned.replace(folder=out / NAME)
 
 
 @pytest.fixture(scope="module")

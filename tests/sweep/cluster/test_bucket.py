@@ -303,7 +303,7 @@ def test_unlike_sweeps_of_one_name_are_mixed_neither_in_the_bucket_nor_here(aws,
     fill(head.runs / NAME, job, [0])
     saver.save()
     shutil.rmtree(head.runs / NAME)
-    anew = job.model_copy(update={"launch": job.launch.model_copy(update={"token": "another"})})
+    anew = job.replace(launch=job.launch.replace(token="another"))
     fill(head.runs / NAME, anew, [1], seeds=7)
     fill(head.runs / "other", job, [2])
     for _ in range(2):

@@ -19,8 +19,7 @@ from sweep.cluster.shipping import check_versions, ship
 from sweep.cluster.transfer import Transfer
 from sweep.cluster.unfinished import ClusterLaunch, note_cluster_launch
 from sweep.errors import SweepError
-from sweep.plan.backbone import Backbone
-from sweep.plan.job import Job
+from sweep.plan.job import Backbone, Job
 from sweep.store.folder import Store
 from sweep.store.records import LaunchRecord
 from tests.sweep.cluster.lab import ROOT
@@ -60,7 +59,7 @@ def test_a_shipped_job_has_the_code_and_the_images_and_no_path_of_the_laptop(job
     folder = head.home / "clsweep/jobs/one"
     there = Job.model_validate_json((folder / "job.json").read_bytes())
     assert there.folder == head.runs / NAME
-    assert there.node_types == ({"CPU": 4, "count": 2},)
+    assert there.where.node_types == ({"CPU": 4, "count": 2},)
     assert (there.header, there.studies, there.launch) == (job.header, job.studies, job.launch)
 
     source = there.sources["noise"]
@@ -77,7 +76,7 @@ def test_a_pretrained_model_travels_with_its_job(job, head, ssh, tmp_path):
     (link := tmp_path / "model.safetensors").symlink_to("blob")  # as in Hugging Face's cache
     files = {link.name: link}
     backbone = Backbone(hash=hash_of(files), files=files, runs_need_it=True)
-    with_model = job.model_copy(update={"backbone": backbone})
+    with_model = job.replace(backbone=backbone)
     ship(ssh, PurePosixPath(head.home / "clsweep"), "one", with_model, ())
     (tmp_path / "blob").unlink()
     there = Job.model_validate_json((head.home / "clsweep/jobs/one/job.json").read_bytes())
@@ -172,7 +171,7 @@ def test_attaching_relays_the_log_and_brings_results_as_they_come(job, head, clu
 
 def test_attaching_with_other_settings_says_that_they_do_not_count(job, head, cluster, caplog):
     driver = RayJob.of(job)
-    driver.labels["arguments"] = json.dumps([*job.launch.arguments, "trials=99"])
+    driver.labels["arguments"] = json.dumps([*job.arguments, "trials=99"])
     head.set_job(driver, "RUNNING")
     assert cluster.run(job, lambda: head.set_job(driver, "SUCCEEDED", 0)) == 0
     assert "Attaching to the sweep as it was launched" in caplog.text

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweep.plan.place import Place
+from sweep.plan.machines import Place
 from sweep.results.trials import Results
 from tests.commands import Command
 from tests.sweep.cluster.straggler import LADDER, workers_in

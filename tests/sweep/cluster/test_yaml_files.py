@@ -15,7 +15,7 @@ from botocore.validate import validate_parameters
 
 from sweep.cluster.config import ClusterConfig
 from sweep.keys.settings import Scheduling
-from sweep.plan.resources import Slots, plan_slots
+from sweep.plan.machines import Slots, plan_slots
 from tests.sweep.cluster.lab import ROOT, write_program
 
 FILES = {name: ClusterConfig.read(ROOT / name) for name in ("cluster.yaml", "cluster-lab.yaml")}

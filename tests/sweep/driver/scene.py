@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import sweep
-from sweep.plan.images import worker_inputs
+from sweep.plan.job import worker_inputs
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.records import RunRecord

@@ -7,7 +7,7 @@ from collections import namedtuple
 import pytest
 import torch
 
-from sweep.plan.place import Place
+from sweep.plan.machines import Place
 from sweep.results.trials import Results
 from tests.commands import TINY, Command
 from tests.sweep.in_process import plan

@@ -2,10 +2,9 @@ import pytest
 
 from clmodels import InputError
 from clmodels.methods import method_names
-from sweep.keys.durations import seconds
-from sweep.keys.spelling import spell
-from sweep.plan.place import Place
-from sweep.store.records import Range
+from sweep.keys.spec import Range
+from sweep.keys.spelling import seconds, spell
+from sweep.plan.machines import Place
 from tests.sweep.in_process import plan
 from tests.sweep.own_files import write_images, write_method
 
@@ -136,6 +135,7 @@ def test_overrides_go_over_the_shipped_space_by_method_or_for_all(here):
         ("strength: fixed\nStrength: {low: 1, high: 2}", "strength.*twice"),
         ("fisher: {choices: [exact, true]}", "empirical"),
         ("fisher: {low: 1, high: 2}", "needs choices"),
+        ("strength: {low: 1, high: 9, log: true}", "Write `scale: log`"),
         ("strenght: fixed", "Did you mean 'ewc.strength'"),
     ],
 )
@@ -152,7 +152,7 @@ def test_a_promised_gpu_chooses_the_thesis_protocol_and_the_resume_command_pins_
     (budget,) = job.launch.budgets.values()
     assert (job.header.seeds, budget.trials, budget.ladder, budget.confirm) == (10, 40, 9, 30)
     assert budget.repeats == 80
-    assert job.launch.arguments == ("seq=digits-2", "methods=ewc", "protocol=thesis")
+    assert job.arguments == ("seq=digits-2", "methods=ewc", "protocol=thesis")
 
 
 @pytest.mark.parametrize("value", [1e7, 1e-4, 0.1 + 0.2, 12345.678, 100.0, 5e-324])

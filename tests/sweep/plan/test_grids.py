@@ -1,10 +1,12 @@
 """Grids of options and of protocol fields, and several sequences in one command."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from clmodels import InputError
+from sweep import status
 from tests.sweep.in_process import drive, launch, plan, plans
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -87,3 +89,51 @@ def test_a_bad_grid_is_refused_before_anything_is_written(here, keys, message):
     with pytest.raises(InputError, match=message):
         plans(*SMALL, *keys)
     assert not (here / "runs").exists()
+
+
+def test_an_added_method_gets_every_value_that_any_launch_gave():
+    launch(*SMALL, "methods=er", "grid.buffer=20,40")
+    launch("name=main", "grid.buffer=60")
+    launch(*SMALL, "methods=er", "grid.buffer=80")
+    added = launch("name=main", "add=derpp")
+    assert {spec.setting["derpp.buffer"] for spec in added.trained} == {20, 40, 60, 80}
+
+
+def test_the_order_of_two_grids_makes_no_other_study():
+    grids = "grid.buffer=20,40", "grid.learning_rate=1e-3,1e-2"
+    first = launch(*SMALL, "methods=er", *grids)
+    again = launch(*SMALL, "methods=er", *reversed(grids))
+    assert again.trained == []
+    assert again.results.studies == first.results.studies
+
+
+def test_a_pinned_value_becomes_a_member_of_a_later_grid():
+    launch(*SMALL, "methods=er", "buffer=30")
+    wider = launch("name=main", "grid.buffer=20,30")
+    assert {spec.setting["er.buffer"] for spec in wider.trained} == {20}
+    assert [study.label for study in wider.results.studies] == ["er buffer=30", "er buffer=20"]
+
+
+@pytest.mark.parametrize("key", ["buffer=30", "er.buffer=30"])
+def test_one_value_does_not_replace_those_of_a_grid(key):
+    launch(*SMALL, "methods=er", "grid.buffer=20,40")
+    with pytest.raises(InputError, match=r"give grid\.buffer=30 instead"):
+        plan("name=main", key, "redo=er")
+
+
+def test_the_advice_to_redo_can_be_pasted():
+    launch(*SMALL, "methods=er", "grid.buffer=10,20")
+    with pytest.raises(InputError, match="redo='er buffer=10,er buffer=20' to start"):
+        plan("name=main", "weight_decay=0.1")
+
+
+def test_a_copy_is_no_member_of_the_group(here, capsys):
+    for job in plans(*SMALL, "methods=vanilla", "grid.protocol.steps=5,9"):
+        drive(job)
+    shutil.copytree(here / "runs/main-steps-5", here / "runs/main-steps-5-backup")
+    launch("name=main-steps-5-backup")
+    assert [job.store.name for job in plans("name=main")] == ["main-steps-5", "main-steps-9"]
+    status.main(["name=main", "cluster=local"])
+    assert capsys.readouterr().out.splitlines() == [
+        f"main-steps-{steps}: finished, 1 of 1 trials" for steps in (5, 9)
+    ]

@@ -2,7 +2,7 @@ import pytest
 
 from clmodels import InputError
 from sweep.keys.settings import Scheduling
-from sweep.plan.resources import Slots, plan_slots
+from sweep.plan.machines import Slots, plan_slots
 
 HEAD = {"CPU": 0, "count": 1}
 CLOUD = [HEAD, {"CPU": 4, "GPU": 1, "count": 8}]

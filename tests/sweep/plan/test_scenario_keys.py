@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from clmodels import InputError, get_protocol
-from sweep.plan.methods import read_variants
+from sweep.keys.spec import Effort
+from sweep.plan.machines import plan_slots
+from sweep.plan.methods import entries_of, new_variant
 from sweep.plan.objectives import check_measures
-from sweep.plan.resources import plan_slots
 from sweep.report.findings import Findings
 from sweep.store.records import Budget
 from tests.sweep.in_process import launch, plan
@@ -149,11 +150,14 @@ def test_the_accuracy_of_one_task_can_be_searched_and_confirmed():
 
 def test_drift_is_refused_on_a_frozen_backbone_unless_a_method_steers_it():
     header = plan("seq=digits-2", "methods=vanilla").header
-    frozen = header.model_copy(update={"protocol": get_protocol("pretrained")})
+    frozen = header.replace(protocol=get_protocol("pretrained"))
     budget, labels = Budget.model_construct(defaults={}, space={}), {"digits-2": [(0, 1), (2, 3)]}
 
     def check(methods):
-        studies = [(variant, budget) for variant in read_variants(methods, {})]
+        studies = [
+            (new_variant(e, {}, Effort(trials=1)), budget)
+            for e in entries_of(methods, frozen.protocol)
+        ]
         check_measures(frozen, "kl_drift", studies, labels)
 
     check("ncm,l2p")
@@ -177,7 +181,7 @@ def test_gdumb_has_a_new_revision_only_where_a_class_recurs(keys, revision):
 @pytest.mark.parametrize(("more", "count"), [((), 5), (("cpus=7",), 2)])
 def test_cpus_per_trial_decides_how_many_runs_fit(more, count):
     job = plan("seq=digits-2", "methods=vanilla", *more)
-    scheduling = type(job.scheduling)(**vars(job.scheduling) | {"cpus_per_trial": 3})
+    scheduling = type(job.where.scheduling)(**vars(job.where.scheduling) | {"cpus_per_trial": 3})
     nodes = [{"CPU": 8, "count": 2}, {"CPU": 3}, {"CPU": 2}]
     slots = plan_slots(nodes, scheduling, "auto")
     assert (slots.count, slots.cpus) == (count, 3)

@@ -6,8 +6,9 @@ import pytest
 
 from sweep.keys.arguments import read_arguments
 from sweep.keys.settings import TrainSettings
-from sweep.plan.keys import sort_keys
-from sweep.plan.methods import read_variants
+from sweep.keys.sorting import sort_keys
+from sweep.keys.spec import Effort
+from sweep.plan.methods import Entry, new_variant
 from tests.commands import ROOT, TINY, run
 from tests.sweep.in_process import plan
 
@@ -22,8 +23,7 @@ def config_of(name):
 
 def variant_of(name):
     keys = sort_keys(TrainSettings, read_arguments([config_of(name)]))
-    (variant,) = read_variants(keys.settings().method, keys.pins)
-    return variant
+    return new_variant(Entry(keys.settings().method), keys.pins, Effort(trials=1))
 
 
 def plan_on_digits(config):

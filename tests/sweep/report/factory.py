@@ -9,6 +9,7 @@ from scipy import stats
 
 from clmodels.outcome import Drift, Interim, Outcome, Scores, Units
 from clmodels.protocol import get_protocol
+from sweep.keys.spec import Effort, Range, Spec, Variant
 from sweep.results import fronts
 from sweep.results.trials import Results
 from sweep.store.folder import Store
@@ -16,7 +17,6 @@ from sweep.store.records import (
     Budget,
     Header,
     LaunchRecord,
-    Range,
     RunRecord,
     SequenceRecord,
     StudyRecord,
@@ -40,7 +40,9 @@ HOSTILE = (
 def by_hand(results, trial, split="test"):
     """Final accuracy and forgetting by seed, straight from the stored matrices."""
     runs = [
-        results.runs[spec.key] for spec in results.specs(trial.record) if spec.seed in trial.seeds
+        results.runs[spec.key]
+        for spec in results.run_specs(trial.record)
+        if spec.seed in trial.seeds
     ]
     matrices = [run.outcome.scores[split].accuracy for run in runs]
     drops = [[rows[j][j] - rows[-1][j] for j in range(len(rows) - 1)] for rows in matrices]
@@ -56,6 +58,33 @@ def margin_by_hand(values, images, level=0.05):
 
 def generator(*parts):
     return np.random.default_rng(int(digest(*parts), 16))
+
+
+def launch_of(results, budgets, confirm_on=("toy",), **recorded):
+    """One that asks these budgets of studies that are stored already."""
+    header, effort = results.header, Effort(trials=max(b.trials for b in budgets.values()))
+    variants = [
+        Variant(
+            name=study.label,
+            references=(study.method,),
+            effort=effort,
+            study=study.id,
+            generation=study.generation,
+        )
+        for study in map(results.all_studies.get, budgets)
+    ]
+    spec = Spec(
+        sequences={name: name for name in (header.sequence, *confirm_on)},
+        confirm_on=confirm_on,
+        protocol=header.protocol.name,
+        objectives=header.objectives,
+        rank_by="final_accuracy",
+        seeds=header.seeds,
+        confirm=max(budget.confirm for budget in budgets.values()),
+        effort=effort,
+        variants=variants,
+    )
+    return LaunchRecord(spec=spec, budgets=budgets, **recorded)
 
 
 @dataclass
@@ -85,6 +114,7 @@ class Factory:
             protocol=get_protocol(self.protocol),
             objectives=self.objectives,
             seeds=self.seeds,
+            seeds_per_trial=self.seeds,
             tune_tasks=self.tune_tasks,
         )
         self.store.create(header)
@@ -109,6 +139,9 @@ class Factory:
                         f"{self.task_prefix} {2 * i},{2 * i + 1}" for i in range(self.tasks)
                     ),
                     classes=(2,) * self.tasks,
+                    labels_so_far=tuple(range(2, 2 * self.tasks + 1, 2)),
+                    shares_images=True,
+                    steps=(self.results.header.protocol.steps,) * self.tasks,
                     protocol=self.results.header.protocol,
                     fingerprint={"train": digest(name)},
                 )
@@ -134,15 +167,7 @@ class Factory:
                 confirm=confirm,
                 confirm_points=2,
             )
-        self.results.save(
-            LaunchRecord(
-                arguments=("seq=toy", f"protocol={self.protocol}", f"confirm={confirm}"),
-                sequences={name: name for name in names},
-                confirm_on=self.confirm_on,
-                sampler="tpe",
-                budgets=budgets,
-            )
-        )
+        self.results.save(launch_of(self.results, budgets, confirm_on=self.confirm_on))
 
     def search(self, up_to=math.inf):
         for study in self.results.studies:
@@ -179,7 +204,7 @@ class Factory:
 
     def train(self, record):
         label = self.results.trial(record).study.label
-        for spec in self.results.specs(record):
+        for spec in self.results.run_specs(record):
             keys = [
                 (label, spec.phase, n, s) for n in (record.number, None) for s in (spec.seed, None)
             ]

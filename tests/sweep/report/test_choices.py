@@ -131,7 +131,7 @@ def test_runs_from_different_devices_are_announced(tmp_path, moved):
     assert "devices" not in " ".join(notes.caveats(Findings(results)))
     run = next(run for run in results.runs.values() if run.spec.method == moved)
     environment = {"device": "cuda", "hardware": "NVIDIA L4"}
-    results.save(run.model_copy(update={"environment": environment, "created": 0, "token": "gpu"}))
+    results.save(run.replace(environment=environment, created=0, token="gpu"))
     said = "different devices: 1 run on cuda (NVIDIA L4) and 3 runs on the CPU."
     assert said in notes.caveats(Findings(results))[0]
 

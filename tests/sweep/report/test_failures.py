@@ -119,7 +119,7 @@ def test_a_failed_reference_and_a_log_outside_the_folder(tmp_path):
     assert failure.log.read_text().endswith(ERROR)
 
     (tmp_path / "private.txt").write_text("not the sweep's")
-    failure.runs[0] = failure.run.model_copy(update={"log": "logs/../../private.txt"})
+    failure.runs[0] = failure.run.replace(log="logs/../../private.txt")
     assert failure.log is None
     assert failures_of(launch(*arguments_of(failure.ways_on[1][1])).results) == []
 
@@ -138,7 +138,7 @@ def test_what_is_passed_on_has_no_path_of_the_owner(tmp_path, monkeypatch):
 
     html = unescape(page(findings, [], []).decode())
     assert short in html
-    assert str(tmp_path) not in re.sub(r"python -m sweep\.launch .*", "", html)
+    assert str(tmp_path) not in html
     (log,) = re.findall('href="data:text/plain;base64,(.*?)"', html)
     assert base64.b64decode(log).decode() == f"seed 1001\n{short}"
     assert set(runs_frame(findings)["error"].dropna()) == {short}

@@ -3,7 +3,7 @@
 from sweep.report import notes
 from sweep.report.findings import Findings
 from sweep.store.records import StudyRecord
-from tests.sweep.report.factory import Factory
+from tests.sweep.report.factory import Factory, launch_of
 
 FAULTS = ("mine ends differently when resumed.", "mine-too has a strength without effect.")
 EDITS = ("mine has changed in mine.py", "the network has changed in mine.py")
@@ -23,8 +23,7 @@ def test_they_last_over_launches_until_the_method_is_redone(tmp_path):
             results.save(study)
             budgets[study.id] = budget
         count = len(results.launches)
-        changes = {"token": str(count), "created": first.created + count, "budgets": budgets}
-        results.save(first.model_copy(update=changes | recorded))
+        results.save(launch_of(results, budgets, created=first.created + count, **recorded))
         said = " ".join(notes.warnings(Findings(results)))
         return [said.count(line) for line in (*FAULTS, *EDITS)]
 

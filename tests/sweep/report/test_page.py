@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sweep.report.findings import Findings
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from tests.sweep.report.browser import place_of
 from tests.sweep.report.factory import HOSTILE, Factory
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from tests.sweep.report.factory import HOSTILE
 
 pytestmark = pytest.mark.browser

@@ -35,7 +35,7 @@ def guessing_on(*seeds):
                 rows = [[50.0, 51.0, 49.0, 50.0, 96.0]]
                 scores = {k: replace(each, accuracy=rows) for k, each in outcome.scores.items()}
                 outcome = replace(outcome, scores=scores, steps=[100] * 5)
-            yield Finished(finished.record.model_copy(update={"outcome": outcome}))
+            yield Finished(finished.record.replace(outcome=outcome))
 
     return Guessing
 

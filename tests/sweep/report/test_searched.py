@@ -68,7 +68,7 @@ def test_a_method_has_one_colour_at_every_value_of_a_grid_and_in_its_figure(tmp_
 def test_what_was_left_out_of_the_data_is_in_every_output(tmp_path):
     results = Factory(tmp_path / "s", on_disk=False).sweep(trials=2, confirm=1)
     note = f"3 copies of test images were left out of {HOSTILE[0]}."
-    results.save(results.sequences["toy"].model_copy(update={"notes": (note,)}))
+    results.save(results.sequences["toy"].replace(notes=(note,)))
     findings = Findings(results)
     assert note in printed(lambda console: print_answer(results, console))
     assert note in tables.ranking(findings).caption

@@ -16,7 +16,7 @@ from tests.sweep.report.factory import Factory, by_hand
 
 def edited(results, change):
     for key, run in results.runs.items():
-        results.runs[key] = run.model_copy(update={"outcome": change(run.spec, run.outcome)})
+        results.runs[key] = run.replace(outcome=change(run.spec, run.outcome))
     results._complete.clear()
     return Findings(results)
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from sweep.keys.spec import Range
 from sweep.results.coordinates import Coordinates
 from sweep.results.surface import Points, Surface
-from sweep.store.records import Range
 
 GRID = np.linspace(0, 1, 17)
 

@@ -7,13 +7,13 @@ import torch
 
 from clmodels import InputError
 from sweep.cli.console import make_console
-from sweep.plan.images import worker_inputs
-from sweep.plan.methods import Variant
+from sweep.plan import studies
+from sweep.plan.job import worker_inputs
 from sweep.report import commands, write_report
 from sweep.report.findings import Findings
 from sweep.report.summary import print_summary
 from sweep.results import fronts
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from sweep.results.progress import measure_progress
 from sweep.worker.training import Worker
 from tests.commands import TINY
@@ -171,9 +171,9 @@ def test_without_a_search_each_method_is_confirmed_at_its_pins(here, capsys):
 
 def test_without_a_search_a_new_default_makes_no_second_setting(monkeypatch):
     launch(*METHODS, "seeds=0")
-    usual = Variant.defaults
+    usual = studies.defaults_of
     monkeypatch.setattr(
-        Variant, "defaults", lambda *given: usual(*given) | {"norm_stats": "frozen"}
+        studies, "defaults_of", lambda *given: usual(*given) | {"norm_stats": "frozen"}
     )
     assert not launch(*METHODS, "seeds=0").trained
 

@@ -73,8 +73,8 @@ def test_the_confirmation_is_as_large_as_the_noise_needs(keys):
 
         def train(self, spec, checkpoint):
             # Without the seed's own effect, which the formula adds.
-            for finished in super().train(spec.model_copy(update={"seed": 3 * spec.seed}), None):
-                yield type(finished)(finished.record.model_copy(update={"spec": spec}))
+            for finished in super().train(spec.replace(seed=3 * spec.seed), None):
+                yield type(finished)(finished.record.replace(spec=spec))
 
     class Wild(Noisy):
         noise = 15

@@ -6,10 +6,11 @@ import pytest
 from optuna.trial import TrialState
 
 import sweep
+from sweep.keys.spec import Range
 from sweep.results import fronts
 from sweep.results.progress import measure_progress
 from sweep.search import sampler as sampler_module
-from sweep.store.records import Budget, Range, digest
+from sweep.store.records import Budget, digest
 from tests.sweep.formula import Formula, strength_of
 from tests.sweep.in_process import launch
 

@@ -5,7 +5,7 @@ import pytest
 
 import sweep
 from clmodels import InputError, revisions
-from sweep.plan.images import worker_inputs
+from sweep.plan.job import worker_inputs
 from sweep.results.trials import Results
 from sweep.store.checkpoints import Checkpoint, Checkpoints
 from sweep.store.folder import Store

@@ -16,7 +16,7 @@ from sweep.report.figures.tradeoff import pareto
 from sweep.report.findings import Findings
 from sweep.report.folder import publish
 from sweep.report.ranking import rankings
-from sweep.results.describe import train_command
+from sweep.results.commands import train_command
 from sweep.results.trials import Results
 from sweep.tracking import sync
 from sweep.tracking.follower import Follower

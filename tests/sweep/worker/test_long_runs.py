@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sweep.driver.drive import open_results
-from sweep.plan.images import worker_inputs
+from sweep.plan.job import worker_inputs
 from sweep.search.run_queue import RunQueue
 from sweep.store.checkpoints import Checkpoint
 from sweep.worker import training

@@ -11,8 +11,8 @@ import torch
 from clmodels import InputError
 from clmodels.own_code import load_object
 from clmodels.protocol import get_protocol
-from sweep.plan.copies import copy_of
 from sweep.plan.job import Job
+from sweep.plan.own_code import copy_of
 from sweep.store.records import digest
 from sweep.worker import own_files
 from sweep.worker.own_code import CodeBundle, collect, require_same_files
@@ -308,7 +308,7 @@ def test_a_listed_folder_goes_without_its_hidden_files_and_environments(here):
 )
 def test_a_computed_name_is_refused_with_the_line_that_settles_it(here, path):
     code = f"def load(size):\n    return {path}\n"
-    with pytest.raises(InputError, match="may read w.* not name its files in full") as error:
+    with pytest.raises(InputError, match=r"may read w.* not name its files in full") as error:
         sent_with(here, code, ["w/18.pt"])
     line = re.search(r"NEEDED_FILES = \[.*?\]", str(error.value))[0]
     assert sent_with(here, code + line, []) == {"w/18.pt"}

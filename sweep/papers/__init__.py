@@ -1,0 +1,1 @@
+"""The experiments of the thesis and of other papers as sweeps, beside their published results."""
