@@ -16,14 +16,15 @@ from clmodels.data.sequencefile import sequence_name
 from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
+from clmodels.protocol import Protocol
 from clmodels.speed.devices import pick_device
 from clmodels.training.task_by_task import Training
 from sweep.cli.overview import print_images, warn_of
 from sweep.errors import SweepError
 from sweep.keys.settings import TrainSettings
 from sweep.keys.sorting import Keys
-from sweep.keys.spec import Effort
-from sweep.plan.effects import refuse_idle_pins
+from sweep.keys.spec import Effort, Variant
+from sweep.plan.effects import refuse_idle_fields_of_run, refuse_idle_pins
 from sweep.plan.methods import defaults_of, entries_of, new_variant, refuse_unknown_owners
 from sweep.plan.studies import checked_method
 from sweep.results.measures import run_figures
@@ -47,13 +48,13 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
     refuse_unknown_owners(keys.pins, [variant])
     setting = defaults_of(variant, protocol)
     source = checked_method(variant.method, setting, protocol).unlabelled_source
-    refuse_idle_pins(keys.pins, {}, [variant], [protocol])
 
     sequence = load_sequence(keys.seq, settings.data)
     protocol = pinned(keys.protocol(protocol_name, sequence.name, sequence.protocol_fields))
     checked_method(
         variant.method, setting, protocol, sequence.labels(protocol.scenario)[: settings.tasks]
     )
+    _check_effects(keys, variant, protocol)
     count = settings.tasks or len(sequence)
     if count > len(sequence):
         raise InputError(
@@ -114,6 +115,19 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
         "split": settings.split,
         "device": device,
     }
+
+
+def _check_effects(keys: Keys[TrainSettings], variant: Variant, protocol: Protocol) -> None:
+    """A report's command spells out a whole run, in which a search may have tried an idle value."""
+    try:
+        refuse_idle_pins(keys.pins, {}, [variant], [protocol])
+        refuse_idle_fields_of_run(
+            keys.protocol_fields, variant, protocol, has_reference=keys.settings().reference
+        )
+    except InputError as error:
+        if not {"seed", "split", *defaults_of(variant, protocol)} <= {*keys.given, *keys.pins}:
+            raise
+        warn_of([str(error)])
 
 
 def follow(run: Training, title: str, console: Console, *, each_task: bool) -> None:

@@ -148,6 +148,21 @@ def refuse_idle_fields(
             _refuse(f"grid.protocol.{name}" if varies else f"protocol.{name}={spell(value)}", why)
 
 
+def refuse_idle_fields_of_run(
+    fields: Mapping[str, Any], variant: Variant, protocol: Protocol, *, has_reference: bool
+) -> None:
+    """For `sweep.train`, which may leave the reference out."""
+    parts, setting = parts_of(variant), defaults_of(variant, protocol)
+    idle = idle_fields_with(parts, setting, protocol)
+    if not has_reference:
+        idle = idle_options(parts, setting, protocol) | idle
+        idle |= {name: f"{name} replaces it, and reference is false" for name in setting}
+        idle["reference_steps"] = "reference is false"
+    for name, value in fields.items():
+        if name in idle and value != getattr(get_protocol(protocol.name), name):
+            _refuse(f"protocol.{name}={spell(value)}", idle[name])
+
+
 def _refuse_if_always(reasons: Mapping[str, list[str | None]]) -> None:
     for shown, found in reasons.items():
         if all(found):
