@@ -27,6 +27,7 @@ from benchmarks.peers import FEW_STEPS, build
 from benchmarks.steps import second_task, seconds_a_step
 from clmodels import Acceleration
 from clmodels.methods import make_method, method_names
+from clmodels.speed.acceleration import PLAIN
 from clmodels.speed.cuda_graph import CHECKED_STEPS
 from clmodels.speed.devices import pick_device
 from clmodels.testing import TOY
@@ -44,15 +45,16 @@ STRENGTHS |= {"ewc": 1e4, "online-ewc": 1e4, "mas": 100, "lwf": 10, "aux-us": 1e
 WAYS = {
     "tf32, graph": Acceleration("tf32", cuda_graph=True),
     "plain PyTorch": None,
-    "float32": Acceleration(),
+    "tf32-conv": Acceleration(),
+    "float32": PLAIN,
     "bf16, graph": Acceleration("bf16", cuda_graph=True),
-    "float32, graph": Acceleration(cuda_graph=True),
+    "tf32-conv, graph": Acceleration(cuda_graph=True),
     "tf32": Acceleration("tf32"),
 }
 NOT_MEASURED = "not measured: out of time"
 
 
-def trained(name, device, acceleration=Acceleration()):  # noqa: B008
+def trained(name, device, acceleration=PLAIN):
     options = {f"{name}.strength": STRENGTHS[name]} if name in STRENGTHS else {}
     method = make_method(name, options, SMALL)
     probes = clmodels.Probes(every=4, drift=True, units=True)
@@ -81,10 +83,10 @@ def check(name, device):
     off = {
         precision: torch.dist(weights(trained(name, device, Acceleration(precision))), on_cpu)
         / scale
-        for precision in ("float32", "tf32", "bf16")
+        for precision in ("float32", "tf32-conv", "tf32", "bf16")
     }
     once, again, graphed = (
-        trained(name, device, Acceleration(cuda_graph=graph, deterministic=True))
+        trained(name, device, Acceleration("float32", graph, deterministic=True))
         for graph in (False, False, True)
     )
     faults = []
@@ -105,7 +107,7 @@ def check(name, device):
 
 def check_methods(names, device, deadline):
     print(f"\nDistance from the CPU's weights, over the method's effect (at most {TOLERANCE})")
-    print(f"{'method':20}{'float32':>10}{'tf32':>10}{'bf16':>10}  graph")
+    print(f"{'method':20}{'float32':>10}{'tf32-conv':>10}{'tf32':>10}{'bf16':>10}  graph")
     passed = True
     for name in names:
         line, well = NOT_MEASURED, False
@@ -163,21 +165,21 @@ def time_trials(protocol, device, arguments, deadline):
                     pass
                 except Exception:
                     line, passed = f"FAILED:\n{traceback.format_exc()}", False
-                print(f"{workers:2} at once, {way:16}{line}", flush=True)
+                print(f"{workers:2} at once, {way:18}{line}", flush=True)
     return passed
 
 
 def time_steps(names, protocol, device, steps, deadline):
-    ways = {way: WAYS[way] for way in ("float32", "tf32, graph", "bf16, graph")}
+    ways = {way: WAYS[way] for way in ("tf32-conv", "tf32-conv, graph", "bf16, graph")}
     print(f"\nMilliseconds per step of a second task under {protocol.name}")
-    print(f"{'method':20}" + "".join(f"{way:>14}" for way in ways))
+    print(f"{'method':20}" + "".join(f"{way:>18}" for way in ways))
     for name in names:
         cells = []
         for acceleration in ways.values() if time.time() < deadline else ():
             loop = second_task(name, protocol, CHECKED_STEPS + 3 * steps, device, acceleration)
             seconds_a_step(loop, CHECKED_STEPS, device, acceleration)
             rounds = [seconds_a_step(loop, steps, device, acceleration) for _ in range(3)]
-            cells.append(f"{1000 * median(rounds):14.2f}")
+            cells.append(f"{1000 * median(rounds):18.2f}")
         print(f"{name:20}{''.join(cells) or NOT_MEASURED}", flush=True)
 
 

@@ -20,7 +20,7 @@ from clmodels.own_code import reference_to
 from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.setting import Setting
-from clmodels.speed.acceleration import PLAIN, Acceleration
+from clmodels.speed.acceleration import USUAL, Acceleration
 from clmodels.speed.devices import pick_device
 from clmodels.training.checks import check_run, method_at
 from clmodels.training.run import Run
@@ -65,7 +65,7 @@ def train(
     norm_stats: NormStats | None = None,
     probes: Probes = Probes(),  # noqa: B008
     device: str = "auto",
-    acceleration: Acceleration = PLAIN,
+    acceleration: Acceleration = USUAL,
     data: str | Path | None = None,
     network: str | Callable[..., nn.Module] | None = None,
     own_rate: float | None = None,

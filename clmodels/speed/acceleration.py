@@ -5,7 +5,7 @@ from typing import Literal
 
 from clmodels.options import option, options_of
 
-Precision = Literal["float32", "tf32", "bf16"]
+Precision = Literal["float32", "tf32-conv", "tf32", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,9 @@ class Acceleration:
     """How a CUDA device trains. Any other device ignores it."""
 
     precision: Precision = option(
-        "float32", "Floating-point precision on a GPU; tf32 and bf16 change the results"
+        "tf32-conv",
+        "Floating-point precision on a GPU, which changes the results; tf32-conv is PyTorch's own "
+        "default, and float32 is exact",
     )
     cuda_graph: bool = option(False, "On a GPU, replay the training step as a CUDA graph")
     deterministic: bool = option(False, "On a GPU, use only deterministic algorithms")
@@ -23,4 +25,5 @@ class Acceleration:
             object.__setattr__(self, name, spec.parse(getattr(self, name)))
 
 
-PLAIN = Acceleration()
+USUAL = Acceleration()
+PLAIN = Acceleration("float32", cuda_graph=False)

@@ -15,7 +15,7 @@ import torch
 
 from clmodels.errors import InputError, match_name
 from clmodels.speed import gpu_faults
-from clmodels.speed.acceleration import Acceleration
+from clmodels.speed.acceleration import Acceleration, Precision
 
 __all__ = ["is_out_of_memory", "keep_freed_memory", "pick_device"]
 
@@ -106,8 +106,7 @@ def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None
     """Set PyTorch's process-wide switches for a CUDA device, and put them back afterwards."""
     with ExitStack() as undo:
         if device.type == "cuda":
-            # Left to itself, PyTorch rounds convolutions to TF32 but not matrix products.
-            undo.enter_context(_allowing_tf32(acceleration.precision != "float32"))
+            undo.enter_context(_allowing_tf32(acceleration.precision))
             if acceleration.deterministic:
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
                 cudnn = torch.backends.cudnn
@@ -123,7 +122,7 @@ def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None
 
 
 @contextmanager
-def _allowing_tf32(allowed: bool) -> Iterator[None]:
+def _allowing_tf32(wanted: Precision) -> Iterator[None]:
     """Set both PyTorch's older TF32 switches and its newer ones.
 
     While the two disagree, reading an older one raises, and so does `cudnn.flags`. Only the newer
@@ -138,7 +137,8 @@ def _allowing_tf32(allowed: bool) -> Iterator[None]:
         matmul_before = "medium"
 
     torch.set_float32_matmul_precision("highest")
-    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+    matmul.allow_tf32 = wanted in ("tf32", "bf16")
+    cudnn.allow_tf32 = allowed = wanted != "float32"
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
     try:
         yield

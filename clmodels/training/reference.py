@@ -13,7 +13,7 @@ from clmodels.data import Task
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.outcome import Outcome, Scores
 from clmodels.protocol import Protocol
-from clmodels.speed.acceleration import PLAIN, Acceleration
+from clmodels.speed.acceleration import USUAL, Acceleration
 from clmodels.tensors.images import placed
 from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, stream
 from clmodels.training.sampling_error import reference_pulls
@@ -35,7 +35,7 @@ class Reference(Training):
         *,
         seed: int,
         device: str = "cpu",
-        acceleration: Acceleration = PLAIN,
+        acceleration: Acceleration = USUAL,
     ) -> None:
         super().__init__(tasks, protocol, seed, device, acceleration)
         self._standardise()

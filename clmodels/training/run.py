@@ -27,7 +27,7 @@ from clmodels.probes.drift import DriftProbe
 from clmodels.probes.units import UnitProbe
 from clmodels.protocol import PER_TASK, Protocol, is_own
 from clmodels.setting import Setting
-from clmodels.speed.acceleration import PLAIN, Acceleration
+from clmodels.speed.acceleration import USUAL, Acceleration
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import placed, to_pixels
 from clmodels.tensors.loss_curves import finite_points
@@ -54,7 +54,7 @@ class Run(Training):
         probes: Probes = Probes(),  # noqa: B008
         unlabelled: NDArray[np.uint8] | None = None,
         first_tasks: FirstTasks | None = None,
-        acceleration: Acceleration = PLAIN,
+        acceleration: Acceleration = USUAL,
     ) -> None:
         super().__init__(tasks, setting.applied_to(protocol), seed, device, acceleration)
         protocol, self.setting = self.protocol, setting

@@ -43,7 +43,7 @@ class Training(ABC):
         protocol: Protocol,
         seed: int,
         device: str,
-        acceleration: Acceleration = PLAIN,
+        acceleration: Acceleration,
     ) -> None:
         protocol = pinned(protocol)
         _check(tasks, protocol)

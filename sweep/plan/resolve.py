@@ -36,11 +36,13 @@ def resolve_keys(
     """The spec without its variants. `stored` and `header` are of the sweep that has its name."""
     base = stored if request.resumes else None
     keys = (base.as_keys() if base else {}) | request.given
-    # Whatever the command, a sweep keeps its seeds and its measure until others are given.
+    # Whatever the command, a sweep keeps its seeds, measure and precision until others are given.
     if header and header.seeds and not header.estimates and keys.get("seeds") is None:
         keys["seeds"] = header.seeds
     if stored and not keys.get("rank_by"):
         keys["rank_by"] = stored.rank_by
+    if header or not has_gpu:  # on a CPU, the default is float32 under another name
+        keys.setdefault("precision", header.precision if header else "float32")
     protocol = request.protocol_name(has_gpu=has_gpu)
     protocol = base.protocol if base and "protocol" not in request.given else protocol
     settings = request.with_keys(keys).settings(protocol)

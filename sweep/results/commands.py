@@ -41,11 +41,13 @@ def _train(
         its_files = UserFiles(folder, last := results.last_launch(spec.study))
         method = "+".join(map(its_files.code_or_copy, last.variant(spec.study).references))
     threads = run.environment.get("threads", 1) if run else 1
+    ran = run or next(iter(results.runs.values()), None)
+    usual = "tf32-conv" if ran and ran.environment.get("device") == "cuda" else "float32"
     optional = {
         "data": files.data or launch.spec.data,
         "tasks": spec.tasks,
         "threads": threads if threads != 1 else None,
-        "precision": None if results.header.precision == "float32" else results.header.precision,
+        "precision": None if results.header.precision == usual else results.header.precision,
     }
     keys = {
         "seq": files.sequence(spec.sequence),

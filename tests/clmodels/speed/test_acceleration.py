@@ -39,7 +39,8 @@ def test_values_may_be_text_and_are_checked():
 @pytest.mark.parametrize(
     ("acceleration", "expected"),
     [
-        (Acceleration(), ("ieee", "ieee", False, True)),
+        (Acceleration(), ("ieee", "tf32", False, True)),
+        (Acceleration("float32"), ("ieee", "ieee", False, True)),
         (Acceleration("bf16"), ("tf32", "tf32", False, True)),
         (Acceleration("tf32", deterministic=True), ("tf32", "tf32", True, False)),
     ],
@@ -67,7 +68,11 @@ def older_switches():
 @pytest.mark.parametrize("users_own", ["highest", "high", "medium"])
 @pytest.mark.parametrize(
     ("precision", "expected"),
-    [("float32", (False, False, "highest")), ("tf32", (True, True, "high"))],
+    [
+        ("float32", (False, False, "highest")),
+        ("tf32-conv", (True, False, "highest")),
+        ("tf32", (True, True, "high")),
+    ],
 )
 def test_a_method_may_use_the_older_switches(precision, expected, users_own):
     torch.set_float32_matmul_precision(users_own)
@@ -84,7 +89,7 @@ def test_a_caller_may_have_used_the_newer_switches():
     torch.backends.cuda.matmul.fp32_precision = "tf32"
     torch.backends.cudnn.rnn.fp32_precision = "ieee"
     before = switches()
-    with computing(CUDA, Acceleration()):
+    with computing(CUDA, Acceleration("float32")):
         assert older_switches() == (False, False, "highest")
     assert (switches(), torch.backends.cudnn.rnn.fp32_precision) == (before, "ieee")
 

@@ -21,6 +21,7 @@ from sweep.plan.build import make_plan
 from sweep.plan.job import worker_inputs
 from sweep.plan.machines import Place
 from sweep.plan.request import read_request
+from sweep.results import commands
 from sweep.worker import training as worker
 from tests.commands import TINY, run
 from tests.sweep.in_process import launch, plan
@@ -150,3 +151,16 @@ def test_windows_is_told_at_once_to_use_wsl(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         run_command(lambda _: pytest.fail("it started"), "", LaunchSettings)
     assert "wsl --install" in capsys.readouterr().err
+
+
+def test_a_new_sweep_on_a_gpu_gets_pytorchs_precision_and_a_stored_one_keeps_its_own(here):
+    keys = *TINY, "methods=vanilla", "confirm=0"
+    assert plan(*keys, place=GPU_MACHINE).header.precision == "tf32-conv"
+    results = launch(*keys).results
+    assert results.header.precision == "float32"
+    assert plan(*keys, place=GPU_MACHINE).where.acceleration.precision == "float32"
+
+    done = next(iter(results.runs.values()))
+    assert "precision" not in commands.run_command(results, done)
+    on_gpu = done.replace(environment={"device": "cuda"})
+    assert "precision=float32" in commands.run_command(results, on_gpu)
