@@ -42,7 +42,7 @@ setup_commands:
   - test -x ~/clsweep/venv/bin/pip || flock ~/clsweep/setup.lock python3.11 -m venv ~/clsweep/venv
   - >-
     flock ~/clsweep/setup.lock ~/clsweep/venv/bin/pip install --quiet
-    --constraint ~/clsweep/project/constraints.txt ~/clsweep/project
+    --constraint ~/clsweep/project/constraints.txt "$HOME/clsweep/project[pretrained]"
   # `ray down` looks for `ray` on the path. Coming last, this folder hides no other program.
   - grep -qs clsweep/venv ~/.bashrc || echo 'export PATH=$PATH:~/clsweep/venv/bin' >> ~/.bashrc
 

@@ -75,7 +75,7 @@ setup_commands:
   - ~/clsweep/uv/uv venv --allow-existing --managed-python --python 3.11 ~/clsweep/venv
   - >-
     ~/clsweep/uv/uv pip install --python ~/clsweep/venv/bin/python --compile-bytecode
-    --constraint ~/clsweep/project/constraints.txt ~/clsweep/project
+    --constraint ~/clsweep/project/constraints.txt "$HOME/clsweep/project[pretrained]"
   - grep -qs clsweep/venv ~/.bashrc || echo 'export PATH=~/clsweep/venv/bin:$PATH' >> ~/.bashrc
 
 head_setup_commands:

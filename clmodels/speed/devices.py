@@ -16,6 +16,7 @@ import torch
 from clmodels.errors import InputError, match_name
 from clmodels.speed import gpu_faults
 from clmodels.speed.acceleration import Acceleration, Precision
+from clmodels.speed.detours import avoiding_faults
 
 __all__ = ["is_out_of_memory", "keep_freed_memory", "pick_device"]
 
@@ -26,8 +27,14 @@ _OUT_OF_MEMORY = re.compile(
     r"|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|Error 2: out of memory"
     r"|\b(CU|HIP)[A-Z_]+_ALLOC(ATION)?_FAILED"
 )
+#: With fewer free bytes, cuDNN may fail to load its kernels.
+_LEAST_FREE = 2**30
 
 log = logging.getLogger(__name__)
+
+
+class GpuFull(InputError):
+    """The GPU may well work once some of its memory is free."""
 
 
 def pick_device(requested: str = "auto") -> str:
@@ -47,7 +54,8 @@ def pick_device(requested: str = "auto") -> str:
         if choice == "auto" and gpu_faults.is_cpu_build(error):  # the user may have chosen it
             log.warning("Training on the CPU. %s", gpu_faults.advice(error))
             return "cpu"
-        if is_out_of_memory(error):
+        is_full = is_out_of_memory(error) or (gpu_faults.lacks_engine(error) and _is_full())
+        if is_full:
             advice = "The GPU's memory is full. Stop the other programs that use it, or wait."
         elif device == "mps":
             advice = "It needs a Mac with Apple silicon and a recent macOS."
@@ -55,7 +63,7 @@ def pick_device(requested: str = "auto") -> str:
             advice = gpu_faults.advice(error)
         problem = "This machine has a GPU, but it" if choice == "auto" else f"device={device}"
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
+        raise (GpuFull if is_full else InputError)(
             f"{problem} cannot be used. PyTorch {torch.__version__} says: {cause}\n"
             f"{advice}\nTo train on the CPU instead, write device=cpu."
         ) from error
@@ -69,6 +77,13 @@ def _try_out(device: str) -> None:
     ones = torch.ones(2, 2, 3, 3, device=device)
     products = torch.conv2d(ones, ones).flatten(1)
     (products @ products).sum().item()
+
+
+def _is_full() -> bool:
+    try:
+        return torch.cuda.mem_get_info()[0] < _LEAST_FREE
+    except RuntimeError as error:
+        return is_out_of_memory(error)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -103,8 +118,9 @@ def flushing_denormals() -> Iterator[None]:
 
 @contextmanager
 def computing(device: torch.device, acceleration: Acceleration) -> Iterator[None]:
-    """Set PyTorch's process-wide switches for a CUDA device, and put them back afterwards."""
+    """Set PyTorch's process-wide switches for a GPU, and put them back afterwards."""
     with ExitStack() as undo:
+        undo.enter_context(avoiding_faults(device, deterministic=acceleration.deterministic))
         if device.type == "cuda":
             undo.enter_context(_allowing_tf32(acceleration.precision))
             if acceleration.deterministic:

@@ -29,6 +29,11 @@ def is_cpu_build(error: Exception) -> bool:
     return "not compiled with CUDA" in str(error)
 
 
+def lacks_engine(error: BaseException) -> bool:
+    """None of cuDNN's kernels could run: either the library is damaged, or the GPU is full."""
+    return "unable to find an engine" in str(error)
+
+
 def advice(error: Exception) -> str:
     """The likely cause of `error`, and how to fix it."""
     text = str(error)
@@ -47,8 +52,7 @@ def advice(error: Exception) -> str:
             f"PyTorch was built for {', '.join(torch.cuda.get_arch_list())}. Use another GPU, or "
             f"{_OTHER_BUILD.format('this GPU')}."
         )
-    # PyTorch says "unable to find an engine" when none of cuDNN's kernels could be loaded.
-    if "cudnn" in text.casefold() or "unable to find an engine" in text:
+    if "cudnn" in text.casefold() or lacks_engine(error):
         return _library_advice("cuDNN", "libcudnn*")
     if "cublas" in text.casefold():
         return _library_advice("cuBLAS", "libcublas*")

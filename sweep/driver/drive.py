@@ -144,7 +144,7 @@ def _train(
 
     inputs = replace(inputs, device=slots.device(job.where.device))
     timeout = seconds(job.where.scheduling.worker_timeout, "worker_timeout")
-    feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with)
+    feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with, timeout)
     supervisor.writing = feeder.busy
     make_trainer = make_trainer or trainable.make_worker
     schedule.schedule(run_queue, feeder, inputs, make_trainer, supervisor.folder, timeout)

@@ -17,9 +17,11 @@ class Finished:
 
 @dataclass(frozen=True)
 class DeviceFault:
-    """The device that the worker was given does not work. That ends the sweep."""
+    """The device that the worker was given does not work."""
 
     message: str
+    #: Its memory is full, which may pass. The run then waits its turn again.
+    is_full: bool = False
 
 
 @dataclass(frozen=True)

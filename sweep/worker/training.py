@@ -1,5 +1,6 @@
 """Training one run on a worker, and turning whatever happens into a record."""
 
+import gc
 import io
 import platform
 import time
@@ -18,7 +19,8 @@ from clmodels.files import tensorfile
 from clmodels.methods import find_parts
 from clmodels.protocol import Protocol
 from clmodels.setting import Setting
-from clmodels.speed.devices import is_out_of_memory, pick_device
+from clmodels.speed.devices import GpuFull, is_out_of_memory, pick_device
+from clmodels.speed.gpu_faults import lacks_engine
 from clmodels.training.start import start_training
 from sweep.store.checkpoints import Checkpoint
 from sweep.store.records import RunSpec, Verdict
@@ -33,6 +35,8 @@ from sweep.worker.own_code import explain_missing_file, installed_method
 REPORT_SECONDS = 60.0
 #: A run is paused this often to see whether a report or a checkpoint is due.
 PAUSE_SECONDS = 10.0
+#: A worker whose GPU is full waits this long before it gives its run back.
+FULL_SECONDS = 5.0
 
 
 def all_probes(protocol: Protocol, *, halfway: bool = True) -> clmodels.Probes:
@@ -68,11 +72,14 @@ class Worker:
         try:
             self._device = pick_device(self._device)
         except InputError as error:
-            yield DeviceFault(f"The worker on {platform.node()} can't train. {error}")
+            if is_full := isinstance(error, GpuFull):
+                time.sleep(FULL_SECONDS)
+            yield DeviceFault(f"The worker on {platform.node()} can't train. {error}", is_full)
             return
         started, outcome, model, error_text = time.perf_counter(), None, None, None
         verdict: Verdict = "complete"
         environment = self._environment()
+        run: clmodels.Run | clmodels.Reference | None
         try:
             run = yield from self._advance(spec, checkpoint)
             outcome = run.outcome()
@@ -82,7 +89,7 @@ class Worker:
                 tensorfile.to_bytes(weights_of(run.network)) if self._inputs.keep_models else None
             )
         except (Exception, SystemExit) as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or lacks_engine(error):  # cuDNN worked in `pick_device`
                 verdict, error_text = "out-of-memory", str(error)
             elif isinstance(error, torch.AcceleratorError):
                 raise  # the device's context is lost, so the run needs a fresh process
@@ -94,7 +101,9 @@ class Worker:
                 explain_missing_file(error, self._folder)
                 verdict, error_text = "failed", bounded(traceback.format_exc())
             outcome = None
-        if verdict == "out-of-memory" and self._device == "cuda":
+        if self._device == "cuda":  # a worker that waits must not keep its last run's memory
+            run = None
+            gc.collect()
             torch.cuda.empty_cache()
         output = "\n".join(filter(None, [self._output.take(), error_text]))
         record = self._inputs.record(

@@ -42,6 +42,7 @@ class QueueSearcher(Searcher):
         store: Store,
         slots: Slots,
         fail: Callable[[Exception], NoReturn],
+        worker_timeout: float,
     ) -> None:
         super().__init__()
         self._fail = fail
@@ -61,6 +62,9 @@ class QueueSearcher(Searcher):
         #: For each run in flight, whether it started from a checkpoint.
         self._resumed: dict[str, bool] = {}
         self._shown_at = -math.inf
+        self._worker_timeout = worker_timeout
+        #: Since when workers have found their GPUs full, with no sign of training anywhere.
+        self._full_since = math.inf
 
     def suggest(self, trial_id: str) -> Any:
         if len(self._flying) >= self.slots.count:
@@ -93,6 +97,7 @@ class QueueSearcher(Searcher):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         spec, _ = self._flying[trial_id]
         message: Underway = result["messages"].pop()
+        self._full_since = math.inf
         if isinstance(message, Position):
             self._show(spec, message)
             return
@@ -116,8 +121,9 @@ class QueueSearcher(Searcher):
             if error or result is None:
                 self._worker_died(spec)
             elif isinstance(message := result["messages"].pop(), DeviceFault):
-                raise SweepError(message.message)
+                self._wait_or_end(spec, message)
             else:
+                self._full_since = math.inf
                 self._take(message, share)
 
     @contextmanager
@@ -128,6 +134,14 @@ class QueueSearcher(Searcher):
                 yield
         except Exception as error:
             self._fail(error)
+
+    def _wait_or_end(self, spec: RunSpec, fault: DeviceFault) -> None:
+        """The sweep's own runs may have filled the GPU, and they will end."""
+        self._full_since = min(self._full_since, time.monotonic())
+        if not fault.is_full or time.monotonic() - self._full_since > self._worker_timeout:
+            raise SweepError(fault.message)
+        self._warn_once("A worker found its GPU's memory full, so its run waits")
+        self._run_queue.put_back(spec)
 
     def _worker_died(self, spec: RunSpec) -> None:
         self._deaths[spec.key] += 1

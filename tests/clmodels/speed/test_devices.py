@@ -104,6 +104,15 @@ def test_a_broken_gpu_is_refused_with_its_cause_and_fix(requested, error, counte
     assert devices.pick_device("cpu") == "cpu"
 
 
+@pytest.mark.parametrize(("free", "fix"), [(2**27, "memory is full"), (2**34, "may be damaged")])
+def test_a_missing_engine_means_a_full_gpu_only_if_it_is_full(free, fix, pretend, monkeypatch):
+    pretend(RuntimeError("GET was unable to find an engine to execute this computation"))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, 2**35))
+    with pytest.raises(InputError, match=fix) as raised:
+        devices.pick_device()
+    assert isinstance(raised.value, devices.GpuFull) == (fix == "memory is full")
+
+
 def test_the_folder_of_another_cudnn_is_named(pretend, monkeypatch, tmp_path):
     pretend(OLD_CUDNN)
     (tmp_path / "libcudnn.so.9").touch()

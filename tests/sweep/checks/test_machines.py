@@ -9,19 +9,23 @@ from importlib import metadata
 import pytest
 import torch
 
+from clmodels.speed import devices
 from clmodels.speed.acceleration import PLAIN
 from sweep.checks import device, disk, versions
 from sweep.cli import preflight
 from sweep.cli.command import run_command
 from sweep.cluster.place import find_place
+from sweep.driver.drive import open_results
 from sweep.driver.tune import runtime, trainable
+from sweep.driver.tune.searcher import QueueSearcher
 from sweep.errors import SweepError
 from sweep.keys.settings import LaunchSettings
 from sweep.plan.build import make_plan
 from sweep.plan.job import worker_inputs
-from sweep.plan.machines import Place
+from sweep.plan.machines import Place, Slots
 from sweep.plan.request import read_request
 from sweep.results import commands
+from sweep.search.run_queue import RunQueue
 from sweep.worker import training as worker
 from tests.commands import TINY, run
 from tests.sweep.in_process import launch, plan
@@ -111,8 +115,11 @@ def test_a_launch_on_another_device_than_the_stored_results_says_so(here):
     assert make_plan(read_request(TINY), replace(GPU_MACHINE, has_gpu=False)).notes == []
 
 
+@pytest.mark.parametrize(
+    "text", ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED", "GET was unable to find an engine"]
+)
 def test_a_worker_without_a_gpu_hides_the_cards_and_knows_a_librarys_lack_of_memory(
-    here, monkeypatch
+    text, here, monkeypatch
 ):
     spec = launch(*TINY, "methods=vanilla", stop_after=1).trained[0]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
@@ -120,11 +127,38 @@ def test_a_worker_without_a_gpu_hides_the_cards_and_knows_a_librarys_lack_of_mem
     assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
 
     def fail(*_, **__):
-        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
+        raise RuntimeError(text)
 
     monkeypatch.setattr(torch.autograd, "_engine_run_backward", fail)
     (finished,) = trainer.train(spec, None)
     assert finished.record.verdict == "out-of-memory"
+
+
+@pytest.mark.parametrize("worker_timeout", [60, -1])
+def test_a_run_that_finds_its_gpu_full_is_queued_again_until_the_timeout(
+    worker_timeout, here, monkeypatch
+):
+    def full(_device):
+        raise torch.AcceleratorError("CUDA error: out of memory")
+
+    def end(error):
+        raise error
+
+    monkeypatch.setattr(devices, "_try_out", full)
+    monkeypatch.setattr(worker, "FULL_SECONDS", 0)
+    job = plan(*TINY, "methods=vanilla", place=GPU_MACHINE)
+    inputs, slots = replace(worker_inputs(job), device="cuda"), Slots(1, 1)
+    queue = RunQueue(open_results(job), job.launch)
+    searcher = QueueSearcher(queue, inputs, job.store, slots, end, worker_timeout)
+    searcher.allowance = 2
+    given = searcher.suggest("first")["spec"]
+    result = {"messages": [*worker.Worker(inputs, here).train(given, None)]}
+    if worker_timeout < 0:
+        with pytest.raises(SweepError, match="memory is full"):
+            searcher.on_trial_complete("first", result)
+    else:
+        searcher.on_trial_complete("first", result)
+        assert searcher.suggest("second")["spec"] == given
 
 
 def test_ray_accepts_our_object_store_for_large_images_on_macos(here, monkeypatch):

@@ -70,7 +70,7 @@ def test_the_nodes_get_all_that_the_package_is_built_from_at_the_tested_versions
     assert content["file_mounts"] == {f"~/clsweep/project/{name}": name for name in needed}
 
     setup = " ".join(content["setup_commands"])
-    assert "--constraint ~/clsweep/project/constraints.txt ~/clsweep/project" in setup
+    assert '~/clsweep/project/constraints.txt "$HOME/clsweep/project[pretrained]"' in setup
     constraints = (ROOT / "constraints.txt").read_text()
     assert re.search(r"python ?(3\.\d+)", setup)[1] == re.search(r"Python (3\.\d+)", constraints)[1]
     assert re.search(r"^ray==", constraints, re.MULTILINE)
