@@ -78,7 +78,7 @@ class Reproduction:
         total = sum(seconds for seconds, _ in estimates)
         most_guarded = max((basis for _, basis in estimates), key=len)
         return [
-            f"{runs:,} runs are left, including the references and any tuning.",
+            f"{runs:,} runs are left, including any references and tuning.",
             *describe_time(plan.job, total, most_guarded),
         ]
 

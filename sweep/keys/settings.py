@@ -282,6 +282,12 @@ class LaunchSettings(Keeping, Scheduling, Location, TrainingSettings):
         "objectives, and is final_accuracy for the default ones",
         none_means="auto",
     )
+    reference: bool | None = option(
+        None,
+        "Train a reference for each seed, which is needed to measure intransigence; auto does so "
+        "if intransigence is an objective or rank_by",
+        none_means="auto",
+    )
     space: str | None = option(
         None, "A file or folder of search spaces; its entries replace the built-in ones"
     )

@@ -23,7 +23,7 @@ ITS_LABEL = ""
 #: The keys that a spec holds under their own names.
 PLAIN_KEYS = (
     "data", "protocol", "precision", "objectives", "rank_by", "seeds", "seed", "tune_tasks",
-    "sampler", "confirm", "confirm_points", "score_halfway", "keep_models",
+    "sampler", "confirm", "confirm_points", "score_halfway", "keep_models", "reference",
 )  # fmt: skip
 
 
@@ -121,6 +121,8 @@ class Spec(Frozen):
     precision: Precision = "float32"
     objectives: tuple[str, ...]
     rank_by: str
+    #: Whether each seed gets a reference.
+    reference: bool = True
     seeds: int | None = None
     seed: int = 0
     tune_tasks: int | None = None
@@ -141,6 +143,11 @@ class Spec(Frozen):
     @property
     def sequence(self) -> str:
         return next(iter(self.sequences))
+
+    @property
+    def uses_intransigence(self) -> bool:
+        """Whether the search or the ranking does, and so needs references."""
+        return "intransigence" in (*self.objectives, self.rank_by)
 
     @property
     def grid(self) -> dict[str, list[Value]]:

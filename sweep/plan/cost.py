@@ -31,8 +31,9 @@ def planned_runs(job: Job) -> Counter[Kind]:
     """At most: a front may have fewer points than were asked for."""
     header, launch = job.header, job.launch
     searched = seeds_searched(header, launch.budgets.values())
-    planned = Counter(Kind(None, "search", header.sequence, seed) for seed in searched)
-    points: dict[str | None, int] = {None: 1}
+    references = int(launch.spec.reference)
+    planned = Counter({Kind(None, "search", header.sequence, s): references for s in searched})
+    points: dict[str | None, int] = {None: references}
     for study in job.studies:
         budget = launch.budgets[study.id]
         runs = budget.trials * header.seeds_per_trial + budget.repeats
@@ -88,7 +89,7 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
     steps = count_steps(job, left)
     return [
         f"The sweep has {searching} runs to search and at most {planned.total() - searching} to "
-        f"confirm, including the references; {planned.total() - left.total()} are done. That "
+        f"confirm, including any references; {planned.total() - left.total()} are done. That "
         f"leaves {steps:,} training steps.",
         *describe_time(job, *estimate(plan, place, left, timing_for(job, place))),
         *_describe_features(plan),

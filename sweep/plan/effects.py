@@ -148,19 +148,45 @@ def refuse_idle_fields(
             _refuse(f"grid.protocol.{name}" if varies else f"protocol.{name}={spell(value)}", why)
 
 
+def field_of_reference_alone(
+    request: Request, variants: Sequence[Variant], protocols: Sequence[Protocol]
+) -> str | None:
+    """A field that the request changes, and that no trial uses."""
+    named = get_protocol(protocols[0].name)
+    for name, value in request.protocol_fields.items():
+        if value != getattr(named, name) and all(
+            name in _idle_without_reference(variant, variant.pins | corner, protocol)
+            for protocol in protocols
+            for variant in variants
+            for corner in _corners(variant, protocol)
+        ):
+            return name
+    return None
+
+
 def refuse_idle_fields_of_run(
     fields: Mapping[str, Any], variant: Variant, protocol: Protocol, *, has_reference: bool
 ) -> None:
     """For `sweep.train`, which may leave the reference out."""
-    parts, setting = parts_of(variant), defaults_of(variant, protocol)
-    idle = idle_fields_with(parts, setting, protocol)
+    setting = defaults_of(variant, protocol)
+    idle = idle_fields_with(parts_of(variant), setting, protocol)
     if not has_reference:
-        idle = idle_options(parts, setting, protocol) | idle
-        idle |= {name: f"{name} replaces it, and reference is false" for name in setting}
-        idle["reference_steps"] = "reference is false"
+        idle = _idle_without_reference(variant, setting, protocol)
     for name, value in fields.items():
         if name in idle and value != getattr(get_protocol(protocol.name), name):
             _refuse(f"protocol.{name}={spell(value)}", idle[name])
+
+
+def _idle_without_reference(
+    variant: Variant, setting: Values, protocol: Protocol
+) -> dict[str, str]:
+    parts = parts_of(variant)
+    return {
+        **idle_options(parts, setting, protocol),
+        **idle_fields_with(parts, setting, protocol),
+        **{name: f"{name} replaces it, and reference is false" for name in setting},
+        "reference_steps": "reference is false",
+    }
 
 
 def _refuse_if_always(reasons: Mapping[str, list[str | None]]) -> None:

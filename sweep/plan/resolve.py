@@ -36,13 +36,15 @@ def resolve_keys(
     """The spec without its variants. `stored` and `header` are of the sweep that has its name."""
     base = stored if request.resumes else None
     keys = (base.as_keys() if base else {}) | request.given
-    # Whatever the command, a sweep keeps its seeds, measure and precision until others are given.
+    # Whatever the command, a sweep keeps its seeds, measures and precision until others are given.
     if header and header.seeds and not header.estimates and keys.get("seeds") is None:
         keys["seeds"] = header.seeds
     if stored and not keys.get("rank_by"):
         keys["rank_by"] = stored.rank_by
     if header or not has_gpu:  # on a CPU, the default is float32 under another name
         keys.setdefault("precision", header.precision if header else "float32")
+    if stored:
+        keys.setdefault("reference", stored.reference)
     protocol = request.protocol_name(has_gpu=has_gpu)
     protocol = base.protocol if base and "protocol" not in request.given else protocol
     settings = request.with_keys(keys).settings(protocol)
@@ -52,6 +54,7 @@ def resolve_keys(
     plain |= {
         "protocol": protocol,
         "rank_by": settings.rank_by or usual_rank_by(settings.objectives),
+        "reference": bool(settings.reference),
     }
     if plain["rank_by"] == "kl_drift" and "kl_drift" not in settings.objectives:
         raise InputError(
@@ -149,7 +152,22 @@ def resolve_variants(
     space = {name: dict(ranges) for name, ranges in spec.space.items()}
     for section in sections:
         space.setdefault(section.subject, {}).update(section.ranges)
-    return spec.replace(variants=tuple(variants), space=space)
+    spec = spec.replace(variants=tuple(variants), space=space)
+    return _with_reference_if_needed(spec, request, protocols)
+
+
+def _with_reference_if_needed(spec: Spec, request: Request, protocols: Sequence[Protocol]) -> Spec:
+    if spec.reference:
+        return spec
+    if spec.uses_intransigence:
+        need = "intransigence is measured from the reference"
+    elif field := effects.field_of_reference_alone(request, spec.variants, protocols):
+        need = f"protocol.{field} changes only the reference"
+    else:
+        return spec
+    if request.given.get("reference") is False:
+        raise InputError(f"reference=false trains no reference, but {need}. Remove one of the two.")
+    return spec.replace(reference=True)
 
 
 def _stored_and_new(

@@ -44,6 +44,7 @@ def runs_frame(findings: Findings) -> pd.DataFrame:
                 row |= {"state": state, "seed": seed, "error": error}
                 if run.outcome:
                     row["accuracy"] = run.outcome.scores[split].accuracy
+                if seed in references:
                     row["reference_accuracy"] = references[seed].accuracy[-1]
                 rows.append(row)
                 owners.append(trial)

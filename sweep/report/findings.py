@@ -131,7 +131,7 @@ class Findings:
         return method.estimates.curve(through.record.setting, self.curve_measures)
 
     def references(self, trial: Trial, split: str) -> dict[int, Scores]:
-        """The reference's scores on each seed that the trial has figures for."""
+        """The reference's scores on each of the trial's complete seeds that has one."""
         return {seed: outcome.scores[split] for seed, outcome in trial.references.items()}
 
     def _method(self, study: StudyRecord) -> MethodFindings:

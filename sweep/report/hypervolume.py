@@ -33,8 +33,9 @@ def worst_point(findings: Findings) -> dict[str, float] | None:
     single_head_chance = 100 / labels
     chance = chance if scenario == "task" else single_head_chance
     references = findings.references(trials[0], "validation").values()
-    best = fmean(fmean(scores.accuracy[-1]) for scores in references)
-    best = 100.0 if unsound(findings.results, "search") else best
+    best = 100.0
+    if references and not unsound(findings.results, "search"):
+        best = fmean(fmean(scores.accuracy[-1]) for scores in references)
     so_far = sequence.labels_so_far[: header.tune_tasks]
     point = {
         "intransigence": best - chance,

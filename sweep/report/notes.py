@@ -156,7 +156,8 @@ def _mixed_devices(findings: Findings) -> list[str]:
     """A warning if the runs behind the figures, references included, used several devices."""
     results = findings.results
     runs = [run for trial in results.trials() for run in trial.runs.values() if run.outcome]
-    runs += [results.runs[key] for key in {run.spec.reference.key for run in runs}]
+    keys = {run.spec.reference.key for run in runs}
+    runs += [run for key, run in results.references.items() if key in keys]
     counts = Counter(filter(None, map(_device, runs)))
     if len(counts) < 2:
         return []

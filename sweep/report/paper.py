@@ -200,7 +200,12 @@ class PaperLayout:
     def _without_reference(self) -> list[str]:
         if "intransigence" not in self.measures:
             return []
-        return [line for sweep in self.sweeps for line in notes.unsound_reference(sweep)]
+        return [line for sweep in self.sweeps for line in notes.unsound_reference(sweep)] + [
+            f"{sweep.name} was run without the reference, which intransigence needs. To add it, "
+            "launch that sweep again with reference=true."
+            for sweep in self.sweeps
+            if sweep.results.spec and not sweep.results.spec.reference
+        ]
 
     def place_of(self, result: MethodResult) -> Place:
         return tuple(map(result.at, self.keys))

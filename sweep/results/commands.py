@@ -93,7 +93,7 @@ def whole_command(results: Results) -> str | None:
         return None
     here = spec.replace(sequences={name: files.sequence(name) for name in spec.sequences})
     usual = {k: o.default_for(spec.protocol) for k, o in options_of(LaunchSettings).items()}
-    usual["rank_by"] = usual_rank_by(spec.objectives)
+    usual |= {"rank_by": usual_rank_by(spec.objectives), "reference": spec.uses_intransigence}
     fields = {
         f"protocol.{name}": files.code_or_copy(str(value)) if name == "network" else value
         for name, value in spec.fields.items()

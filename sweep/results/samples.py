@@ -67,10 +67,11 @@ def with_errors(values: dict[int, float], trial: Trial, measure: str) -> Sample:
     runs = {seed: run.outcome.scores["test"] for seed, run in trial.runs.items() if run.outcome}
     pulls, bounds = {}, []
     for seed, scores in runs.items():
-        reference = trial.references[seed].scores["test"]
-        if not (averages := _averages(scores, reference, measure)):
+        needs_reference = measure == "intransigence"
+        reference = [trial.references[seed].scores["test"]] if needs_reference else []
+        if not (averages := _averages(measure, scores, *reference)):
             return Sample(values, {}, 0.0, ())
-        parts = [scores, reference] if measure == "intransigence" else [scores]
+        parts = [scores, *reference]
         if all(measure in part.pulls for part in parts):
             pulls[seed] = np.sum([part.pulls[measure] for part in parts], axis=0)
         bounds.append(sum(_error(*each, scores.images, trial.shares_images) for each in averages))
@@ -83,7 +84,9 @@ def _shared_variance(pulls: Sequence[Array]) -> float:
     return max(0.0, float((total - own) / (len(pulls) * (len(pulls) - 1)) if pulls[1:] else own))
 
 
-def _averages(scores: Scores, reference: Scores, measure: str) -> list[tuple[list[float], Array]]:
+def _averages(
+    measure: str, scores: Scores, reference: Scores | None = None
+) -> list[tuple[list[float], Array]]:
     """The accuracies that a measure adds or subtracts, by rows of tasks, with their weights."""
 
     def mean(row: list[float], weights: Sequence[int] = ()) -> tuple[list[float], Array]:
@@ -105,7 +108,7 @@ def _averages(scores: Scores, reference: Scores, measure: str) -> list[tuple[lis
             return [(row, mean(row, scores.weights)[1] / len(rows)) for row in rows]
         case "learning_accuracy":
             return [mean(learned)]
-        case "intransigence":
+        case "intransigence" if reference:
             return [mean(learned), mean(reference.accuracy[-1])]
         case "forgetting" | "backward_transfer":
             return [mean(learned[:-1]), mean(rows[-1][:-1])]

@@ -48,7 +48,7 @@ class Trial:
     samples: dict[str, dict[int, Figures]] = field(default_factory=dict)
     #: Their means: split -> measure.
     means: dict[str, Figures] = field(default_factory=dict)
-    #: The reference of each complete run, by seed.
+    #: The reference of each complete run that has one, by seed.
     references: dict[int, Outcome] = field(default_factory=dict)
     #: Whether the same held-out image may score several tasks.
     shares_images: bool = False
@@ -148,6 +148,12 @@ class Results:
     def last_launch(self, study: str) -> LaunchRecord:
         return next(launch for launch in reversed(self.launches) if study in launch.budgets)
 
+    def reaches(self, launch: LaunchRecord, spec: RunSpec) -> bool:
+        """Whether a launch has the images for a run."""
+        seeds = self.header.seeds_of("confirm", launch.confirm)
+        is_confirmed = spec.sequence in launch.spec.confirm_on and spec.seed in seeds
+        return spec.phase == "search" or is_confirmed
+
     def has_results(self, study: StudyRecord) -> bool:
         key = study.id
         return any(run.spec.study == key and is_settled(run) for run in self.runs.values())
@@ -187,12 +193,15 @@ class Results:
         for seed in seeds:
             spec = self.run_spec(record, seed)
             run, reference = self.runs.get(spec.key), self.runs.get(spec.reference.key)
-            if run and not run.outcome:
-                runs[seed] = run
-            elif run and run.outcome and reference and reference.outcome:
-                runs[seed], references[seed] = run, reference.outcome
-                for split, by_seed in samples.items():
-                    sound = None if fault_of(self, reference, split) else reference.outcome
+            if run and run.outcome and reference and reference.outcome:
+                references[seed] = reference.outcome
+            elif not run or (run.outcome and self._awaits_reference(spec)):
+                continue
+            runs[seed] = run
+            for split, by_seed in samples.items():
+                if run.outcome:
+                    is_sound = reference and not fault_of(self, reference, split)
+                    sound = references.get(seed) if is_sound else None
                     by_seed[seed] = run_figures(run.outcome, sound, split)
         state = _state([run.verdict for run in runs.values()], len(seeds))
         means = {split: _means(samples[split]) for split in samples if state == "complete"}
@@ -232,6 +241,11 @@ class Results:
             seed=seed,
             phase=record.phase,
         )
+
+    def _awaits_reference(self, spec: RunSpec) -> bool:
+        """The last launch that could have trained the reference says whether there will be one."""
+        launch = next((each for each in reversed(self.launches) if self.reaches(each, spec)), None)
+        return not launch or launch.spec.reference or self.launches[-1].spec.uses_intransigence
 
     def _add(self, record: Record) -> None:
         match record:

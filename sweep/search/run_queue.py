@@ -57,7 +57,8 @@ class RunQueue:
         self._errors_shown: dict[str, set[str]] = defaultdict(set)
         self._given_up: set[str] = set()
 
-        self._queue_references()
+        if launch.spec.reference:
+            self._queue_references()
         for study in studies:
             for trial in results.trials(study, "search"):
                 self._adopt(trial.record)
@@ -91,8 +92,7 @@ class RunQueue:
 
     def _say_if_unsound(self, reference: RunRecord) -> None:
         """At once, so that the user can stop a long sweep, but only for the first."""
-        wanted = "intransigence" in (*self._results.header.objectives, self._launch.spec.rank_by)
-        found = unsound(self._results)
+        wanted, found = self._launch.spec.uses_intransigence, unsound(self._results)
         if wanted and found and all(each.reference is reference for each in found):
             log.warning("%s Intransigence is left out. %s", found[0], BETTER_REFERENCE)
 
@@ -118,6 +118,13 @@ class RunQueue:
                         phase=phase,
                     )
                 )
+        # Earlier launches may have trained none, also for methods that this one leaves out.
+        for run in self._results.runs.values():
+            if run.outcome and self._results.reaches(self._launch, run.spec):
+                self._queue(run.spec.reference)
+
+    def _with_reference(self, spec: RunSpec) -> list[RunSpec]:
+        return [spec.reference, spec] if self._launch.spec.reference else [spec]
 
     def _queue(self, spec: RunSpec) -> bool:
         """Queue a run unless it is there or done, and say whether it is still to come back."""
@@ -132,7 +139,7 @@ class RunQueue:
 
     def _adopt(self, record: TrialRecord) -> None:
         for spec in self._results.run_specs(record):
-            for needed in (spec.reference, spec):
+            for needed in self._with_reference(spec):
                 if self._queue(needed):
                     self._awaited[needed.key].append(record)
                     self._missing[record.id] += 1
@@ -172,7 +179,7 @@ class RunQueue:
         """Start the next round of repeats if the last is over, and say whether one is running."""
         if not any(key in self._awaited for key in self._racing.get(study.id, ())):
             specs = next_repeats(self._results, study)
-            needed = [each for spec in specs for each in (spec.reference, spec)]
+            needed = [each for spec in specs for each in self._with_reference(spec)]
             self._racing[study.id] = [spec.key for spec in needed if self._queue(spec)]
         return bool(self._racing[study.id])
 

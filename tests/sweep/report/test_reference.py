@@ -1,4 +1,7 @@
-"""A reference that is no better than a guess gives no intransigence, and the sweep goes on."""
+"""A reference that is no better than a guess gives no intransigence, and the sweep goes on.
+
+So does a sweep that trains no reference.
+"""
 
 import io
 import shlex
@@ -9,19 +12,22 @@ from rich.console import Console
 
 from clmodels.errors import InputError
 from sweep import train
+from sweep.plan.cost import planned_runs
 from sweep.report import notes, paper_table, tables, trials_table
 from sweep.report.commands import longer_reference
+from sweep.report.dataframes import runs_frame
 from sweep.report.findings import Findings
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.page import page
 from sweep.report.ranking import rankings
 from sweep.report.summary import print_summary
+from sweep.results.progress import measure_progress
 from sweep.search.sampler import Sampler
 from sweep.search.study import rebuild
-from sweep.tracking.contents import trial_run
+from sweep.tracking.contents import trial_run, trial_version
 from sweep.worker.messages import Finished
 from tests.sweep.formula import Formula
-from tests.sweep.in_process import launch
+from tests.sweep.in_process import drive, launch, plan
 
 KEYS = "seq=digits-2", "protocol=quick", "methods=vanilla,l2", "trials=7", "repeats=0", "confirm=2"
 
@@ -112,3 +118,56 @@ def test_one_run_leaves_it_out_and_says_why(capsys):
     assert "intransigence" not in names
     assert "no better than a guess" in printed
     assert "protocol.reference_steps" in printed
+
+
+SMALL = (*KEYS[:3], "seeds=1", "trials=2", "confirm=2", "confirm_points=1")
+ACCURACY = (*SMALL, "objectives=final_accuracy,forgetting", "name=s")
+
+
+def test_a_sweep_that_needs_no_reference_trains_none_and_is_complete(here):
+    job = plan(*ACCURACY)
+    done = drive(job)
+    results, findings = done.results, Findings(done.results)
+    assert all(spec.method for spec in done.trained)
+    assert all(kind.label for kind in planned_runs(job))
+    assert measure_progress(results).done
+    runs = runs_frame(findings)
+    assert set(runs["state"]) == {"complete"}
+    assert runs[["intransigence", "reference_accuracy"]].isna().all(axis=None)
+    assert worst_point(findings) == {"final_accuracy": 50, "forgetting": 50}
+    assert b"ntransigence" not in page(findings, [], tables.all_tables(findings))
+    l2 = findings.methods[1]
+    logged = {name for name, _, _ in trial_run(findings, l2, l2.confirmations[0], []).points}
+    assert {"final_accuracy", "intransigence"} & logged == {"final_accuracy"}
+    with pytest.raises(InputError, match="launch that sweep again with reference=true"):
+        paper_table([results], measure="intransigence")
+
+    with_one = Findings(launch(*ACCURACY[:-1], "reference=true").results)
+    assert tables.ranking(findings).rows == tables.ranking(with_one).rows
+
+
+@pytest.mark.parametrize("key", ["reference=true", "rank_by=intransigence"])
+def test_a_later_launch_adds_the_references_of_all_methods(here, key):
+    before = Findings(launch(*ACCURACY).results)
+    later = launch("name=s", "methods=vanilla", key)
+    assert not any(spec.method for spec in later.trained)
+    assert trials_table(later.results)["intransigence"].notna().all()
+    assert len(trials_table(later.results)) == len(trials_table(before.results))
+    after = Findings(later.results)
+    assert len({trial_version(each, each.methods[1].search[0]) for each in (before, after)}) == 2
+    assert plan(*ACCURACY).launch.spec.reference
+
+
+def test_a_confirmation_that_a_later_launch_leaves_out_stays_complete(here):
+    launch(*ACCURACY)
+    trials = trials_table(launch("name=s", "reference=true", "confirm=0").results)
+    assert trials["intransigence"].isna().tolist() == (trials["phase"] == "confirm").tolist()
+    assert set(trials["phase"]) == {"search", "confirm"}
+
+
+@pytest.mark.parametrize("key", ["rank_by=intransigence", "protocol.reference_steps=9"])
+def test_a_key_that_needs_the_reference_gets_it(here, key):
+    assert not plan(*ACCURACY, "protocol.steps=9").launch.spec.reference
+    assert plan(*ACCURACY, key).launch.spec.reference
+    with pytest.raises(InputError, match="reference=false trains no reference, but"):
+        plan(*ACCURACY, key, "reference=false")
