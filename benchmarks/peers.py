@@ -1,6 +1,7 @@
 """A method side by side: ours, Avalanche's and a plain PyTorch loop's, and the floor.
 
     python -m benchmarks.peers task                  one second task under `thesis`, with its Fisher
+    python -m benchmarks.peers task --precision bf16 --contenders ours float32 avalanche
     python -m benchmarks.peers trial --rounds 3      all of c10-k-2 under `quick`, scored
     python -m benchmarks.peers trial --protocol thesis --device cuda --precision tf32 --cuda-graph
     python -m benchmarks.peers trial --method er     all of Split MNIST under `der-mnist`; or derpp
@@ -8,7 +9,7 @@
 For EWC, all start from the same weights and take the same steps on the same batches. Each has a
 process of its own, since ours tunes the process's allocator, and they take turns. Loading the
 images, building the network and a short warm-up are not timed. Ours does not use its cache of
-first tasks.
+first tasks. The contender `float32` is ours in that precision, whatever `--precision` says.
 
 The work differs in one place. Ours and the plain loop square each image's gradient for the Fisher.
 Avalanche squares each batch's, which is cheaper and has another scale, so its accuracies differ.
@@ -57,6 +58,8 @@ def build(name, tasks, protocol, device, acceleration, method="ewc"):
     method = make_method(method, {}, protocol)
     if name == "ours":
         return Ours(tasks, protocol, method, device, acceleration)
+    if name == "float32":
+        return Ours(tasks, protocol, method, device, replace(acceleration, precision=name))
     if name == "plain":
         return Plain(tasks, protocol, method.strength, device)
     from benchmarks.with_avalanche import Avalanche, AvalancheReplay, ewc
@@ -96,7 +99,7 @@ def step_flops(protocol, tasks, method="ewc"):
 
 def product_rate(device, acceleration):
     """FLOP/s of the fastest of some square matrix products, in the arithmetic that ours uses."""
-    bf16 = device == "cuda" and acceleration.precision == "bf16"
+    bf16 = acceleration.precision == "bf16"
     rates = []
     for side in (4096, 8192) if device == "cuda" else (512, 1024, 1536):
         matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16 if bf16 else None)
@@ -143,11 +146,13 @@ def parse(argv):
     parser.add_argument("--method", choices=("ewc", "er", "derpp"), default="ewc")
     parser.add_argument("--protocol", help="for EWC: thesis for a task, and quick for a trial")
     parser.add_argument("--seq", help="for EWC: c10-k-2; `noise` has its shapes and needs no data")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument(
+        "--contenders", nargs="+", choices=(*CONTENDERS, "float32"), default=CONTENDERS
+    )
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--precision", default="float32", help="of ours, on a GPU")
+    parser.add_argument("--precision", default="float32", help="of ours")
     parser.add_argument("--cuda-graph", action="store_true", help="for ours, on a GPU")
     add_protocol_fields(parser)
     arguments = parser.parse_args(argv)

@@ -3,7 +3,8 @@
 python -m benchmarks.pretrained --network timm/resnet18.a1_in1k
 
 The bare loop gets its inputs ready-made, so it times the model alone. Ours starts from stored
-images with an empty cache, and also hashes them, enlarges them and saves their features.
+images with an empty cache, and also hashes them, enlarges them and saves their features. With
+`--bf16` it also does so in that precision, and compares the features.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import statistics
 import tempfile
 import time
+from functools import partial
 
 import torch
 
@@ -26,13 +28,14 @@ from clmodels.speed.devices import computing
 from clmodels.tensors.images import to_images, to_pixels
 
 
-def extraction_seconds(images, protocol, device):
+def extraction_seconds(images, protocol, device, precision="float32"):
     """Also returns the features."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CLMODELS_CACHE"] = folder  # it is gone afterwards, so no later call finds any
         started = clock(device)
-        (features,) = Extraction([images], protocol.pretrained).finish(
-            lambda batches: ((rows, features_of(protocol, device, p)) for rows, p in batches),
+        compute = partial(features_of, protocol, device, precision=precision)
+        (features,) = Extraction([images], protocol.pretrained, precision).finish(
+            lambda batches: ((rows, compute(pixels)) for rows, pixels in batches),
             batch_size_on(device),
             lambda _line: None,
         )
@@ -51,6 +54,19 @@ def bare_seconds(images, protocol, device):
         for batch in inputs:
             encoder.model(batch)
         return clock(device) - started
+
+
+def compare_bf16(images, protocol, device, repeats):
+    rounds = [
+        [extraction_seconds(images, protocol, device, each) for each in ("float32", "bf16")]
+        for _ in range(repeats)
+    ]
+    gain = statistics.median(exact[0] / rounded[0] for exact, rounded in rounds)
+    cosines = torch.cosine_similarity(*(torch.tensor(found._pixels) for _, found in rounds[0]))
+    print(
+        f"In bf16: {gain:.2f} times as fast, at a cosine of {cosines.mean():.5f} to float32's "
+        f"features ({cosines.min():.5f} at least)"
+    )
 
 
 def trial(images, name, protocol, device):
@@ -72,6 +88,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--methods", nargs="*", default=["vanilla", "ncm"])
+    parser.add_argument("--bf16", action="store_true")
     given = parser.parse_args()
     torch.set_num_threads(1)
     sizes = {"train_images": given.images, "validation_images": 1, "epochs": given.epochs}
@@ -90,6 +107,8 @@ def main():
     ]
     bare, ours = (1000 * statistics.median(each) / count for each in zip(*pairs, strict=True))
     print(f"An image: {bare:.1f} ms in a bare loop, {ours:.1f} ms in ours ({ours / bare - 1:+.1%})")
+    if given.bf16:
+        compare_bf16(images, protocol, given.device, given.repeats)
     for name in given.methods:
         trial(features, name, protocol, given.device)
         (fast, found), (slow, expected) = (

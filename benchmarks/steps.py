@@ -1,6 +1,7 @@
 """What a step of each penalty, and of LwF, costs beside vanilla's.
 
     python -m benchmarks.steps [METHOD ...] [--protocol thesis] [--rounds 20] [--device cuda]
+    python -m benchmarks.steps ewc --precision bf16     each method also in this precision
 
 The steps are those of a second task. In each round every method takes a few, in a new order, and
 the figure is the median over rounds of its time over vanilla's. A second vanilla shows the noise.
@@ -8,6 +9,7 @@ the figure is the median over rounds of its time over vanilla's. A second vanill
 
 import argparse
 import random
+from dataclasses import replace
 from statistics import median, quantiles
 
 import torch
@@ -70,6 +72,7 @@ def main(argv=None):
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--steps", type=int, default=5, help="that a method takes in a round")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--precision", help="to set beside float32")
     add_protocol_fields(parser)
     arguments = parser.parse_args(argv)
     if arguments.rounds < 2:
@@ -80,14 +83,18 @@ def main(argv=None):
     device, steps = pick_device(arguments.device), arguments.steps
     protocol = with_fields(clmodels.get_protocol(arguments.protocol), arguments)
     names = {"vanilla": "vanilla", "vanilla again": "vanilla"} | {n: n for n in arguments.methods}
+    ways = {label: (name, PLAIN) for label, name in names.items()}
+    if precision := arguments.precision:
+        other = replace(PLAIN, precision=precision)
+        ways |= {f"{name}, {precision}": (name, other) for name in names.values()}
     loops = {
-        label: second_task(name, protocol, (arguments.rounds + 1) * steps, device)
-        for label, name in names.items()
+        label: second_task(name, protocol, (arguments.rounds + 1) * steps, device, acceleration)
+        for label, (name, acceleration) in ways.items()
     }
     times, order = {label: [] for label in loops}, random.Random(0)
     for _ in range(arguments.rounds + 1):
         for label in order.sample(list(loops), len(loops)):
-            times[label].append(seconds_a_step(loops[label], steps, device))
+            times[label].append(seconds_a_step(loops[label], steps, device, ways[label][1]))
 
     print(f"A step under {protocol.name}, {arguments.rounds} rounds of {steps}. {hardware(device)}")
     print(f"{'method':20}{'ms':>9}{'slower':>9}   quartiles         goal")

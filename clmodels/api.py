@@ -21,7 +21,7 @@ from clmodels.probes import Probes
 from clmodels.protocol import NormStats, Protocol, get_protocol
 from clmodels.setting import Setting
 from clmodels.speed.acceleration import USUAL, Acceleration
-from clmodels.speed.devices import pick_device
+from clmodels.speed.devices import pick_device, precision_warnings
 from clmodels.training.checks import check_run, method_at
 from clmodels.training.run import Run
 from clmodels.training.start import start_training
@@ -88,7 +88,7 @@ def train(
     check_run(method, protocol, sequence.labels(protocol.scenario), setting)
 
     images = sequence.prepare(protocol, [seed], (split,), [source] if source else [])
-    for note in images.notes:
+    for note in [*images.notes, *precision_warnings(device, acceleration.precision)]:
         warnings.warn(note, stacklevel=2)
     result = train_on(
         images, method, setting, protocol, seed=seed, split=split, reference=reference,

@@ -78,6 +78,7 @@ class Model:
             "labels": [list(own) for own in network.labels],
             "classes": self.classes,
             "preprocessing": [asdict(way) for way in self.preprocessing],
+            "bf16": network.bf16,
             "own_affine": network.affine_places is not None,
             "network": network.checkpoint(),
             "rule": self.rule_owner and _described(self.rule_owner),
@@ -131,7 +132,8 @@ def load_model(
         if isinstance(network, str | Path):  # the hash stays, and must match
             protocol = replace(protocol, network=str(Path(network).expanduser().absolute()))
         frozen_encoder(protocol)  # so that a missing model shows now
-    loaded = Network(protocol, content["seed"], pick_device(device), content["labels"])
+    bf16 = content.get("bf16", False)
+    loaded = Network(protocol, content["seed"], pick_device(device), content["labels"], bf16=bf16)
     if content["own_affine"]:
         loaded.give_tasks_their_own_affine()
     if rule:

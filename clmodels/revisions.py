@@ -25,6 +25,8 @@ READOUT = 2
 SKIPPED_LAYERS = 2
 #: How a user's own network or method is trained and seeded.
 OWN_CODE = 2
+#: What precision=bf16 rounds. The first rounded only the loop's own pass, and nothing on a CPU.
+BF16 = 2
 #: What `Run.state_dict` holds. It changes no result: a checkpoint with another one is not used.
 CHECKPOINT = 1
 #: Pairs of methods whose results changed only when they are combined.
@@ -58,6 +60,10 @@ def of_protocol(protocol: Protocol) -> dict[str, int]:
     else:
         revisions["handling of own networks"] = OWN_CODE
     return revisions
+
+
+def of_precision(precision: str) -> dict[str, int]:
+    return {"bf16 arithmetic": BF16} if precision == "bf16" else {}
 
 
 def of_combination(names: Collection[str]) -> dict[str, int]:

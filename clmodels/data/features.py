@@ -43,9 +43,11 @@ def key_of(image: Pixels) -> bytes:
 class FeatureCache:
     """Files are only ever added, each under a new name, so any number of sweeps may share it."""
 
-    def __init__(self, model: Pretrained) -> None:
+    def __init__(self, model: Pretrained, precision: str = "float32") -> None:
         readout = "" if model.readout == "usual" else f"-{model.readout}-{revisions.READOUT}"
-        self.folder = cache_folder() / "features" / f"{model.hash}-{revisions.PRETRAINED}{readout}"
+        rounding = f"-bf16-{revisions.BF16}" if precision == "bf16" else ""
+        name = f"{model.hash}-{revisions.PRETRAINED}{readout}{rounding}"
+        self.folder = cache_folder() / "features" / name
         self._width = model.width
         self._warned = False
 
@@ -82,8 +84,10 @@ def batch_size_on(device: str) -> int:
 class Extraction:
     """Each distinct image of all of `prepared` is one row. Making it reads the cache."""
 
-    def __init__(self, prepared: Sequence[Prepared], model: Pretrained) -> None:
-        self._prepared, self._cache = prepared, FeatureCache(model)
+    def __init__(
+        self, prepared: Sequence[Prepared], model: Pretrained, precision: str = "float32"
+    ) -> None:
+        self._prepared, self._cache = prepared, FeatureCache(model, precision)
         row_of: dict[bytes, int] = {}
         #: For each row: which of `prepared` has the image, under which transform, and where.
         self._places: list[tuple[int, Transform | None, int]] = []

@@ -31,7 +31,8 @@ class PromptPool(nn.Module):
     def steer(self, encoder: Encoder, images: Tensor) -> Tensor:
         """Each image chooses for itself. A vote of the batch would leak the task at test time."""
         queries = F.normalize(encoder(images).float())
-        self.matches, chosen = (queries @ F.normalize(self.keys).T).topk(self._top)
+        with torch.autocast(images.device.type, enabled=False):  # these cosines are a loss
+            self.matches, chosen = (queries @ F.normalize(self.keys).T).topk(self._top)
         return encoder.with_prompts(images, self.prompts[chosen].flatten(1, 2)).mean(1)
 
     def __getstate__(self) -> dict[str, object]:

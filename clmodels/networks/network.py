@@ -16,10 +16,11 @@ from clmodels.networks.cnn import Cnn
 from clmodels.networks.following import FollowedNetwork, unaffected
 from clmodels.networks.heads import Labels, TaskHeads, make_heads
 from clmodels.networks.layers import Layer, find_layers, uncompiled
-from clmodels.networks.pretrained import Standardiser
+from clmodels.networks.pretrained import Frozen, Standardiser
 from clmodels.networks.weights import Weights
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol, is_own
+from clmodels.speed.devices import in_bf16
 from clmodels.tensors.images import NORMALISATIONS, chunks, mixed_batches, take, to_images
 from clmodels.tensors.state import snapshot
 from clmodels.tensors.streams import seeded
@@ -43,10 +44,14 @@ class Network(FollowedNetwork):
         seed: int,
         device: str | torch.device = "cpu",
         labels: Labels = ((0, 1),),
+        *,
+        bf16: bool = False,
     ) -> None:
         protocol = pinned(protocol)
         self._is_own = own = is_own(protocol.network)
         self.seed, self.labels, self.device = seed, labels, torch.device(device)
+        #: Whether the backbone runs in bfloat16: in training mode, and a frozen one always.
+        self.bf16 = bf16
         shape = protocol.channels, protocol.image_size, protocol.image_size
         with seeded(self.device if own else torch.device("cpu"), seed, "core"):
             super().__init__(protocol, core := build_core(protocol))
@@ -128,14 +133,17 @@ class Network(FollowedNetwork):
             return self.features(torch.cat([images, images]))[:1]
         if not self.protocol.pretrained:  # which prepares its images itself
             images = self._normalised(images).contiguous(memory_format=self._format)
-        output: Tensor = self.core(images)
+        # Scores and importances come from evaluation mode. A frozen model must match its cache.
+        rounds = self.bf16 and (self.training or isinstance(self.core, Frozen))
+        with in_bf16(images.device) if rounds else nullcontext():
+            output: Tensor = self.core(images)
         if self.followed:
             mode = "training" if self.core.training else "evaluation"
             inspection.check_output(output, len(images), self.width, self.protocol, mode)
             if output.requires_grad and not self._graph_checked:
                 self._graph_checked = True
                 inspection.check_graph(output, self.protocol)
-        return output.flatten(1)
+        return (output.float() if rounds else output).flatten(1)
 
     def fast_features(self) -> Callable[[Tensor], Tensor]:
         """`features` for evaluation, good until the weights or the statistics next change."""

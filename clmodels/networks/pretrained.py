@@ -15,8 +15,8 @@ from clmodels.pretrained.encoder import Encoder
 from clmodels.pretrained.libraries import library
 from clmodels.pretrained.loading import adaptable_layers, frozen_encoder, layers_in_use
 from clmodels.protocol import Protocol
-from clmodels.speed.acceleration import PLAIN
-from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
+from clmodels.speed.acceleration import PLAIN, Precision
+from clmodels.speed.devices import computing, flushing_denormals, in_bf16, keep_freed_memory
 from clmodels.speed.onednn import wide_dense_layers
 from clmodels.tensors.images import to_images, to_pixels
 
@@ -127,11 +127,14 @@ def pretrained_core(protocol: Protocol) -> nn.Module:
     return Frozen(protocol) if protocol.tune == "head" else Adapted(protocol)
 
 
-def features_of(protocol: Protocol, device: str, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """For the cache, which all devices share. So a GPU computes them in single precision."""
+def features_of(
+    protocol: Protocol, device: str, pixels: NDArray[np.uint8], precision: Precision = "float32"
+) -> NDArray[np.float32]:
+    """For the cache, which all devices share. So a GPU does not use TF32 here."""
     keep_freed_memory()
     on = torch.device(device)
     encoder = frozen_encoder(protocol, on)
-    with torch.no_grad(), flushing_denormals(), computing(on, PLAIN), wide_dense_layers(on):
+    arithmetic = in_bf16(on) if precision == "bf16" else wide_dense_layers(on)
+    with torch.no_grad(), flushing_denormals(), computing(on, PLAIN), arithmetic:
         features = encoder.forward(to_images(to_pixels(pixels, on)))
-    return features.contiguous().cpu().numpy()
+    return features.float().contiguous().cpu().numpy()

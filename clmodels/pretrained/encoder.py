@@ -47,8 +47,8 @@ class Encoder(nn.Module, ABC):
         """The model's input. Grey becomes colour by broadcasting."""
         if images.shape[-1] != self.framing.side:
             weights = _resizing(images.shape[-1], self.framing, images.device)
-            with torch.autocast("cuda", enabled=False):  # bytes after each axis, as in Pillow
-                rows = ((images * 255) @ weights.T).round().clamp(0, 255)
+            with torch.autocast(images.device.type, enabled=False):
+                rows = ((images * 255) @ weights.T).round().clamp(0, 255)  # bytes, as in Pillow
                 images = (weights @ rows).round().clamp(0, 255) / 255
         if self.colours != "L":
             images = images.expand(-1, 3, -1, -1)

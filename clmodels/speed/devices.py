@@ -168,3 +168,18 @@ def _allowing_tf32(wanted: Precision) -> Iterator[None]:
 def in_bf16(device: torch.device) -> torch.autocast:
     """Without autocast's cache of rounded weights, which a CUDA graph would never refresh."""
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
+def cpu_has_bf16() -> bool:
+    """Whether it has x86's or Arm's instructions for bfloat16, and PyTorch can use them."""
+    found = map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16"))
+    return any(found) and bool(torch.backends.mkldnn.is_available())
+
+
+def precision_warnings(device: str, precision: Precision) -> list[str]:
+    if device != "cpu" or precision != "bf16" or cpu_has_bf16():
+        return []
+    return [
+        "This CPU has no instructions for bfloat16 that PyTorch can use, so precision=bf16 is "
+        "slower than float32 here, often many times. Start anew without it, or use another machine."
+    ]

@@ -22,6 +22,7 @@ _FEWEST_CHANNELS, _FEWEST_POSITIONS = 64, 512
 def pays(maps: Tensor) -> bool:
     count, channels, height, width = maps.shape
     fits = maps.is_cpu and maps.dtype == torch.float32 and height == width and not width % _STRIDE
+    fits = fits and not torch.is_autocast_enabled("cpu")  # the bases would magnify its rounding
     return fits and channels >= _FEWEST_CHANNELS and count * height * width >= _FEWEST_POSITIONS
 
 

@@ -72,7 +72,8 @@ def suits_direct(lesson: Lesson) -> bool:
     simple = protocol.activation == "relu" and protocol.normalise == "none"
     whole = lesson.head in network.heads.shared and not protocol.warmup_steps
     whole = whole and protocol.backbone_rate == 1 and lesson._own_rate == 1
-    return is_fast_mlp(protocol) and network.device.type == "cpu" and plain and simple and whole
+    exact = network.device.type == "cpu" and not network.bf16
+    return is_fast_mlp(protocol) and exact and plain and simple and whole
 
 
 class DirectSgd:

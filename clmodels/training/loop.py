@@ -16,7 +16,6 @@ from clmodels.networks.layers import watching
 from clmodels.networks.optimizer import Optimizer
 from clmodels.speed.acceleration import PLAIN, Acceleration
 from clmodels.speed.cuda_graph import GraphedStep, Inputs, Step
-from clmodels.speed.devices import in_bf16
 from clmodels.tensors.loss_curves import TASK
 from clmodels.tensors.streams import Batches
 from clmodels.training.fast_steps import can_capture, direct_step
@@ -36,7 +35,7 @@ def train_steps(
     Nothing here waits for the device until the last step is over, but for a graph's check.
     """
     network, protocol, losses = lesson.network, lesson.protocol, lesson._losses
-    plain = _PlainStep(lesson, parts, bf16=acceleration.precision == "bf16")
+    plain = _PlainStep(lesson, parts)
     lesson.optimizer = Optimizer(protocol, plain.others, network.weights)
     lesson.optimizer.load(optimizer_state or [])
     lesson._observers = [p.after_extra_update for p in parts if p.overrides("after_extra_update")]
@@ -85,8 +84,8 @@ def train_steps(
 class _PlainStep:
     """The forward pass, the loss and the update, with each method's hooks."""
 
-    def __init__(self, lesson: Lesson, parts: Sequence[Method], *, bf16: bool) -> None:
-        self._lesson, self._parts, self._bf16 = lesson, parts, bf16
+    def __init__(self, lesson: Lesson, parts: Sequence[Method]) -> None:
+        self._lesson, self._parts = lesson, parts
         self._of_methods = [parameter for part in parts for parameter in part.parameters()]
         self._observers = [part for part in parts if part.overrides("after_update")]
         self._collects_dense = lesson._collects_dense or not all(p.is_built_in() for p in parts)
@@ -128,15 +127,13 @@ class _PlainStep:
         with ExitStack() as modes:
             if frozen:
                 modes.enter_context(torch.no_grad())
-            if self._bf16:
-                modes.enter_context(in_bf16(lesson.device))
             if self._collects_dense:
                 watched |= dict.fromkeys(layer.last for layer in network.layers if layer.dense)
                 modes.enter_context(watching(watched, note))
             output = network.features(torch.cat(together) if len(together) > 1 else images)
         dense = [each for each in watched.values() if each is not None]
-        if self._bf16:  # heads and losses stay in single precision
-            output, dense = output.float(), [layer.float() for layer in dense]
+        if network.bf16:
+            dense = [layer.float() for layer in dense]
         sizes = [piece.shape[0] for piece in together]
         pieces = iter(output.split_with_sizes(sizes) if len(sizes) > 1 else [output])
         features = next(pieces)

@@ -11,20 +11,23 @@ from clmodels.pretrained.loading import pinned
 from clmodels.probes import Probes
 from clmodels.protocol import Protocol
 from clmodels.setting import Setting
-from clmodels.speed.acceleration import Acceleration
+from clmodels.speed.acceleration import Acceleration, Precision
 from clmodels.training.checks import method_at
 from clmodels.training.first_tasks import FirstTasks
 from clmodels.training.reference import Reference
 from clmodels.training.run import Run
 
 
-def with_features(images: Prepared, protocol: Protocol, device: str) -> Prepared:
+def with_features(
+    images: Prepared, protocol: Protocol, device: str, precision: Precision = "float32"
+) -> Prepared:
     """From the cache. What that lacks is computed in this process."""
     if images.holds_features:
         return images
     assert protocol.pretrained
-    (features,) = Extraction([images], protocol.pretrained).finish(
-        lambda batches: ((rows, features_of(protocol, device, pixels)) for rows, pixels in batches),
+    compute = partial(features_of, protocol, device, precision=precision)
+    (features,) = Extraction([images], protocol.pretrained, precision).finish(
+        lambda batches: ((rows, compute(pixels)) for rows, pixels in batches),
         batch_size_on(device),
         partial(print, file=sys.stderr),
     )
@@ -48,7 +51,7 @@ def start_training(
     made = None if method is None else method_at(method, setting, protocol)
     parts = made.parts if made else ()
     if protocol.caches_features and not any(part.needs_images for part in parts):
-        images = with_features(images, protocol, device)
+        images = with_features(images, protocol, device, acceleration.precision)
     tasks = images.shared_tasks(seed)
     if method is None:
         return Reference(tasks, protocol, seed=seed, device=device, acceleration=acceleration)

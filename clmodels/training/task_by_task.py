@@ -23,7 +23,7 @@ from clmodels.outcome import Outcome
 from clmodels.own_code import describe
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol
-from clmodels.speed.acceleration import PLAIN, Acceleration
+from clmodels.speed.acceleration import Acceleration
 from clmodels.speed.devices import computing, flushing_denormals, keep_freed_memory
 from clmodels.tensors.images import placed
 from clmodels.tensors.loss_curves import Curve, LossLog
@@ -51,11 +51,12 @@ class Training(ABC):
         self.tasks = list(tasks)
         self.protocol = protocol
         self.seed = seed
-        self.network = Network(protocol, seed, device, [task.labels for task in tasks])
+        labels, bf16 = [task.labels for task in tasks], acceleration.precision == "bf16"
+        self.network = Network(protocol, seed, device, labels, bf16=bf16)
         self.device = self.network.device
         #: What a run with the same arguments starts with.
         self._outline = self.network.outline()
-        self.acceleration = acceleration if self.device.type == "cuda" else PLAIN
+        self.acceleration = acceleration.on(self.device.type)
         #: Why the CUDA graph was given up, if it was.
         self.graph_fault: str | None = None
         self.done = 0
@@ -80,7 +81,7 @@ class Training(ABC):
             rows = np.arange(0, len(train), -(-len(train) // _IMAGES_TO_STANDARDISE_BY))
             pixels = placed(train.take(rows), self.device)
             with computing(self.device, self.acceleration), network.evaluating():
-                network.standardiser.fit(network.map_images(network.core, pixels))
+                network.standardiser.fit(network.map_images(network.features, pixels))
 
     def __iter__(self) -> Iterator[int]:
         while self.done < len(self.tasks):
@@ -209,6 +210,7 @@ class Training(ABC):
             }
         return {
             "layout": revisions.CHECKPOINT,
+            "bf16": self.network.bf16,
             "done": self.done,
             "seconds": self._stopwatch.seconds,
             "steps": list(self._steps_taken),
@@ -223,6 +225,11 @@ class Training(ABC):
             raise InputError(
                 "This state was saved by another version of clmodels. Train from the first task, "
                 "or finish the run with that version."
+            )
+        if state.get("bf16", False) != self.network.bf16:
+            raise InputError(
+                f"This state was {'not ' * self.network.bf16}trained with precision=bf16. Give the "
+                "run the same acceleration as the one that saved it."
             )
         self.network.restore(state["network"])
         self._stand_before(state["done"])

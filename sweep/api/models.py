@@ -37,6 +37,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
     first = trial.runs[trial.seeds[0]]
     # A CPU repeats a run exactly only with as many threads.
     device = "cpu" if first.environment.get("device") == "cpu" else pick_device("auto")
+    precision = results.header.precision_of(first)
     threads = torch.get_num_threads()
     with standing_in(_places(results, trial)):
         unlabelled = checked_method(method, record.setting, protocol).unlabelled_source
@@ -48,7 +49,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
             protocol,
             seed=spec.seed,
             device=device,
-            acceleration=clmodels.Acceleration(results.header.precision),
+            acceleration=clmodels.Acceleration(precision),
         )
         assert isinstance(run, clmodels.Run)
         kept = model_file(results.store, spec)
@@ -60,7 +61,7 @@ def model_of(results: Results, trial: Trial, seed: int | None, data: str | None)
             for reference, copy in launch.code.items():
                 if reference in (protocol.network, *variant.references):
                     require_same_files(reference, copy)
-            revised = changed_revisions([first], [current_revisions(protocol)])
+            revised = changed_revisions([first], [current_revisions(protocol, precision)])
             if revised or fingerprint != stored.fingerprint:
                 log.warning(
                     "This version trains %s in another way than the sweep did, as CHANGELOG.md "

@@ -22,6 +22,7 @@ from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
 from sweep.plan.job import Plan
 from sweep.plan.machines import Place
+from sweep.plan.precision import bf16_advice
 from sweep.plan.request import Request
 from sweep.results.progress import measure_progress
 from sweep.results.trials import Results
@@ -37,6 +38,8 @@ def launch(requests: Sequence[Request]) -> tuple[int, list[Results]]:
     place = find_place(settings)  # a cluster, an existing Ray, or this machine
     # This checks the keys, and reads the images and the stores.
     plans = [_plan(request, place, console) for request in requests]
+    if "precision" not in requests[0].given and (advice := bf16_advice(plans, place)):
+        console.print(advice, soft_wrap=True)
     if settings.dry_run:
         return DONE, []
 

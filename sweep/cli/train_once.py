@@ -17,7 +17,7 @@ from clmodels.errors import Diverged, InputError
 from clmodels.outcome import Outcome
 from clmodels.pretrained.loading import pinned
 from clmodels.protocol import Protocol
-from clmodels.speed.devices import pick_device
+from clmodels.speed.devices import pick_device, precision_warnings
 from clmodels.training.task_by_task import Training
 from sweep.cli.overview import print_images, warn_of
 from sweep.errors import SweepError
@@ -68,7 +68,7 @@ def train_once(keys: Keys[TrainSettings], console: Console) -> dict[str, Any]:
         f"{variant.label} on seq={sequence.name} protocol={protocol.name} device={device}"
     )
     print_images(images, console)
-    warn_of(images.notes)
+    warn_of([*images.notes, *precision_warnings(device, settings.precision)])
 
     def finish(run: Training) -> Outcome:
         is_reference = isinstance(run, clmodels.Reference)

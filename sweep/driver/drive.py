@@ -109,7 +109,7 @@ def _start_ray(job: Job, image_bytes: int, supervisor: Supervisor) -> Slots:
 def _extraction(job: Job, inputs: WorkerInputs) -> Extraction | None:
     protocol = job.header.protocol
     if protocol.pretrained and protocol.caches_features:
-        return Extraction(list(inputs.images.values()), protocol.pretrained)
+        return Extraction(list(inputs.images.values()), protocol.pretrained, job.header.precision)
     return None
 
 
@@ -121,7 +121,7 @@ def _with_features(
     timeout = seconds(job.where.scheduling.worker_timeout, "worker_timeout")
     found = extract_on_workers(
         extraction,
-        job.header.protocol,
+        job.header,
         inputs.backbone,
         slots,
         slots.device(job.where.device),
@@ -144,7 +144,9 @@ def _train(
 
     inputs = replace(inputs, device=slots.device(job.where.device))
     timeout = seconds(job.where.scheduling.worker_timeout, "worker_timeout")
-    feeder = searcher.QueueSearcher(run_queue, inputs, job.store, slots, supervisor.end_with, timeout)
+    feeder = searcher.QueueSearcher(
+        run_queue, inputs, job.store, slots, supervisor.end_with, timeout
+    )
     supervisor.writing = feeder.busy
     make_trainer = make_trainer or trainable.make_worker
     schedule.schedule(run_queue, feeder, inputs, make_trainer, supervisor.folder, timeout)

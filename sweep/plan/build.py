@@ -17,6 +17,7 @@ from sweep.plan.job import Job, Plan, SequenceLocation, SweepImages, prepare_ima
 from sweep.plan.machines import Place, plan_slots
 from sweep.plan.objectives import check_measures
 from sweep.plan.own_code import Edits, collect_code, copy_of, spec_from_here
+from sweep.plan.precision import bf16_warnings
 from sweep.plan.request import Request
 from sweep.plan.resolve import resolve_keys, resolve_variants
 from sweep.results.gaps import require_readable
@@ -42,7 +43,11 @@ def make_plan(request: Request, place: Place) -> Plan:
         protocols = [data.protocol_of(each, spec.sequence, stored) for each in (spec, *others)]
         spec = resolve_variants(spec, request, earlier, protocols)
         job, images = _make_job(spec, request, store.folder, where, stored)
-    notes = [*_copies_in_use(job, stand_ins), *_image_notes(job, images)]
+    notes = [
+        *_copies_in_use(job, stand_ins),
+        *_image_notes(job, images),
+        *bf16_warnings(job, place),
+    ]
     notes += _device_changes(where, stored, has_gpu=place.has_gpu)
     return Plan(job, stored, images, stand_ins, notes)
 

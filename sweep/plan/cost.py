@@ -97,17 +97,17 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
 
 
 def _describe_features(plan: Plan) -> list[str]:
-    protocol = plan.job.header.protocol
+    protocol, precision = plan.job.header.protocol, plan.job.header.precision
     if not (protocol.pretrained and protocol.caches_features):
         return []
-    extraction = Extraction(list(plan.images.values()), protocol.pretrained)
+    extraction = Extraction(list(plan.images.values()), protocol.pretrained, precision)
     if not extraction.missing:
         return [f"The features of all {extraction.total:,} images are in this machine's cache."]
     _, pixels = next(extraction.batches(batch_size_on("cpu")))
     torch.set_num_threads(1)
-    features_of(protocol, "cpu", pixels)
+    features_of(protocol, "cpu", pixels, precision)
     started = time.perf_counter()
-    features_of(protocol, "cpu", pixels)
+    features_of(protocol, "cpu", pixels, precision)
     seconds = (time.perf_counter() - started) * extraction.missing / len(pixels)
     return [
         f"Before that, {extraction.missing:,} of {extraction.total:,} images need their features, "

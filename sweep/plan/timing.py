@@ -55,7 +55,7 @@ class Timing:
         images = plan.images[job.header.sequence, "search"]
         images = images.first(1 if protocol.pretrained else min(2, len(images.summary())))
         if protocol.pretrained and protocol.caches_features:
-            (images,) = Extraction([images], protocol.pretrained).so_far()
+            (images,) = Extraction([images], protocol.pretrained, job.header.precision).so_far()
         seed = job.header.seeds_of("search", 1)[0]
         given = [*new.values()], images, protocol, seed, self.device, job.where.acceleration
         found = in_child_process(_time, *given) if self.device == "cuda" else _time(*given)

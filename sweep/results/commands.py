@@ -43,11 +43,12 @@ def _train(
     threads = run.environment.get("threads", 1) if run else 1
     ran = run or next(iter(results.runs.values()), None)
     usual = "tf32-conv" if ran and ran.environment.get("device") == "cuda" else "float32"
+    precision = results.header.precision_of(ran) if ran else results.header.precision
     optional = {
         "data": files.data or launch.spec.data,
         "tasks": spec.tasks,
         "threads": threads if threads != 1 else None,
-        "precision": None if results.header.precision == usual else results.header.precision,
+        "precision": None if precision == usual else precision,
     }
     keys = {
         "seq": files.sequence(spec.sequence),

@@ -9,6 +9,7 @@ from typing import Any
 from clmodels import revisions
 from clmodels.errors import InputError
 from clmodels.protocol import Protocol, is_own
+from clmodels.speed.acceleration import Precision
 from sweep.store.folder import Store
 from sweep.store.records import Header, Record, RunRecord, SequenceRecord, StudyRecord
 
@@ -58,7 +59,7 @@ def refuse_unlike(
         (item for item in stored if isinstance(item, RunRecord)),
         [item.code for item in new if isinstance(item, RunRecord) and item.outcome]
         if merging
-        else [current_revisions(new_header.protocol)],
+        else [current_revisions(new_header.protocol, new_header.precision)],
     )
     by_method: dict[str, list[str]] = {}
     for record in new:
@@ -134,9 +135,10 @@ def _unequal_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [key for key in {**old, **new} if old.get(key, ...) != new.get(key, ...)]
 
 
-def current_revisions(protocol: Protocol) -> dict[str, str]:
+def current_revisions(protocol: Protocol, precision: Precision) -> dict[str, str]:
     """As a run's `code` holds them."""
-    return {_PREFIX + part: str(n) for part, n in revisions.of_protocol(protocol).items()}
+    numbers = revisions.of_protocol(protocol) | revisions.of_precision(precision)
+    return {_PREFIX + part: str(n) for part, n in numbers.items()}
 
 
 def changed_revisions(runs: Iterable[RunRecord], others: Iterable[dict[str, str]]) -> list[str]:

@@ -59,7 +59,6 @@ class Header(Frozen):
     tune_tasks: int | None = None
     #: A hash of the user's own network, if there is one.
     network_code: str | None = None
-    #: A GPU's arithmetic.
     precision: Precision = "float32"
 
     @property
@@ -70,6 +69,12 @@ class Header(Frozen):
     @property
     def search_seeds(self) -> range:
         return self.seeds_of("search", self.seeds)
+
+    def precision_of(self, run: "RunRecord") -> Precision:
+        """What the run was trained in. A CPU has no TF32, and earlier versions gave it no bf16."""
+        if run.environment.get("device") == "cuda":
+            return self.precision
+        return "bf16" if run.environment.get("precision") == "bf16" else "float32"
 
     def first_seed(self, trial: int) -> int | None:
         """Of the search trial with this number. None if every trial has them all."""

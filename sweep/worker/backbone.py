@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from clmodels.data.features import Features
 from clmodels.data.pixels import Pixels
-from clmodels.protocol import Protocol
+from sweep.store.records import Header
 
 #: Each file's content, by its name. As arrays, they lie only once in a node's shared memory.
 BackboneFiles = Mapping[str, NDArray[np.uint8]]
@@ -27,8 +27,8 @@ def install_backbone(files: BackboneFiles, folder: Path) -> None:
 class Extractor:
     """It sets itself up at its first batch, so that an error comes back as that batch's."""
 
-    def __init__(self, protocol: Protocol, files: BackboneFiles, device: str, threads: int) -> None:
-        self._protocol, self._files, self._device, self._threads = protocol, files, device, threads
+    def __init__(self, header: Header, files: BackboneFiles, device: str, threads: int) -> None:
+        self._header, self._files, self._device, self._threads = header, files, device, threads
         self._ready = False
 
     def features(self, pixels: Pixels) -> Features:
@@ -43,6 +43,6 @@ class Extractor:
             self._device = pick_device(self._device)
             with TemporaryDirectory() as folder:
                 install_backbone(self._files, Path(folder))
-                frozen_encoder(self._protocol)
+                frozen_encoder(self._header.protocol)
             self._ready = True
-        return features_of(self._protocol, self._device, pixels)
+        return features_of(self._header.protocol, self._device, pixels, self._header.precision)

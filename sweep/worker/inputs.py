@@ -58,5 +58,6 @@ class WorkerInputs:
         return digest(spec.key, sequence.fingerprint, self._code(spec), how)
 
     def _code(self, spec: RunSpec) -> dict[str, str]:
-        shared = current_revisions(self.sequences[spec.sequence].protocol)
+        protocol = self.sequences[spec.sequence].protocol
+        shared = current_revisions(protocol, self.acceleration.precision)
         return self.identities.get(spec.study or "", {}) | shared

@@ -168,5 +168,6 @@ class Worker:
             if self._device == "cuda"
             else f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
+            "precision": self._inputs.acceleration.on(self._device).precision,
             **(asdict(self._inputs.acceleration) if self._device == "cuda" else {}),
         }

@@ -20,6 +20,7 @@ from sweep.keys.arguments import read_arguments
 from sweep.plan.build import make_plan
 from sweep.plan.cost import describe_cost
 from sweep.plan.job import worker_inputs
+from sweep.plan.precision import bf16_advice
 from sweep.plan.request import read_request
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
@@ -156,6 +157,17 @@ def test_a_config_file_names_a_folder_from_its_own_place(here):
     assert read_arguments(["protocol.network=model/"])["protocol.network"] == "./model"
 
 
+def test_bf16_is_advised_only_while_the_backbone_has_work(monkeypatch):
+    monkeypatch.setattr("clmodels.speed.devices.cpu_has_bf16", lambda: True)
+    cached, prompted = (
+        make_plan(read_request([*KEYS, f"methods={m}"]), LAPTOP) for m in ("ncm", "l2p")
+    )
+    assert bf16_advice([cached], LAPTOP)
+    FeatureCache(cached.job.header.protocol.pretrained).folder.mkdir(parents=True)
+    assert not bf16_advice([cached], LAPTOP)
+    assert bf16_advice([prompted], LAPTOP)
+
+
 def test_a_dry_run_counts_the_features_and_computes_none(here):
     planned = make_plan(read_request([*KEYS, "methods=ncm"]), LAPTOP)
     assert "1,797 of 1,797 images need their features" in describe_cost(planned, LAPTOP)[-1]
@@ -163,11 +175,15 @@ def test_a_dry_run_counts_the_features_and_computes_none(here):
 
 
 @pytest.mark.slow
-def test_a_sweep_from_the_command_to_its_model(here):
-    keys = *KEYS, *FEW, "keep_models=true", "ranpac.projections=100"
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_a_sweep_from_the_command_to_its_model(precision, here):
+    keys = *KEYS, *FEW, "keep_models=true", "ranpac.projections=100", f"precision={precision}"
     first = run("launch", *keys, "methods=vanilla,ncm,ranpac,er,l2p", cwd=here)
     assert "Features: 1,797 of 1,797 images" in first.stderr
     assert (here / "runs/one/report/index.html").exists()
+    assert ["bf16" in each.name for each in (here / "cache/features").iterdir()] == [
+        precision == "bf16"
+    ]
     results = Results.load(Store(here / "runs/one"))
     assert {record.verdict for record in results.runs.values()} == {"complete"}
 

@@ -12,10 +12,10 @@ from clmodels.data.pixels import Pixels
 from clmodels.data.prepared import Prepared
 from clmodels.data.sampling import Indices
 from clmodels.errors import InputError
-from clmodels.protocol import Protocol
 from sweep.driver.tune.environment import restore_home
 from sweep.errors import SweepError
 from sweep.plan.machines import Slots
+from sweep.store.records import Header
 from sweep.worker.backbone import BackboneFiles, Extractor
 
 #: How often a worker may die under one batch.
@@ -35,7 +35,7 @@ class _RemoteExtractor(Extractor):
 
 def extract_on_workers(
     extraction: Extraction,
-    protocol: Protocol,
+    header: Header,
     files: BackboneFiles,
     slots: Slots,
     device: str,
@@ -51,7 +51,7 @@ def extract_on_workers(
     )(_RemoteExtractor)
     count = min(slots.count, -(-extraction.missing // size))
     shared = ray.put(files) if count else None
-    workers = [remote.remote(protocol, shared, device, slots.cpus) for _ in range(count)]
+    workers = [remote.remote(header, shared, device, slots.cpus) for _ in range(count)]
     try:
         return extraction.finish(partial(_spread, workers, timeout), size, log.info)
     finally:

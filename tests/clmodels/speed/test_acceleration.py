@@ -94,22 +94,6 @@ def test_a_caller_may_have_used_the_newer_switches():
     assert (switches(), torch.backends.cudnn.rnn.fp32_precision) == (before, "ieee")
 
 
-def test_bf16_rounds_the_core_alone():
-    seen, runs = set(), {}
-    watcher = spy(
-        extra_loss=lambda _, batch: seen.update(t.dtype for t in [batch.logits, *batch.dense])
-    )
-    for precision in ("float32", "bf16"):
-        protocol = TOY.replace(optimizer="sgd", steps=2)
-        run = runs[precision] = toy_run(method("class-separation") + watcher, protocol)
-        run.acceleration = Acceleration(precision)
-        start = run.network.weights.vector.clone()
-        next(iter(run))
-    exact, rounded = (run.network.weights.vector for run in runs.values())
-    assert seen == {rounded.dtype} == {torch.float32}
-    assert 1e-3 < torch.dist(rounded, exact) / torch.dist(exact, start) < 0.5
-
-
 class Counting(SimulatedGpu):
     """Counts also the uploads, after each of which PyTorch waits for a GPU unless told not to."""
 

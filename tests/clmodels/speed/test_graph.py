@@ -80,7 +80,8 @@ def test_with_a_combination_and_scoring_between_the_steps(fields, norm_stats, re
 
 
 def test_the_reference_in_bf16(recordings):
-    both_ways(lambda: Reference(toy_tasks(GREY), GREY, seed=0), replace(GRAPH, precision="bf16"))
+    bf16 = replace(GRAPH, precision="bf16")
+    both_ways(lambda: Reference(toy_tasks(GREY), GREY, seed=0, acceleration=bf16), bf16)
     assert len(recordings) == 3
 
 
@@ -105,10 +106,10 @@ def test_what_stays_on_the_plain_path(chosen, network, recordings):
     assert run.graph_fault is None
 
 
-def test_the_cpu_ignores_the_choices(recordings):
+def test_the_cpu_ignores_a_gpus_choices(recordings):
     runs = [
         toy_run(method("l2"), GREY, acceleration=acceleration)
-        for acceleration in (Acceleration(), Acceleration("bf16", True, True))
+        for acceleration in (Acceleration(), Acceleration("tf32", True, True))
     ]
     for run in runs:
         run.finish()
