@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -146,6 +146,21 @@ class Prepared:
             )
         tasks = {seed: tasks[:count] for seed, tasks in self._tasks.items()}
         return dataclasses.replace(self, _tasks=tasks)
+
+    def sample(self, seed: int, sizes: Sequence[int]) -> Self:
+        """This seed's first tasks, each with about its size of images in every split."""
+
+        def cut(by_class: list[NDArray[np.int64]], size: int) -> list[NDArray[np.int64]]:
+            total = max(1, sum(map(len, by_class)))
+            return [own[: -(-len(own) * size // total)] for own in by_class]
+
+        tasks = [
+            dataclasses.replace(
+                index, positions={split: cut(own, size) for split, own in index.positions.items()}
+            )
+            for index, size in zip(self._indices(seed), sizes, strict=False)
+        ]
+        return dataclasses.replace(self, _tasks={seed: tasks})
 
     def unlabelled(self, source: str, seed: int) -> NDArray[np.uint8]:
         """At most 5,000 images from no test split, and from none of this seed's classes."""

@@ -17,7 +17,12 @@ class Acceleration:
         "Floating-point precision, which changes the results; tf32-conv is PyTorch's own default "
         "on a GPU, float32 is exact, and only bf16 also acts on a CPU",
     )
-    cuda_graph: bool = option(False, "On a GPU, replay the training step as a CUDA graph")
+    cuda_graph: bool | None = option(
+        None,
+        "On a GPU, replay the training step as a CUDA graph; auto does so in a sweep, for the "
+        "methods that it makes faster",
+        none_means="auto",
+    )
     deterministic: bool = option(False, "On a GPU, use only deterministic algorithms")
 
     def __post_init__(self) -> None:

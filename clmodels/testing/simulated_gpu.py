@@ -1,9 +1,13 @@
 """PyTorch's meta device, made to stand in for a GPU."""
 
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -50,6 +54,50 @@ class SimulatedGpu(TorchDispatchMode):
             args, kwargs = tree_map_only(Tensor, _ones, (args, kwargs))
             return tree_map_only(Tensor, lambda found: found.to("meta"), func(*args, **kwargs))
         return func(*args, **kwargs)
+
+
+class CountingGpu(SimulatedGpu):
+    """Also counts the bytes of its tensors, and runs out of memory beyond `room`."""
+
+    def __init__(self, room: float) -> None:
+        super().__init__()
+        self._room, self._used = room, 0
+        self._counted: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self.peak = 0
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        with self, _FusedAttention():
+            yield
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, Tensor) and leaf.is_meta:
+                self._count(leaf.untyped_storage())
+        return result
+
+    def _count(self, storage: torch.UntypedStorage) -> None:
+        if storage in self._counted:
+            return
+        self._counted.add(storage)
+        weakref.finalize(storage, self._free, storage.nbytes())
+        self._used += storage.nbytes()
+        self.peak = max(self.peak, self._used)
+        if self._used > self._room:
+            raise torch.OutOfMemoryError(f"The tensors would take {self._used:,} bytes.")
+
+    def _free(self, size: int) -> None:
+        self._used -= size
+
+
+class _FusedAttention(TorchFunctionMode):
+    """The meta device would keep each attention matrix, which CUDA's kernels never make."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.scaled_dot_product_attention and args[0].is_meta:
+            return _aten._scaled_dot_product_efficient_attention(*args[:3], None, True)[0]
+        return func(*args, **kwargs or {})
 
 
 def _ones(tensor: Tensor) -> Tensor:

@@ -13,7 +13,11 @@ from sweep.cli import overview
 from sweep.cli.comparing import compare
 from sweep.cli.console import make_console
 from sweep.cli.following import saying_how_to_resume, train_and_follow, write_final_report
-from sweep.cli.preflight import check_before_launch, with_methods_checked
+from sweep.cli.preflight import (
+    check_before_launch,
+    refuse_too_large_for_cloud,
+    with_methods_checked,
+)
 from sweep.cluster import unfinished_elsewhere
 from sweep.cluster.place import find_place
 from sweep.errors import DONE
@@ -82,6 +86,7 @@ def _plan(request: Request, place: Place, console: Console) -> Plan:
     if settings.check_methods:
         plan = with_methods_checked(plan, place)
     overview.warn_of([*plan.notes, *plan.job.launch.faults])
+    refuse_too_large_for_cloud(plan, place)
     if settings.dry_run:
         overview.print_spaces(job, console)
         with standing_in(plan.stand_ins):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from clmodels.methods import split_method
 from clmodels.protocol import is_own
 from sweep import tracking
 from sweep.checks import Finding, attempt
+from sweep.checks.child import Crashed, call_in_child
 from sweep.checks.device import check_training, in_child_process
 from sweep.checks.disk import check_disk
 from sweep.checks.nodes import NODE_CHECKER, read_answer
@@ -24,7 +26,8 @@ from sweep.errors import SweepError
 from sweep.keys.settings import LaunchSettings
 from sweep.keys.spec import Values
 from sweep.plan.build import make_plan
-from sweep.plan.job import Job, Plan
+from sweep.plan.cards import costliest_runs, refuse_too_large
+from sweep.plan.job import Job, Plan, worker_inputs
 from sweep.plan.machines import Place
 from sweep.plan.request import Request
 from sweep.store.records import Budget
@@ -46,6 +49,26 @@ def check_before_launch(job: Job, place: Place) -> None:
     for finding in (versions, mlflow):
         if not finding.passed:
             log.warning("%s", finding.text)
+
+
+def refuse_too_large_for_cloud(plan: Plan, place: Place) -> None:
+    """By a count of the tensors on this machine, before a node is paid for.
+
+    Cached features need little memory. If the count fails, the first node will still tell.
+    """
+    job = plan.job
+    if not (place.has_gpu and place.card) or job.header.protocol.caches_features:
+        return
+    from sweep.worker.tryout import CountedCard, try_out
+
+    card = CountedCard(*place.card, bf16=job.header.precision == "bf16")
+    searched = job.header.sequence, "search"
+    inputs = worker_inputs(job, {key: plan.images[key] for key in plan.images if key == searched})
+    with suppress(Crashed):
+        counted = call_in_child(
+            try_out, inputs, costliest_runs(job), card, timeout=2 * card.seconds
+        )
+        refuse_too_large(job, counted)
 
 
 def with_methods_checked(plan: Plan, place: Place) -> Plan:

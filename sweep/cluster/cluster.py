@@ -69,6 +69,10 @@ class Cluster:
     def has_gpus(self) -> bool:
         return has_gpus([*self.node_types, *self._nodes])
 
+    @property
+    def smallest_card(self) -> tuple[str, int] | None:
+        return self._config.smallest_card
+
     def is_running(self, name: str) -> bool:
         return self._overview().running(name) is not None
 

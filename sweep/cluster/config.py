@@ -16,6 +16,17 @@ OUR_PROVIDER = "sweep.cluster.provider.Aws"
 #: Without credentials, boto3 would ask EC2's metadata address for some, even on a laptop.
 NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
+#: By the family of an AWS instance type, its GPU and the GiB that a program can get of it.
+_CARDS = {
+    "g4dn": ("T4", 15),
+    "g5": ("A10G", 22.5),
+    "g6": ("L4", 22.5),
+    "g6e": ("L40S", 45),
+    "p4d": ("A100", 40),
+    "p4de": ("A100", 80),
+    "p5": ("H100", 80),
+}
+
 #: A kind of node: its "CPU" and "GPU", and "count", how many of them there can be.
 NodeType = dict[str, float]
 
@@ -98,6 +109,15 @@ class ClusterConfig:
         """The head's address, unless only a cloud can tell."""
         provider = self.content["provider"]
         return str(provider.get("external_head_ip", provider["head_ip"])) if self.is_lab else None
+
+    @property
+    def smallest_card(self) -> tuple[str, int] | None:
+        """Its name and its bytes, among the GPUs that the instance types are known to have."""
+        kinds = (self._get("available_node_types") or {}).values()
+        types = (kind.get("node_config", {}).get("InstanceType", "") for kind in kinds)
+        known = filter(None, (_CARDS.get(each.partition(".")[0]) for each in types))
+        cards = [(name, int(size * 2**30)) for name, size in known]
+        return min(cards, key=lambda card: card[1], default=None)
 
     def absent_workers(self, live: Sequence[NodeType]) -> int:
         """How many of a lab's machines have not joined."""

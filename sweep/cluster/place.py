@@ -14,7 +14,8 @@ def find_place(settings: LaunchSettings | ReproduceSettings) -> Place:
     on_gpu = settings.device in ("auto", "cuda") and settings.allows_gpu
     if cluster := find_cluster(settings.cluster, Path(settings.out)):
         has_gpu = on_gpu and cluster.has_gpus
-        return Place(f"the cluster {cluster.name}", has_gpu, cluster.node_types, cluster=cluster)
+        name, card = f"the cluster {cluster.name}", cluster.smallest_card
+        return Place(name, has_gpu, cluster.node_types, cluster=cluster, card=card)
     require_saved_folder(Path(settings.out))
     if joined := find_ray(settings.cluster):
         has_gpu = on_gpu and joined.has_gpus

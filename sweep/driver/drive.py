@@ -10,17 +10,19 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clmodels.data.features import Extraction
 from sweep.driver.supervisor import Supervisor, make_driver_folder
 from sweep.driver.tune import environment
-from sweep.driver.tune.nodes import check_nodes
+from sweep.driver.tune.nodes import check_nodes, slots_of, try_out_on_cards
 from sweep.errors import DONE, FAILED, SweepError
 from sweep.keys.spelling import seconds
+from sweep.plan.cards import fit_to_cards
 from sweep.plan.job import Job, worker_inputs
-from sweep.plan.machines import Slots, plan_slots
+from sweep.plan.machines import Slots
 from sweep.results.trials import Results
 from sweep.search.run_queue import RunQueue
 from sweep.store.checkpoints import Checkpoints
@@ -63,7 +65,7 @@ def main(argv: Sequence[str], make_trainer: "MakeTrainer | None" = None) -> None
                 supervisor.log_to(job.store)
                 if extraction:
                     inputs = _with_features(job, inputs, extraction, slots)
-                _train(job, inputs, run_queue, slots, supervisor, make_trainer)
+                _train(job, *_fitted(job, inputs, slots), run_queue, supervisor, make_trainer)
         supervisor.end(supervisor.status())
 
 
@@ -96,10 +98,7 @@ def _start_ray(job: Job, image_bytes: int, supervisor: Supervisor) -> Slots:
     else:
         runtime.start_embedded(job.where.node_types[0], supervisor.folder, image_bytes)
     supervisor.claim_signals()
-    nodes = job.where.node_types or runtime.live_nodes()
-    slots = plan_slots(
-        nodes, job.where.scheduling, job.where.device, may_grow=not job.where.node_types
-    )
+    slots = slots_of(job.where)
     if job.where.address:
         _require_working_nodes(job, slots)
     notices.show_as_they_come()
@@ -132,11 +131,19 @@ def _with_features(
     return inputs if keeps_images else replace(inputs, images={}, backbone={})
 
 
+def _fitted(job: Job, inputs: WorkerInputs, slots: Slots) -> tuple[WorkerInputs, Slots]:
+    """On GPUs, after a try-out of the methods. On a cloud only one worker is up so far."""
+    if slots.device(job.where.device) != "cuda":
+        return inputs, slots
+    fit = fit_to_cards(job, partial(try_out_on_cards, inputs, slots))
+    return replace(inputs, graphed=fit.graphed), slots_of(job.where, fit.share)
+
+
 def _train(
     job: Job,
     inputs: WorkerInputs,
-    run_queue: RunQueue,
     slots: Slots,
+    run_queue: RunQueue,
     supervisor: Supervisor,
     make_trainer: "MakeTrainer | None",
 ) -> None:

@@ -192,7 +192,7 @@ class Scheduling:
     )
     gpus_per_trial: float | None = option(
         None,
-        "Fraction of a GPU for each run; auto is 0.25 if there are GPUs",
+        "Fraction of a GPU for each run; auto is what the methods' memory needs",
         at_least=0,
         at_most=1,
         none_means="auto",

@@ -12,7 +12,7 @@ from sweep.keys.settings import Device, LaunchSettings, Scheduling
 from sweep.keys.where import Where
 from sweep.plan.job import Job
 
-#: These networks leave most of a GPU idle, and the usual cloud node has four CPU cores per GPU.
+#: Until the methods have been tried out. The usual cloud node has four CPU cores per GPU.
 DEFAULT_GPU_SHARE = 0.25
 
 #: Ray's resources of one kind of node, with "count" for how many there can be.
@@ -38,6 +38,8 @@ class Place:
     node_types: tuple[NodeType, ...]
     address: str | None = None
     cluster: RemoteCluster | None = None
+    #: The name and the bytes of its smallest GPU, where a cloud's instance type tells them.
+    card: tuple[str, int] | None = None
 
     @property
     def is_local(self) -> bool:
@@ -71,9 +73,17 @@ class Slots:
 
 
 def plan_slots(
-    nodes: Iterable[NodeType], scheduling: Scheduling, device: Device, *, may_grow: bool = False
+    nodes: Iterable[NodeType],
+    scheduling: Scheduling,
+    device: Device,
+    *,
+    may_grow: bool = False,
+    least_share: float = DEFAULT_GPU_SHARE,
 ) -> Slots:
-    """`may_grow`: nodes of unknown types may join, so `max_concurrent` is taken at its word."""
+    """`may_grow`: nodes of unknown types may join, so `max_concurrent` is taken at its word.
+
+    `least_share` is what a run needs of a GPU's memory.
+    """
     nodes = [node for node in nodes if node.get("count", 1)]
     share, cpus = scheduling.gpus_per_trial, scheduling.cpus_per_trial
     if device == "cuda" and 0 in (share, scheduling.gpus):
@@ -82,7 +92,10 @@ def plan_slots(
     if share is None:
         usable = device in ("auto", "cuda") and scheduling.gpus != 0
         wanted = device == "cuda" or any(node.get("GPU") for node in nodes)
-        share = DEFAULT_GPU_SHARE if usable and wanted else 0
+        # Less than the default serves only where there are cores for more runs.
+        gains = any(fit(n, least_share, cpus) > fit(n, DEFAULT_GPU_SHARE, cpus) for n in nodes)
+        on_gpu = least_share if gains else max(least_share, DEFAULT_GPU_SHARE)
+        share = on_gpu if usable and wanted else 0
     count = sum(int(node.get("count", 1)) * fit(node, share, cpus) for node in nodes)
     if may_grow and scheduling.max_concurrent:
         count = scheduling.max_concurrent

@@ -2,18 +2,17 @@
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 import clmodels
-from clmodels.data import Images, Prepared
+from clmodels.data import Prepared
 from clmodels.data.features import Extraction
 from clmodels.methods import find_parts, method_names
 from clmodels.methods.gdumb import GDumb
 from clmodels.methods.shared.pretraining import Pretraining
-from clmodels.speed.cuda_graph import CHECKED_STEPS
 from clmodels.speed.devices import computing
 from clmodels.tensors.images import to_pixels
 from clmodels.training.start import start_training
@@ -21,10 +20,10 @@ from sweep.checks.device import in_child_process
 from sweep.keys.spec import Values
 from sweep.plan.job import Plan
 from sweep.store.records import Phase
+from sweep.worker.tryout import brief, time_steps
 
-_SECONDS_EACH, _MOST_STEPS = 0.3, 1000
-#: The most that are trained on before the timed task, and that a CPU gives a backbone at once.
-_MOST_IMAGES, _BACKBONE_BATCH = 1000, 4
+#: The most images that a CPU gives a backbone at once.
+_BACKBONE_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -111,41 +110,26 @@ def _time(
 ) -> tuple[list[float], float]:
     """The seconds of each choice's step in the last task, and those of scoring an image."""
     torch.set_num_threads(1)
-    brief, steps = protocol.replace(steps=1, epochs=None, warmup_steps=0), []
-    batches = 1.0
+    (images, short), steps, batches = brief(images, protocol, seed), [], 1.0
     if protocol.pretrained and not protocol.caches_features and device == "cpu":
         batches = min(protocol.batch_size, images.summary()[0].train) / _BACKBONE_BATCH
-        brief = brief.replace(batch_size=_BACKBONE_BATCH, standardise=False)
+        short = short.replace(batch_size=_BACKBONE_BATCH, standardise=False)
     for choice in choices:
         brisk = dict.fromkeys([*_pretraining_keys(choice), "warmup_steps"], 0)
         # A bad learning rate is for the sweep to report.
         setting = clmodels.Setting.of(choice.setting | brisk | {"learning_rate": None})
         run = start_training(
-            images, choice.method, setting, brief,
+            images, choice.method, setting, short,
             seed=seed, device=device, acceleration=acceleration,
         )  # fmt: skip
-        steps.append(batches * _seconds_a_step(run))
+        steps.append(batches * time_steps(run)[1])
     return steps, _seconds_an_image(run)
-
-
-def _seconds_a_step(run: clmodels.Run | clmodels.Reference) -> float:
-    if len(run.tasks) > 1 and len(train := run.tasks[0].train) > _MOST_IMAGES:
-        rows = np.linspace(0, len(train) - 1, _MOST_IMAGES, dtype=np.int64)
-        run.tasks[0] = replace(run.tasks[0], train=Images(train.take(rows), train.targets[rows]))
-    while run.done < len(run.tasks) - 1:
-        run.advance()
-    run.protocol = replace(run.protocol, steps=_MOST_STEPS)
-    for _ in range(CHECKED_STEPS if run.acceleration.cuda_graph else 1):
-        run.advance(0)
-    before, started = run.step, time.perf_counter()
-    run.advance(_SECONDS_EACH)
-    return (time.perf_counter() - started) / ((run.step or _MOST_STEPS) - before)
 
 
 def _seconds_an_image(run: clmodels.Run | clmodels.Reference) -> float:
     network = run.network
     train = run.tasks[0].train
-    pixels = to_pixels(train.take(np.arange(min(len(train), _MOST_IMAGES))), run.device)
+    pixels = to_pixels(train.take(np.arange(len(train))), run.device)
     pixels = pixels[next(network.chunks(pixels))]
     with computing(run.device, run.acceleration), network.evaluating():
         features = network.fast_features()

@@ -1,6 +1,6 @@
 """What every worker of a sweep needs. It travels once, through Ray's object store."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from clmodels.data import Prepared
@@ -29,6 +29,8 @@ class WorkerInputs:
     network_code: str | None = None
     device: Device = "cpu"
     acceleration: Acceleration = PLAIN
+    #: The ids of the studies that use the CUDA graph under cuda_graph=auto. None is the reference.
+    graphed: frozenset[str | None] = frozenset()
     checkpoint_seconds: float = float("inf")
     keep_models: bool = False
     threads: int = 1
@@ -50,6 +52,11 @@ class WorkerInputs:
             code=self._code(spec),
             **details,
         )
+
+    def acceleration_of(self, spec: RunSpec) -> Acceleration:
+        if self.acceleration.cuda_graph is None:
+            return replace(self.acceleration, cuda_graph=spec.study in self.graphed)
+        return self.acceleration
 
     def owner(self, spec: RunSpec) -> str:
         """A name for all that a run's result depends on, which its checkpoint must share."""

@@ -40,3 +40,29 @@ class Position:
 #: After these, the run goes on.
 Underway = Checkpoint | Position
 Message = Underway | Finished | DeviceFault
+
+
+@dataclass
+class Tried:
+    """What a few steps of one method showed."""
+
+    peak_bytes: int = 0
+    #: Of the images that a whole run would hold besides.
+    image_bytes: int = 0
+    took_steps: bool = False
+    can_capture: bool = False
+    #: A task's time without the CUDA graph, over that with it. 0 if the two steps differ.
+    graph_speedup: float = 0
+    #: Why it did not get to the end.
+    fault: str | None = None
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class CardReport:
+    name: str
+    #: Its bytes, and those that were free once the process had started on it.
+    total: int
+    free: int
+    #: By study id. None is the reference.
+    tried: dict[str | None, Tried]

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 import clmodels
+from clmodels.data import Prepared
 from clmodels.errors import Diverged, InputError
 from clmodels.files import tensorfile
 from clmodels.methods import find_parts
@@ -64,7 +65,7 @@ class Worker:
         self._folder, self._own = folder, inputs.code.install(folder)
         if inputs.backbone:
             install_backbone(inputs.backbone, folder / ".backbone")
-        self._first_tasks = clmodels.FirstTasks()
+        self._first_tasks: clmodels.FirstTasks | None = clmodels.FirstTasks()
         self._output = Output()
 
     def train(self, spec: RunSpec, checkpoint: Checkpoint | None) -> Iterator[Message]:
@@ -78,7 +79,7 @@ class Worker:
             return
         started, outcome, model, error_text = time.perf_counter(), None, None, None
         verdict: Verdict = "complete"
-        environment = self._environment()
+        environment = self._environment(spec)
         run: clmodels.Run | clmodels.Reference | None
         try:
             run = yield from self._advance(spec, checkpoint)
@@ -121,8 +122,8 @@ class Worker:
     def _advance(
         self, spec: RunSpec, checkpoint: Checkpoint | None
     ) -> Generator[Underway, None, clmodels.Run | clmodels.Reference]:
-        with self._inputs.code.working_folder(self._folder), self._output.capturing():
-            run = self._start(spec)
+        with self._output.capturing():
+            run = self._start(spec, *self._images_and_protocol(spec), probes_of(spec, self._inputs))
         if checkpoint:
             state = torch.load(io.BytesIO(checkpoint.state), "cpu", weights_only=True)
             run.load_state_dict(state)
@@ -139,26 +140,33 @@ class Worker:
                 yield Position(run.done, len(run.tasks), run.step, run.steps)
                 reported_at = time.monotonic()
 
-    def _start(self, spec: RunSpec) -> clmodels.Run | clmodels.Reference:
+    def _images_and_protocol(self, spec: RunSpec) -> tuple[Prepared, Protocol]:
         protocol = self._inputs.sequences[spec.sequence].protocol
         protocol = protocol.replace(network=self._own.get(protocol.network, protocol.network))
-        method = installed_method(spec.method, self._own) if spec.method else None
-        needs_images = method and any(part.needs_images for part in find_parts(method))
+        with self._inputs.code.working_folder(self._folder):
+            parts = find_parts(installed_method(spec.method, self._own)) if spec.method else ()
+        needs_images = any(part.needs_images for part in parts)
         held = self._inputs.images if needs_images else self._inputs.features or self._inputs.images
         images = held[spec.sequence, spec.phase]
-        return start_training(
-            images.first(spec.tasks) if spec.tasks else images,
-            method,
-            Setting.of(spec.setting),
-            protocol,
-            seed=spec.seed,
-            device=self._device,
-            acceleration=self._inputs.acceleration,
-            probes=probes_of(spec, self._inputs),
-            first_tasks=self._first_tasks,
-        )
+        return images.first(spec.tasks) if spec.tasks else images, protocol
 
-    def _environment(self) -> dict[str, Any]:
+    def _start(
+        self, spec: RunSpec, images: Prepared, protocol: Protocol, probes: clmodels.Probes
+    ) -> clmodels.Run | clmodels.Reference:
+        with self._inputs.code.working_folder(self._folder):
+            return start_training(
+                images,
+                installed_method(spec.method, self._own) if spec.method else None,
+                Setting.of(spec.setting),
+                protocol,
+                seed=spec.seed,
+                device=self._device,
+                acceleration=self._inputs.acceleration_of(spec),
+                probes=probes,
+                first_tasks=self._first_tasks,
+            )
+
+    def _environment(self, spec: RunSpec) -> dict[str, Any]:
         return {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
@@ -169,5 +177,5 @@ class Worker:
             else f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
             "precision": self._inputs.acceleration.on(self._device).precision,
-            **(asdict(self._inputs.acceleration) if self._device == "cuda" else {}),
+            **(asdict(self._inputs.acceleration_of(spec)) if self._device == "cuda" else {}),
         }

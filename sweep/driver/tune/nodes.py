@@ -1,11 +1,14 @@
-"""A training step on each kind of node: `python -m sweep.driver.tune.nodes CHECK.json`."""
+"""Training steps on each kind of node: `python -m sweep.driver.tune.nodes CHECK.json`."""
 
+import logging
 import platform
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from clmodels.errors import InputError
 from clmodels.speed.acceleration import Acceleration
 from sweep.checks import Finding, attempt
 from sweep.checks.device import check_training
@@ -14,22 +17,34 @@ from sweep.checks.nodes import write_answer
 from sweep.driver.tune import environment
 from sweep.keys.spelling import seconds
 from sweep.keys.where import Where
-from sweep.plan.machines import NodeType, Slots, fit, plan_slots
+from sweep.plan.machines import DEFAULT_GPU_SHARE, NodeType, Slots, fit, plan_slots
+from sweep.store.records import RunSpec
+from sweep.worker.inputs import WorkerInputs
+from sweep.worker.messages import CardReport
+
+#: For a try-out's process to start and to use up its own time limit.
+_TRY_OUT_SECONDS = 240
+
+log = logging.getLogger(__name__)
+
+
+def slots_of(where: Where, least_share: float = DEFAULT_GPU_SHARE) -> Slots:
+    from sweep.driver.tune import runtime
+
+    nodes, may_grow = where.node_types or runtime.live_nodes(), not where.node_types
+    return plan_slots(
+        nodes, where.scheduling, where.device, may_grow=may_grow, least_share=least_share
+    )
 
 
 def check_nodes(where: Where, slots: Slots, *, start_every_kind: bool) -> list[Finding]:
     """Check the kinds that are up. Of the others, start them all, or one node if none is up."""
     import ray
 
-    requests: dict[str, dict[str, Any]] = {}
-    live = [node for node in ray.nodes() if node["Alive"]]
-    live = [node for node in live if fit(node["Resources"], slots.gpu_share, slots.cpus)]
-    for node in live:
-        # It asks for nothing, so that a busy node answers too.
-        here = {"ray.io/node-id": node["NodeID"]}
-        requests[_kind(node["Resources"])] = {"num_cpus": 0, "label_selector": here}
+    live = _one_of_each_kind(slots)
+    requests = {kind: _on(node) for kind, node in live.items()}
     if start_every_kind:
-        sizes = {_size(node["Resources"]) for node in live}
+        sizes = {_size(node["Resources"]) for node in live.values()}
         for kind in where.node_types:
             if fit(kind, slots.gpu_share, slots.cpus) and _size(kind) not in sizes:
                 requests[_kind(kind)] = {"num_cpus": kind["CPU"], "num_gpus": kind["GPU"]}
@@ -61,6 +76,61 @@ def _check_this_node(device: str, acceleration: Acceleration) -> tuple[bool, str
     return finding.passed, f"on {platform.node()}: {finding.text}"
 
 
+def try_out_on_cards(
+    inputs: WorkerInputs, slots: Slots, specs: Sequence[RunSpec], graphs: bool
+) -> list[CardReport]:
+    """On each kind of node that is up, in a process of its own. A failure is only a warning."""
+    import ray
+
+    task = ray.remote(num_gpus=slots.gpu_share, max_calls=1, max_retries=0)(_try_this_card)
+    shared, reports = ray.put(inputs), []
+    calls = {
+        kind: task.options(**_on(node)).remote(shared, specs, graphs)
+        for kind, node in _one_of_each_kind(slots).items()
+    }
+    ray.wait(list(calls.values()), num_returns=len(calls), timeout=_TRY_OUT_SECONDS)
+    for kind, call in calls.items():
+        try:
+            reports.append(ray.get(call, timeout=1))
+        except ray.exceptions.RayError as error:
+            ray.cancel(call, force=True)
+            cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+            what = "CUDA graph" if graphs else "methods"
+            log.warning(
+                "The sweep goes on without a try-out of the %s on a %s: %s.", what, kind, cause
+            )
+    return [report for report in reports if report]
+
+
+def _try_this_card(
+    inputs: WorkerInputs, specs: Sequence[RunSpec], graphs: bool
+) -> CardReport | None:
+    from sweep.worker.tryout import Card, try_out
+
+    environment.restore_home()
+    try:
+        card = Card()
+    except InputError:
+        return None  # the first run says what is wrong with it, or waits until it is free
+    return try_out(inputs, specs, card, graphs=graphs)
+
+
+def _one_of_each_kind(slots: Slots) -> dict[str, dict[str, Any]]:
+    """Of the nodes that are up and can take a run."""
+    import ray
+
+    return {
+        _kind(node["Resources"]): node
+        for node in ray.nodes()
+        if node["Alive"] and fit(node["Resources"], slots.gpu_share, slots.cpus)
+    }
+
+
+def _on(node: dict[str, Any]) -> dict[str, Any]:
+    """It asks for no core, so that a busy node answers too."""
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node["NodeID"]}}
+
+
 def _size(node: NodeType) -> tuple[float, float]:
     return node.get("CPU", 0), node.get("GPU", 0)
 
@@ -85,9 +155,7 @@ def main(path: Path) -> None:
     from sweep.driver.tune import runtime
 
     runtime.join(where.address or "auto")
-    nodes = where.node_types or runtime.live_nodes()
-    slots = plan_slots(nodes, where.scheduling, where.device, may_grow=not where.node_types)
-    sys.stderr.write(write_answer(check_nodes(where, slots, start_every_kind=True)))
+    sys.stderr.write(write_answer(check_nodes(where, slots_of(where), start_every_kind=True)))
 
 
 if __name__ == "__main__":

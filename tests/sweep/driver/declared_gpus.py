@@ -24,7 +24,18 @@ class Placed(Formula):
         return "out-of-memory" if share < needed else "complete"
 
 
+def try_a_counted_card(inputs, specs, graphs):
+    from sweep.worker.tryout import CountedCard, try_out
+
+    if graphs:
+        os._exit(1)
+    return try_out(inputs, specs, CountedCard("counted card", int(os.environ["CARD_BYTES"])))
+
+
 if __name__ == "__main__":
     from sweep.driver.drive import main
+    from sweep.driver.tune import nodes
 
+    if os.environ["CARD_BYTES"]:
+        nodes._try_this_card = try_a_counted_card
     main(sys.argv[1:], Placed)

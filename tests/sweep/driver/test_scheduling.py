@@ -17,13 +17,13 @@ pytestmark = pytest.mark.faults
 Placement = namedtuple("Placement", "method worker card share started ended")
 
 
-def drive(folder, *arguments, nodes, run_seconds=0, status=0):
+def drive(folder, *arguments, nodes, run_seconds=0, status=0, card_bytes=""):
     keys = ("seq=digits-2", "protocol=quick", "confirm=0", f"out={folder}", *arguments)
     job = plan(*keys, place=Place("declared", True, nodes))
     (folder / "job.json").write_text(job.model_dump_json())
     journal = folder / "journal"
     journal.touch()
-    env = {"JOURNAL": str(journal), "RUN_SECONDS": str(run_seconds)}
+    env = {"JOURNAL": str(journal), "RUN_SECONDS": str(run_seconds), "CARD_BYTES": str(card_bytes)}
     done = Command("tests.sweep.driver.declared_gpus", folder / "job.json", env=env).finish(status)
     placements = [Placement(*json.loads(line)) for line in journal.read_text().splitlines()]
     return placements, Results.load(job.store), done.stderr
@@ -49,6 +49,13 @@ def test_a_run_out_of_memory_is_issued_again_with_more_until_a_whole_card_fails(
         assert [item.share for item in placements if item.method == method] == [0.25, 0.5, 1, 1]
     assert [trial.state for trial in results.trials()] == ["complete"] * 2 + ["failed"] * 2
     assert "lwf ran out of GPU memory, and continues with 0.5 of a GPU" in stderr
+
+
+def test_memory_decides_the_share_though_the_try_out_of_the_graph_crashes(tmp_path):
+    arguments, nodes = ("methods=l2", "trials=1", "seeds=1"), ({"CPU": 1, "GPU": 1},)
+    placements, _, stderr = drive(tmp_path, *arguments, nodes=nodes, card_bytes=2**30)
+    assert {item.share for item in placements} == {0.5}
+    assert "goes on without a try-out of the CUDA graph" in stderr
 
 
 def test_larger_shares_stay_within_the_gpus_allowed(tmp_path):

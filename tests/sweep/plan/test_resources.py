@@ -25,6 +25,20 @@ def test_slots(nodes, keys, expected):
     assert plan_slots(nodes, Scheduling(**keys), "auto") == expected
 
 
+@pytest.mark.parametrize(
+    ("cores", "keys", "least_share", "expected"),
+    [
+        (16, {}, 0.125, Slots(8, 0.125)),
+        (4, {}, 0.125, Slots(4, 0.25)),
+        (4, {}, 0.5, Slots(2, 0.5)),
+        (4, {"gpus_per_trial": 0.25}, 1, Slots(4, 0.25)),
+    ],
+)
+def test_memory_and_cores_decide_the_runs_to_a_card(cores, keys, least_share, expected):
+    nodes = [{"CPU": cores, "GPU": 1}]
+    assert plan_slots(nodes, Scheduling(**keys), "auto", least_share=least_share) == expected
+
+
 def test_a_request_that_no_node_type_meets_is_refused():
     with pytest.raises(InputError, match=r"0\.5 of a GPU.*8 cores and 0 GPUs"):
         plan_slots([HEAD, {"CPU": 8, "count": 4}], Scheduling(gpus_per_trial=0.5), "auto")
