@@ -1,6 +1,7 @@
 """`index.html`: the whole report as one file that needs no network."""
 
 import base64
+import gzip
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -37,7 +38,8 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["base64"] = _base64
+    environment.filters["packed"] = _packed
     ranked = rankings(findings)
     html = environment.from_string(_asset("index.html")).render(
         findings=findings,
@@ -62,9 +64,19 @@ def page(findings: Findings, pictures: Sequence[Picture], tables: Sequence[Table
         provenance=provenance(findings),
         style=_asset("style.css"),
         script="\n".join(map(_asset, _SCRIPTS)),
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+        unpack=_asset("unpack.js"),
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_bytes(),
     )
     return html.encode(errors="replace")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _packed(content: bytes) -> str:
+    """For `unpack.js`. Without a date, equal results give equal pages."""
+    return _base64(gzip.compress(content, compresslevel=6, mtime=0))
 
 
 def _asset(name: str) -> str:

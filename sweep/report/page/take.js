@@ -45,10 +45,6 @@ function save(name, address) {
   dialog.showModal();
 }
 
-for (const link of document.querySelectorAll("figure a[download$='.svg']")) {
-  link.href = link.closest("figure").querySelector("img").src;
-}
-
 document.addEventListener("click", (event) => {
   const { target } = event;
   if (target.matches(".copyable button")) copy(target);

@@ -1,6 +1,8 @@
 """Names that users chose stay text."""
 
+import base64
 import csv
+import gzip
 import io
 import json
 import subprocess
@@ -38,11 +40,12 @@ def report(hostile):
 def test_html(hostile, report):
     parsed = Parsed((report / "index.html").read_text())
     names = [tag for tag, _ in parsed.tags]
-    assert names.count("script") == 3
+    assert names.count("script") == 4
     assert not {"b", "u", "s"}.intersection(names)
     assert not any("onerror" in attributes for _, attributes in parsed.tags)
     assert {hostile.store.name, *HOSTILE} <= set(parsed.texts)
-    data = json.loads(next(text for text in parsed.texts if text.startswith('{"axes"')))
+    packed = next(text for text in parsed.texts if text.startswith("H4sI"))  # as gzip begins
+    data = json.loads(gzip.decompress(base64.b64decode(packed)))
     assert tuple(method["label"] for method in data["methods"]) == HOSTILE
 
 

@@ -20,8 +20,17 @@ def test_the_answer_comes_first_and_every_figure_shows(opened, ordinary):
     widths = tab.eval_on_selector_all("figure img", "all => all.map(image => image.naturalWidth)")
     assert len(widths) == 12
     assert all(widths)
-    expect(tab.locator("#repeat")).to_contain_text("python -m sweep.launch seq=toy protocol=quick")
+    expect(tab.locator("#repeat")).to_contain_text("python -m sweep.launch name=toy-quick out=")
     expect(tab.locator("#repeat")).to_contain_text("ewc.strength from 1 to 1e6, logarithmic")
+
+
+def test_a_viewer_without_scripts_shows_every_figure(chromium, ordinary):
+    with chromium.new_context(java_script_enabled=False) as context:
+        tab = context.new_page()
+        tab.goto((ordinary.store.folder / "report/index.html").as_uri())
+        widths = tab.eval_on_selector_all("figure img", "all => all.map(it => it.naturalWidth)")
+    assert len(widths) == 12
+    assert all(widths)
 
 
 def test_it_draws_the_figures_curves(opened, ordinary):
@@ -88,4 +97,4 @@ def test_five_thousand_trials(opened, tmp_path):
     worst = max(results.trials(), key=lambda trial: trial.means["validation"]["intransigence"])
     tab.mouse.click(*place_of(tab, worst.name))
     expect(tab.locator("#trial pre")).to_have_text(train_command(results, worst))
-    assert (tmp_path / "index.html").stat().st_size < 10e6
+    assert (tmp_path / "index.html").stat().st_size < 3e6
