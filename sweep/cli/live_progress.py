@@ -12,7 +12,7 @@ from rich.table import Table
 from sweep.cli.notebook import Cell
 from sweep.keys.spelling import duration
 from sweep.report.text import name_of
-from sweep.results.choice import basis_of, judge_of
+from sweep.results.choice import basis_of, judge_of, recommended_of
 from sweep.results.describe import searched
 from sweep.results.progress import MethodProgress, Progress, measure_progress
 from sweep.results.references import objectives_of
@@ -41,16 +41,13 @@ def progress_table(results: Results, progress: Progress, *, running: bool = True
         table.add_column(title.replace("_", "\n"), justify="right", no_wrap=True)
     table.add_column("setting", overflow="fold")
     for method in progress.methods:
-        best = method.best
+        best, judge = recommended_of(results, method.study), judge_of(results, method.study)
         table.add_row(
             method.label,
             _trials(method),
             *[f"{method.repeats_done}/{method.repeats}"] * repeating,
             *[f"{method.confirmations_done}/{method.confirmations}"] * confirming,
-            *(
-                _figure(judge_of(results, best.study)(best, name), name) if best else ""
-                for name in measures
-            ),
+            *(_figure(judge(best, name), name) if best else "" for name in measures),
             searched(results, best) if best else "",
         )
     return table

@@ -10,6 +10,7 @@ from clmodels.outcome import Outcome, Scores
 from sweep.results import fronts
 from sweep.results.choice import judge_of
 from sweep.results.estimates import Curve, Estimates, estimates_of
+from sweep.results.grid import rivals_of
 from sweep.results.measures import plane
 from sweep.results.references import usable
 from sweep.results.samples import Sample, with_errors
@@ -89,7 +90,8 @@ class Findings:
         )
         (self.rank_by,) = usable(results, [results.rank_by], None)
         self.max_forgetting = max_forgetting
-        self.methods = [self._method(study) for study in results.studies]
+        self._by_study = {study.id: self._method(study) for study in results.studies}
+        self.methods = [*self._by_study.values()]
 
     @property
     def measures(self) -> list[str]:
@@ -108,6 +110,11 @@ class Findings:
         names = {t.record.sequence for method in self.methods for t in method.confirmations}
         return sorted(names, key=lambda name: (name != self.header.sequence, name))
 
+    @cached_property
+    def rivals(self) -> dict[str, list[StudyRecord]]:
+        """The studies that compete at each value of the grid."""
+        return rivals_of(self.results, [method.study for method in self.methods])
+
     def repeats_search(self, sequence: str) -> bool:
         """Whether a confirmation on this sequence trains the very tasks that the search did."""
         first = self.header.tune_tasks
@@ -118,8 +125,7 @@ class Findings:
     def figure(self, trial: Trial, measure: str) -> Estimate | None:
         """What the tables give for a trial: its mean or, on few seeds of many, its estimate."""
         if self.header.estimates and trial.record.phase == "search":
-            method = next(method for method in self.methods if method.study == trial.study)
-            value = method.estimates.value(trial, measure)
+            value = self._by_study[trial.record.study].estimates.value(trial, measure)
             return None if value is None else Estimate(value)
         return estimate_of(trial, measure)
 

@@ -300,7 +300,7 @@ def _images(trial: Trial) -> str:
 def _against_rest(ranking: Ranking, label: str) -> str:
     groups: dict[str, list[str]] = {}
     for item in ranking.differences:
-        if (item.first, item.measure) != (label, ranking.measure):
+        if item.first != label:
             continue
         if item.p_holm is None:
             phrase = f"not tested (a verdict needs at least {FEWEST_SEEDS} seeds) against"

@@ -8,11 +8,10 @@ from sweep.report.differences import Difference, Pair, judged
 from sweep.report.findings import Findings, MethodFindings, mishap, sample_of
 from sweep.report.text import counted
 from sweep.results.choice import baseline_of, basis_of, leader_of
-from sweep.results.grid import are_one_step_apart, rivals_of
+from sweep.results.grid import are_one_step_apart
 from sweep.results.measures import MEASURES, losses
 from sweep.results.stats import FEWEST_SEEDS, MOST_SEEDS, Estimate, level_of, room
 from sweep.results.trials import Trial
-from sweep.store.records import StudyRecord
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Ranking:
     sequence: str
     measure: str
     standings: list[Standing]
+    #: In that measure.
     differences: list[Difference]
     #: The values of a grid at which these methods compete, such as `buffer=20`.
     at: str = ""
@@ -53,6 +53,8 @@ class Answer:
     rankings: list[Ranking]
     #: Each pair once: those of the rankings, and one method at two values of a grid.
     differences: list[Difference]
+    #: The methods that have a rank, the best first.
+    confirmed: list[Standing]
 
     @property
     def standings(self) -> list[Standing]:
@@ -89,6 +91,15 @@ def rankings(findings: Findings, share: float = 1) -> list[Ranking]:
     return [ranking for answer in answers(findings, share) for ranking in answer.rankings]
 
 
+def all_differences(findings: Findings, answer: Answer) -> list[Difference]:
+    """In every measure. Their number grows with the square of the methods, so an answer has only
+    those of the measure that ranks."""
+    others = (name for name in findings.measures if name != answer.measure)
+    return answer.differences + [
+        item for name in others for item in _differences(findings, answer.confirmed, name)
+    ]
+
+
 @dataclass(frozen=True)
 class Verdict:
     method: str
@@ -105,11 +116,7 @@ def verdicts_of(ranking: Ranking) -> list[Verdict]:
     labels = [standing.method.label for standing in ranking.ranked]
     baseline = baseline_of(standing.method.study for standing in ranking.ranked)
     anchors = [*dict.fromkeys([*([baseline.label] if baseline else []), *labels[:1]])]
-    pairs = {
-        frozenset((item.first, item.second)): item
-        for item in ranking.differences
-        if item.measure == ranking.measure
-    }
+    pairs = {frozenset((item.first, item.second)): item for item in ranking.differences}
     return [
         _verdict(item, label, anchor)
         for anchor in anchors
@@ -134,17 +141,16 @@ def _answer(findings: Findings, sequence: str, share: float) -> Answer:
     ]
     for group in (standings, others):
         group.sort(key=lambda standing: _loss(standing, findings.rank_by))
-    rivals = rivals_of(findings.results, [method.study for method in findings.methods])
-    differences = _differences(findings, standings, [*rivals.values()], share)
+    differences = _differences(findings, standings, findings.rank_by, share)
     look = max([1, *(item.look for item in differences)])
     found = []
-    for at, studies in rivals.items():
+    for at, studies in findings.rivals.items():
         labels = {study.label for study in studies}
         ranked = _ranked([s for s in standings if s.method.label in labels], findings.rank_by)
         ranked += [standing for standing in others if standing.method.label in labels]
         among = [item for item in differences if {item.first, item.second} <= labels]
         found.append(Ranking(sequence, findings.rank_by, ranked, among, at, look))
-    return Answer(sequence, found, differences)
+    return Answer(sequence, found, differences, standings)
 
 
 def _loss(standing: Standing, measure: str) -> float:
@@ -157,9 +163,7 @@ def _ranked(standings: list[Standing], measure: str) -> list[Standing]:
     return [replace(each, rank=in_order.index(_loss(each, measure)) + 1) for each in standings]
 
 
-def _main_pair(
-    findings: Findings, standings: list[Standing], rivals: list[list[StudyRecord]]
-) -> set[str]:
+def _main_pair(findings: Findings, standings: list[Standing]) -> set[str]:
     """Vanilla and the method that led the search. No test result has a part in this choice."""
     confirmed = {standing.method.label for standing in standings}
     picks = [m.pick for m in findings.methods if m.pick and m.label in confirmed]
@@ -167,7 +171,7 @@ def _main_pair(
         basis_of(findings.results).favours_leader and (leader := leader_of(findings.results, picks))
     ):
         return set()
-    baseline = baseline_of(next(studies for studies in rivals if leader in studies))
+    baseline = baseline_of(next(each for each in findings.rivals.values() if leader in each))
     return {leader.label, baseline.label} if baseline else set()
 
 
@@ -193,30 +197,27 @@ def _on_seeds(findings: Findings, trial: Trial, seeds: int) -> dict[str, Estimat
 
 
 def _differences(
-    findings: Findings, standings: list[Standing], rivals: list[list[StudyRecord]], share: float
+    findings: Findings, standings: list[Standing], measure: str, share: float = 1
 ) -> list[Difference]:
     """On the seeds that gave the ranks. The pairs at all values of a grid are one family."""
     trials = {s.method.label: s.trial for s in standings if s.trial}
     seeds = min((len(trial.seeds) for trial in trials.values()), default=0)
     seen_on = {count for trial in trials.values() for count in findings.results.looks(trial.record)}
-    meeting = [{study.label for study in studies} for studies in rivals]
+    meeting = [{study.label for study in studies} for studies in findings.rivals.values()]
     wanted = [
         (first, second)
         for first, second in combinations(trials, 2)
         if any({first, second} <= labels for labels in meeting)
         or are_one_step_apart(trials[first].study, trials[second].study)
     ]
-    found = []
-    for measure in findings.measures:
-        main = _main_pair(findings, standings, rivals) if measure == findings.rank_by else set()
-        samples = {label: sample_of(trial, measure) for label, trial in trials.items()}
-        pairs = [
-            Pair(first, second, (ours - theirs).first(seeds), seen_on, {first, second} == main)
-            for first, second in wanted
-            if (ours := samples[first]) and (theirs := samples[second])
-        ]
-        found += judged(pairs, measure, share)
-    return found
+    main = _main_pair(findings, standings) if measure == findings.rank_by else set()
+    samples = {label: sample_of(trial, measure) for label, trial in trials.items()}
+    pairs = [
+        Pair(first, second, (ours - theirs).first(seeds), seen_on, {first, second} == main)
+        for first, second in wanted
+        if (ours := samples[first]) and (theirs := samples[second])
+    ]
+    return judged(pairs, measure, share)
 
 
 def _verdict(item: Difference, method: str, against: str) -> Verdict:

@@ -10,7 +10,7 @@ from sweep.report.differences import Difference
 from sweep.report.findings import Findings, mishap, split_of, values_of
 from sweep.report.hypervolume import volumes, worst_point
 from sweep.report.paper import PaperLayout, wide_table
-from sweep.report.ranking import Ranking, Standing, answers, rankings, verdicts_of
+from sweep.report.ranking import Ranking, Standing, all_differences, answers, rankings, verdicts_of
 from sweep.report.table_formats import Cell, Column, Table
 from sweep.report.text import listed, name_of
 from sweep.results.choice import basis_of
@@ -119,7 +119,7 @@ def verdict_table(
         Column("seeds_needed", "", hidden=True),
         Column("look", "", hidden=True),
     ]
-    tests = [item for each in found for item in each.differences if item.measure == each.measure]
+    tests = [item for each in found for item in each.differences]
     caption = (
         "The tests are paired by seed and by test image. They are corrected so that the chance of "
         'any wrong "better" or "worse" is at most 5%, however often seeds are added. '
@@ -145,7 +145,8 @@ def differences(findings: Findings) -> Table:
         "Each row compares two recommended settings on the test split, on the same seeds as the "
         "ranking."
     )
-    table = difference_table({each.sequence: each.differences for each in answers(findings)}, start)
+    found = {each.sequence: all_differences(findings, each) for each in answers(findings)}
+    table = difference_table(found, start)
     if not basis_of(findings.results).favours_leader:
         return table
     main_pair = (

@@ -3,15 +3,14 @@
 import time
 from dataclasses import dataclass
 
-from sweep.results.choice import recommended_of
-from sweep.results.trials import Results, Trial
+from sweep.results.trials import Results
 from sweep.results.work import Work, most_confirmed
 from sweep.store.records import StudyRecord
 
 
 @dataclass(frozen=True)
 class MethodProgress:
-    label: str
+    study: StudyRecord
     trials_done: int
     trials: int
     repeats_done: int
@@ -21,11 +20,14 @@ class MethodProgress:
     #: Runs of the confirmation. Until its points are chosen, the most there can be are counted.
     confirmations_done: int
     confirmations: int
-    best: Trial | None
     #: Of all its runs to come. Runs on different sequences differ in length.
     steps_left: int
     #: The mean of its runs so far.
     seconds_per_step: float | None
+
+    @property
+    def label(self) -> str:
+        return self.study.label
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,8 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
         for spec in results.run_specs(trial.record)
     ]
     confirmed = [spec for spec in specs if spec.key in results.runs]
-    best = recommended_of(results, study)
     repeats_done, repeats = repeats_of(results, study)
-    hopeless = planned and done == planned and not best
+    hopeless = planned and done == planned and "complete" not in states
     points = 0 if hopeless else most_confirmed(budget, planned)
     work = Work(results.header, results.sequences)
     foreseen = (
@@ -113,7 +114,7 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
     steps_left = searches_left * work.steps("search", results.header.sequence) + sum(confirmations)
     steps_left -= sum(work.steps("confirm", spec.sequence) for spec in confirmed)
     return MethodProgress(
-        label=study.label,
+        study=study,
         trials_done=done,
         trials=planned,
         repeats_done=repeats_done,
@@ -122,7 +123,6 @@ def _method(results: Results, study: StudyRecord) -> MethodProgress:
         failed=states.count("failed"),
         confirmations_done=len(confirmed),
         confirmations=len(confirmations),
-        best=best,
         steps_left=steps_left,
         seconds_per_step=work.seconds_per_step(runs or [results.runs[s.key] for s in confirmed]),
     )

@@ -31,6 +31,8 @@ class Sample:
         return fmean(self.values.values())
 
     def first(self, count: int) -> Self:
+        if count >= len(self.values):
+            return self
         values = dict(list(self.values.items())[:count])
         pulls = {seed: self.pulls[seed] for seed in values if seed in self.pulls}
         return replace(self, values=values, pulls=pulls)

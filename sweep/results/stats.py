@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean, stdev
 
 import numpy as np
@@ -70,8 +71,8 @@ class Noise:
     def margins(self, level: float) -> tuple[float, float]:
         """Half of the t interval of the seeds, and of that of the images."""
         return (
-            -float(stdtrit(self.seeds - 1, level / 2)) * self.spread / math.sqrt(self.seeds),
-            -float(stdtrit(self.groups - 1, level / 2)) * self.images,
+            _t_width(self.seeds, level) * self.spread / math.sqrt(self.seeds),
+            _t_width(self.groups, level) * self.images,
         )
 
     def margin(self, level: float = ALPHA) -> float:
@@ -118,6 +119,11 @@ def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> l
         adjusted[index] = highest
         left -= weights[index]
     return adjusted
+
+
+@lru_cache(maxsize=2**14)  # every search for a p-value begins with the same levels
+def _t_width(count: int, level: float) -> float:
+    return -float(stdtrit(count - 1, level / 2))
 
 
 def _standard_error(values: Sequence[float]) -> float:

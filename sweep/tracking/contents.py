@@ -184,7 +184,7 @@ def _answer(ranked: Sequence[Ranking]) -> str:
 def _has_clear_lead(ranking: Ranking) -> bool:
     """Whether the first in rank is shown to be better than each of the others."""
     first = ranking.ranked[0].method.label
-    wins = [d for d in ranking.differences if d.measure == ranking.measure and d.winner == first]
+    wins = [d for d in ranking.differences if d.winner == first]
     return len(wins) == len(ranking.ranked) - 1
 
 

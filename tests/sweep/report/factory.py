@@ -11,6 +11,7 @@ from clmodels.outcome import Drift, Interim, Outcome, Scores, Units
 from clmodels.protocol import get_protocol
 from sweep.keys.spec import Effort, Range, Spec, Variant
 from sweep.results import fronts
+from sweep.results.choice import judge_of
 from sweep.results.trials import Results
 from sweep.store.folder import Store
 from sweep.store.records import (
@@ -95,6 +96,8 @@ class Factory:
     labels: tuple = ("vanilla", "l2", "ewc")
     tasks: int = 4
     seeds: int = 1
+    #: As under seeds=auto: each trial has one of the seeds, and is judged by estimates.
+    estimates: bool = False
     protocol: str = "quick"
     objectives: tuple = ("forgetting", "intransigence")
     tune_tasks: int | None = None
@@ -114,7 +117,7 @@ class Factory:
             protocol=get_protocol(self.protocol),
             objectives=self.objectives,
             seeds=self.seeds,
-            seeds_per_trial=self.seeds,
+            seeds_per_trial=1 if self.estimates else self.seeds,
             tune_tasks=self.tune_tasks,
         )
         self.store.create(header)
@@ -188,6 +191,7 @@ class Factory:
             origin="ladder" if on_ladder else "model",
             sequence="toy",
             setting=setting,
+            first_seed=self.results.header.first_seed(number),
         )
         self.results.save(record)
         return record
@@ -195,7 +199,8 @@ class Factory:
     def confirm(self):
         for study in self.results.studies:
             trials = self.results.trials(study, "search")
-            for trial in fronts.worth_confirming(trials, self.objectives, 2):
+            judge = judge_of(self.results, study)
+            for trial in fronts.worth_confirming(trials, self.objectives, 2, judge=judge):
                 for sequence in self.confirm_on:
                     changes = {"phase": "confirm", "sequence": sequence, "source": trial.record.id}
                     record = trial.record.model_copy(update=changes)

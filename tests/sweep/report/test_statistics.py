@@ -4,10 +4,15 @@ from scipy import stats
 
 from sweep.report import notes, tables
 from sweep.report.findings import Findings
-from sweep.report.ranking import rankings
+from sweep.report.ranking import all_differences, answers, rankings
 from sweep.results.stats import Noise, estimate, holm
 from sweep.results.trials import Results
 from tests.sweep.report.factory import Factory, by_hand, margin_by_hand
+
+
+def every_difference(results):
+    findings = Findings(results)
+    return all_differences(findings, *answers(findings))
 
 
 def ranking_of(results, max_forgetting=None):
@@ -45,7 +50,7 @@ def test_differences_are_paired_by_seed_and_corrected_over_all_pairs(ordinary):
     accuracy = {s.method.label: by_hand(ordinary, s.trial) for s in ranking.standings}
     assert list(accuracy) == sorted(accuracy, key=lambda name: -accuracy[name].final.mean())
     assert [standing.rank for standing in ranking.standings] == [1, 2, 3]
-    found = [item for item in ranking.differences if item.measure == "final_accuracy"]
+    found = ranking.differences
     assert len(found) == 3
     for item in found:
         gaps = accuracy[item.first].final - accuracy[item.second].final
@@ -56,7 +61,7 @@ def test_differences_are_paired_by_seed_and_corrected_over_all_pairs(ordinary):
 
 
 def test_less_forgetting_is_better(ordinary):
-    differences = ranking_of(ordinary).differences
+    differences = every_difference(ordinary)
     (item,) = (
         d for d in differences if (d.first, d.second, d.measure) == ("ewc", "vanilla", "forgetting")
     )
@@ -66,13 +71,14 @@ def test_less_forgetting_is_better(ordinary):
 
 def test_a_verdict_goes_by_the_corrected_p(tmp_path):
     labels = ("a", "b", "c", "d", "e", "f")
-    ranking = ranking_of(Factory(tmp_path / "s", labels=labels).sweep(trials=1))
-    lost = [item for item in ranking.differences if item.p < 0.05 <= item.p_holm]
+    results = Factory(tmp_path / "s", labels=labels).sweep(trials=1)
+    ranking, differences = ranking_of(results), every_difference(results)
+    lost = [item for item in differences if item.p < 0.05 <= item.p_holm]
     assert lost
     assert {item.verdict for item in lost} == {"not distinguishable"}
     assert "not significantly different from" in notes.headline(ranking)
-    assert any(item.winner for item in ranking.differences)
-    for item in ranking.differences:
+    assert any(item.winner for item in differences)
+    for item in differences:
         assert bool(item.winner) == (item.p_holm < 0.04)
         assert bool(item.winner) == (not item.estimate.low <= 0 <= item.estimate.high)
 
@@ -112,15 +118,15 @@ def test_methods_with_unequal_seeds_are_ranked_on_the_seeds_they_share(tmp_path)
 
 def test_verdicts_use_the_seeds_that_gave_the_ranks(tmp_path):
     factory = Factory(tmp_path / "s")
-    before = ranking_of(factory.sweep(trials=2, confirm=5))
+    before = every_difference(factory.sweep(trials=2, confirm=5))
     assert notes.unequal_seeds(Findings(factory.results)) == []
     factory.labels = ("vanilla", "l2")
     results = factory.sweep(trials=2, confirm=9)
     after = ranking_of(results)
     assert sorted(len(standing.trial.seeds) for standing in after.ranked) == [5, 9, 9]
-    assert after.differences == before.differences
+    assert every_difference(results) == before
     means = {each.method.label: each.figures["final_accuracy"].mean for each in after.ranked}
-    for item in (item for item in after.differences if item.measure == "final_accuracy"):
+    for item in after.differences:
         assert item.estimate.mean == pytest.approx(means[item.first] - means[item.second])
     assert "use only the 5 seeds" in " ".join(notes.caveats(Findings(results)))
 
