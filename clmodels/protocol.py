@@ -170,6 +170,13 @@ class Protocol:
         "With a pretrained backbone, the head starts at zero, and its features are shifted and "
         "scaled to suit the first task",
     )
+    importance_images: int | None = option(
+        None,
+        "How many of a task's images, chosen at random, give the importances of ewc, online-ewc "
+        "and mas",
+        at_least=1,
+        none_means="all",
+    )
 
     def __post_init__(self) -> None:
         if isinstance(plain := self.pretrained, dict):  # from `asdict`
@@ -300,6 +307,7 @@ def idle_fields(protocol: Protocol) -> dict[str, str]:
         ("backbone_rate", protocol.tune != "all", f"{tune}, not all"),
         ("lora_rank", protocol.tune != "lora", f"{tune}, not lora"),
         ("standardise", is_scratch, f"{network}, which is not pretrained"),
+        ("importance_images", True, "only ewc, online-ewc and mas use it"),
     ]
     if protocol.refit:  # switching it off would bring back the validation scores
         rules.append(("refit", protocol.train_images, "protocol.train_images is not all"))

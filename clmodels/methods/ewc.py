@@ -7,27 +7,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clmodels.methods.shared.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.anchored import strength_option
 from clmodels.methods.shared.lesson import Lesson, Likelihood
-from clmodels.methods.shared.sensitivity import Objective, sensitivity
+from clmodels.methods.shared.sensitivity import Objective, SensitivityPenalty
 from clmodels.options import option
 
 
 @dataclass
-class EWC(AnchoredPenalty):
+class EWC(SensitivityPenalty):
     """Weights each parameter by its Fisher information, summed over tasks."""
 
     later_options: ClassVar[tuple[str, ...]] = ("strength",)
     starts_as_vanilla = True
+    _size = torch.square
 
     strength: float = strength_option(1e7, {"quick": 1e3})
     fisher: Literal["empirical", "exact"] = option(
         "empirical", "Use the true labels, or the expectation over the network's predictions"
     )
 
-    def estimate_importance(self, lesson: Lesson) -> Tensor:
-        terms = FISHER_TERMS[lesson.likelihood][self.fisher]
-        return self.accumulated(sensitivity(lesson, terms, torch.square))
+    def _objective(self, lesson: Lesson) -> Objective:
+        return FISHER_TERMS[lesson.likelihood][self.fisher]
 
 
 def _true_label(logits: Tensor, targets: Tensor) -> Tensor:

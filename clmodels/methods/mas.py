@@ -5,23 +5,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clmodels.methods.shared.anchored import AnchoredPenalty, strength_option
+from clmodels.methods.shared.anchored import strength_option
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.sensitivity import sensitivity
+from clmodels.methods.shared.sensitivity import Objective, SensitivityPenalty
 
 
 @dataclass
-class MAS(AnchoredPenalty):
+class MAS(SensitivityPenalty):
     """Weights each parameter by how much the size of the output depends on it."""
 
     later_options = ("strength",)
     starts_as_vanilla = True
+    _size = torch.abs
 
     strength: float = strength_option(1.0)
 
-    def estimate_importance(self, lesson: Lesson) -> Tensor:
+    def _objective(self, lesson: Lesson) -> Objective:
         """Ω grows by the mean of |∂‖logits‖² / ∂θ|."""
-        return self.accumulated(sensitivity(lesson, _squared_norm, torch.abs))
+        return _squared_norm
 
 
 def _squared_norm(logits: Tensor, _targets: Tensor) -> Tensor:

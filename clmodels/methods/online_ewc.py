@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from clmodels.methods.ewc import EWC, FISHER_TERMS
 from clmodels.methods.shared.anchored import strength_option
 from clmodels.methods.shared.lesson import Lesson
-from clmodels.methods.shared.sensitivity import sensitivity
+from clmodels.methods.shared.sensitivity import Objective
 from clmodels.options import option
 
 
@@ -29,13 +28,16 @@ class OnlineEWC(EWC):
         by_protocol={"der-mnist": True, "der-mnist-domain": True},
     )
 
-    def estimate_importance(self, lesson: Lesson) -> Tensor:
+    def _objective(self, lesson: Lesson) -> Objective:
         terms = FISHER_TERMS[lesson.likelihood]
 
-        def objective(logits: Tensor, targets: Tensor) -> Tensor:
+        def of_images(logits: Tensor, targets: Tensor) -> Tensor:
             found = terms[self.fisher](logits, targets)
             log_p = terms["empirical"](logits, targets).detach()
             return found * (log_p / 2).exp() if self.weighted else found
 
-        new = sensitivity(lesson, objective, torch.square)
-        return new if self.importance is None else new.add_(self.importance, alpha=self.decay)
+        return of_images
+
+    def accumulated(self, importance: Tensor) -> Tensor:
+        earlier = self.importance
+        return importance if earlier is None else importance.add(earlier, alpha=self.decay)

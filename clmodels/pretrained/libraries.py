@@ -65,7 +65,8 @@ class TimmEncoder(Encoder):
         return self.model.patch_drop if plain and self.model.cls_token is not None else None
 
     def pooled(self, inputs: Tensor) -> Tensor:
-        features: Tensor = self.model(inputs.contiguous(memory_format=torch.channels_last))
+        # Channels last, in the only way that `vmap` allows.
+        features: Tensor = self.model(inputs.movedim(1, -1).contiguous().movedim(-1, 1))
         return features
 
     def tokens(self, inputs: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import nn
 from clmodels.data import Task
 from clmodels.data.preprocessing import Preprocessing
 from clmodels.errors import InputError
-from clmodels.methods.shared.abilities import SharesBatches
+from clmodels.methods.shared.abilities import PassesOverImages, SharesBatches
 from clmodels.methods.shared.lesson import Lesson, TrainingSet
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
@@ -32,7 +32,14 @@ from clmodels.speed.devices import computing
 from clmodels.tensors.images import placed, to_pixels
 from clmodels.tensors.loss_curves import finite_points
 from clmodels.tensors.state import count_bytes, snapshot
-from clmodels.tensors.streams import Batches, draw_batches, draw_epochs, seeded, stream
+from clmodels.tensors.streams import (
+    Batches,
+    GlobalStream,
+    draw_batches,
+    draw_epochs,
+    seeded,
+    stream,
+)
 from clmodels.training.checks import method_at
 from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting
 from clmodels.training.scoring import RunScores
@@ -105,6 +112,7 @@ class Run(Training):
             yield from (self._share_steps if shared else self._take_steps)(trained, batches)
         self._require_head(head)
         self._call_parts("fit", lambda part: part.fit(lesson), after_steps=True)
+        yield from self._pass_over(lesson)
         self._call_parts("after task", lambda part: part.after_task(lesson), after_steps=True)
 
         with self._stopwatch.paused(), seeded(self.device, self.seed, "score", task):
@@ -118,6 +126,27 @@ class Run(Training):
                 self._drift.after_task(lesson)
             if self._units:
                 self._units.after_task(lesson, self.method.parts)
+
+    def _pass_over(self, lesson: Lesson) -> Iterator[None]:
+        """Ahead of `after_task`, which can't pause. A user's own hook might change the network."""
+        parts = self.method.parts
+        for part in parts if all(part.is_built_in() for part in parts) else ():
+            if isinstance(part, PassesOverImages):
+                draws = GlobalStream(self.device, self.seed, part.name, "after task", self.done)
+                pieces = part.pass_over(lesson)
+                while True:
+                    with draws.active():
+                        self.passed = next(pieces, None)
+                    if not self.passed:
+                        break
+                    yield
+
+    @property
+    def _at_rest(self) -> bool:
+        """A pass is saved as a part of the last step, so `fit` would come a second time."""
+        fits = any(part.overrides("fit") for part in self.method.parts)
+        can_repeat = self._paused and not fits and not self.network.followed
+        return super()._at_rest and bool(can_repeat or not self.passed)
 
     def _require_head(self, head: nn.Module) -> None:
         heads = self.network.heads

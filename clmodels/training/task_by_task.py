@@ -62,6 +62,8 @@ class Training(ABC):
         self.done = 0
         #: Within the task that is being learned: the steps taken, and how many it has.
         self.step = self.steps = 0
+        #: In a long pass over the task's images after its steps: those done, and all.
+        self.passed: tuple[int, int] | None = None
         self._steps_taken: list[int] = []
         self._losses = LossLog(len(tasks))
         self._stopwatch = Stopwatch(self.device)
@@ -133,7 +135,7 @@ class Training(ABC):
     def _stand_before(self, task: int) -> None:
         self.network.eval()
         self.done, self.step, self.steps = task, 0, 0
-        self._learning = self._paused = self._within = None
+        self._learning = self._paused = self._within = self.passed = None
         self._random = GlobalStream(self.device, self.seed, "steps", task)
 
     def _train_on(

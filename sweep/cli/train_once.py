@@ -140,9 +140,10 @@ def follow(run: Training, title: str, console: Console, *, each_task: bool) -> N
         while run.done < tasks:
             run.advance(seconds=0.25)
             losses = _latest_losses(run)
-            progress.update(bar, completed=run.done + run.step / max(run.steps, 1), losses=losses)
+            position = Position(run.done, tasks, run.step, run.steps, run.passed)
+            shown = str(position) if run.passed else losses
+            progress.update(bar, completed=run.done + run.step / max(run.steps, 1), losses=shown)
             if silent and run.step and time.monotonic() - printed >= 60:
-                position = Position(run.done, tasks, run.step, run.steps)
                 console.print(f"{title}: {position}. {losses}".strip(), soft_wrap=True)
                 printed = time.monotonic()
             if each_task and losses and not run.step:

@@ -32,9 +32,14 @@ class Position:
     tasks: int
     step: int
     steps: int
+    #: As `Run.passed`.
+    passed: tuple[int, int] | None = None
 
     def __str__(self) -> str:
-        return f"step {self.step:,} of {self.steps:,}, with {self.task} of {self.tasks} tasks done"
+        at = f"step {self.step:,} of {self.steps:,}"
+        if self.passed:
+            at = "importances from {:,} of {:,} images".format(*self.passed)
+        return f"{at}, with {self.task} of {self.tasks} tasks done"
 
 
 #: After these, the run goes on.

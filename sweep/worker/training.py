@@ -136,8 +136,8 @@ class Worker:
             if run.can_save and time.monotonic() - saved_at >= self._inputs.checkpoint_seconds:
                 yield Checkpoint(run.done, tensorfile.to_bytes(run.state_dict()))
                 saved_at = time.monotonic()
-            if run.step and time.monotonic() - reported_at >= REPORT_SECONDS:
-                yield Position(run.done, len(run.tasks), run.step, run.steps)
+            if (run.step or run.passed) and time.monotonic() - reported_at >= REPORT_SECONDS:
+                yield Position(run.done, len(run.tasks), run.step, run.steps, run.passed)
                 reported_at = time.monotonic()
 
     def _images_and_protocol(self, spec: RunSpec) -> tuple[Prepared, Protocol]:

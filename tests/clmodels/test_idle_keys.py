@@ -55,6 +55,7 @@ FIELDS = {
     "momentum": (0.5,), "train_images": (6,), "validation_images": (6,), "test_images": (6,),
     "image_size": (12,), "channels": (1, 3), "epochs": (3,), "weight_decay": (0.1,),
     "backbone_rate": (0.2,), "lora_rank": (2,), "min_steps": (20,), "loss_over": ("all",),
+    "importance_images": (3,),
 }  # fmt: skip
 #: Adapters are slow to build, so under LoRA only the keys that it has a bearing on are tried.
 UNDER_LORA = {"lora_rank", "backbone_rate", "norm_stats", "init", "standardise", "min_steps"}

@@ -22,6 +22,7 @@ from sweep.plan.cost import describe_cost
 from sweep.plan.job import worker_inputs
 from sweep.plan.precision import bf16_advice
 from sweep.plan.request import read_request
+from sweep.plan.timing import Timing
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.results.commands import train_command
@@ -89,6 +90,23 @@ def test_a_stored_sweep_keeps_the_way_that_it_trains_the_head(monkeypatch, keys)
     new = plan(*keys, "name=new")
     assert new.header.protocol.standardise
     assert (min(new.sequences[0].steps) >= 500) == (keys != KEYS)
+
+
+def test_a_dry_run_counts_the_backward_passes_of_the_importances():
+    def seconds(*keys):
+        planned = make_plan(read_request([*KEYS, "protocol.tune=all", *keys]), LAPTOP)
+        label = planned.job.studies[0].label
+        if not timing._of_weighing:
+            timing.measure(planned)
+            assert timing._of_weighing[0] > 0
+            timing._of_weighing, timing._of_scoring_an_image = (1, 1000), 0
+        return timing.seconds(planned, label, "search", "digits-2", steps=0)
+
+    timing, few = Timing("cpu"), ("methods=ewc+mas", "protocol.importance_images=10")
+    # Five tasks, whose heads have 2, 4, 6, 8 and 10 outputs.
+    assert seconds(*few, "ewc.fisher=exact") == 2 * 50 + 1000 * 10 * (1 + 3 + 5 + 7 + 9)
+    assert seconds(*few) == 2 * 50 + 1000 * 10 * 25 / 2  # half of the search's trials
+    assert seconds("methods=l2") == 0
 
 
 def test_a_dry_run_gives_a_backbone_that_trains_only_a_few_images(monkeypatch):

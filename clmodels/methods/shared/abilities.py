@@ -1,6 +1,7 @@
 """What a few built-in methods can do besides their hooks. The loop and the probes ask for these."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from torch import Tensor
 
@@ -34,6 +35,14 @@ class SharesBatches(ABC):
     @abstractmethod
     def places_taken(self, lesson: Lesson) -> int:
         """In each batch."""
+
+
+class PassesOverImages(ABC):
+    """Its `after_task` starts with a pass that may take long, and that the run can do in pieces."""
+
+    @abstractmethod
+    def pass_over(self, lesson: Lesson) -> Iterator[tuple[int, int]]:
+        """Go on with it. Where it can pause, yield the images done and the number of all."""
 
 
 class RanksUnits(ABC):

@@ -1,19 +1,26 @@
 """Means over images of per-image gradients, squared or absolute: EWC's and MAS's importances."""
 
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from clmodels.autograd import weights_behind
+from clmodels.methods.shared.abilities import PassesOverImages
+from clmodels.methods.shared.anchored import AnchoredPenalty
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.networks.cnn import Conv
 from clmodels.networks.layers import NORMS, uncompiled, watching
+from clmodels.protocol import Protocol
 from clmodels.tensors.images import mixed_batches
+from clmodels.tensors.streams import stream
 
 #: From logits and targets to one row per image. Each column is a term with its own gradient.
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -21,41 +28,98 @@ Objective = Callable[[Tensor, Tensor], Tensor]
 Size = Callable[[Tensor], Tensor]
 
 _MOST_NUMBERS = 2**24  # in one array of per-image gradients
+_MOST_MAPPED = 2**28  # in the gradients of all the images that `vmap` takes at once
+#: A CPU is as fast on one image as on a batch of them.
+_MAPPING_DEVICES = ("cuda", "mps")
 _TRIAL_IMAGES = 3
 _TOLERANCE = 0.005  # above the rounding of TF32
 
 
-def sensitivity(lesson: Lesson, objective: Objective, size: Size) -> Tensor:
-    """The mean over images of Σ over terms of size(∂term/∂θ), in evaluation mode.
+class SensitivityPenalty(AnchoredPenalty, PassesOverImages):
+    """Ω grows by the mean over images of Σ over terms of size(∂term/∂θ), in evaluation mode.
 
-    One backward pass serves many images for convolutions, dense layers and batch norm. Any other
-    parameter takes one pass per image, and so does a network that mixes the images of a batch.
+    One backward pass serves many images for convolutions, dense layers and batch norm. On a CPU,
+    any other parameter takes one pass per image, as does a network that mixes a batch's images.
     """
-    network, total = lesson.network, torch.zeros_like(lesson.weights)
-    adder = _Adder(lesson, objective, size, total)
-    with network.evaluating(gradients=True), uncompiled(), network.weights.same_length():
+
+    _size: ClassVar[Size]
+    #: Of the pass that is under way: the sum so far, and the number of its images.
+    _sum: Tensor | None = None
+    _summed: int = 0
+
+    @abstractmethod
+    def _objective(self, lesson: Lesson) -> Objective:
+        """The terms."""
+
+    def estimate_importance(self, lesson: Lesson) -> Tensor:
+        for _ in self.pass_over(lesson):  # whatever the run has not done already
+            pass
+        assert self._sum is not None
+        mean = self._sum / self._summed
+        del self._sum, self._summed
+        return self.accumulated(mean)
+
+    def pass_over(self, lesson: Lesson) -> Iterator[tuple[int, int]]:
+        lesson, network = _with_chosen_images(lesson), lesson.network
+        count = len(lesson.pixels)
+        if self._sum is None:
+            self._sum, self._summed = torch.zeros_like(lesson.weights), 0
+        if self._summed == count:
+            return
+        adder = _Adder(lesson, self._objective(lesson), type(self)._size, self._sum)
         if network.mixes_images:
-            for index in mixed_batches(lesson.pixels, lesson.protocol.batch_size):
-                adder.together(lesson.images(index), lesson.targets[index])
-        else:
-            modules = list(filter(_has_shortcut, network.weights.owner.modules()))
-            if network.followed:
+            with _differentiating(lesson):
+                for index in mixed_batches(lesson.pixels, lesson.protocol.batch_size):
+                    adder.together(lesson.images(index), lesson.targets[index])
+            self._summed = count
+            return
+        modules = list(filter(_has_shortcut, network.weights.owner.modules()))
+        if network.followed:
+            with _differentiating(lesson):
                 modules = _borne_out(lesson, modules)
-            for chunk in network.chunks(lesson.pixels):
-                images, targets = lesson.images(chunk), lesson.targets[chunk]
+        for chunk in network.chunks(lesson.pixels):
+            if chunk.start < self._summed:  # it was saved after this one
+                continue
+            images, targets = lesson.images(chunk), lesson.targets[chunk]
+            with _differentiating(lesson):
                 if left := adder.by_layer(images, targets, modules):
-                    adder.one_by_one(images, targets, left)
-    return total / len(lesson.pixels)
+                    adder.the_rest(images, targets, left)
+            self._summed += len(images)
+            if left:  # with shortcuts alone, the whole pass is short
+                yield self._summed, count
+
+    def idle_keys(self, protocol: Protocol) -> dict[str, str]:
+        idle = super().idle_keys(protocol)
+        if not self.is_off:
+            idle.pop("importance_images", None)
+        return idle
+
+
+def _with_chosen_images(lesson: Lesson) -> Lesson:
+    count, most = len(lesson.pixels), lesson.protocol.importance_images
+    if most is None or most >= count:
+        return lesson
+    draws = stream(lesson.network.seed, "importance", lesson.task)
+    rows = torch.randperm(count, generator=draws)[:most].sort().values
+    return replace(lesson, pixels=lesson.take(rows), targets=lesson.targets[rows])
+
+
+@contextmanager
+def _differentiating(lesson: Lesson) -> Iterator[None]:
+    network = lesson.network
+    with network.evaluating(gradients=True), uncompiled(), network.weights.same_length():
+        yield
 
 
 @dataclass
 class _Adder:
-    """Three ways to add some images' gradients to `total`, which is like `lesson.weights`."""
+    """Four ways to add some images' gradients to `total`, which is like `lesson.weights`."""
 
     lesson: Lesson
     objective: Objective
     size: Size
     total: Tensor
+    may_map: bool = True
 
     def together(self, images: Tensor, targets: Tensor, places: Collection[int] = ()) -> None:
         """One forward pass, and a backward pass for each term. For the weights at `places`."""
@@ -70,6 +134,42 @@ class _Adder:
     def one_by_one(self, images: Tensor, targets: Tensor, places: Collection[int] = ()) -> None:
         for row in range(len(images)):
             self.together(images[row : row + 1], targets[row : row + 1], places)
+
+    def mapped(self, images: Tensor, targets: Tensor, places: Collection[int]) -> None:
+        """As `one_by_one`, but `vmap` makes one pass of many. It adds nothing if it fails."""
+        weights, model = self.lesson.network.weights, _Terms(self.lesson, self.objective)
+        wanted = {weights.parameters[at] for at in places}
+        named = {name: each for name, each in model.named_parameters() if each in wanted}
+
+        def of_image(image: Tensor, target: Tensor) -> dict[str, Tensor]:
+            terms, pull, *_ = torch.func.vjp(
+                lambda held: torch.func.functional_call(model, held, (image, target)), named
+            )
+            sums = dict.fromkeys(named, terms.new_zeros(()))
+            for only_one in torch.eye(len(terms), device=terms.device):
+                (gradients,) = pull(only_one)
+                sums = {name: sums[name] + self.size(gradients[name]) for name in named}
+            return sums
+
+        # With no more images than a step has, it takes about the memory of one.
+        fitting = _MOST_MAPPED // sum(each.numel() for each in wanted)
+        size = max(1, min(fitting, self.lesson.protocol.batch_size))
+        parts = weights.split(added := torch.zeros_like(self.total))
+        with torch.no_grad(), sdpa_kernel(SDPBackend.MATH):  # `vmap` loops over the fused ones
+            for piece in zip(images.split(size), targets.split(size), strict=True):
+                for name, by_image in torch.vmap(of_image)(*piece).items():
+                    parts[named[name]] += by_image.sum(0)
+        self.total += added
+
+    def the_rest(self, images: Tensor, targets: Tensor, places: Collection[int]) -> None:
+        """For the weights that have no shortcut. A user's code may not be fit for `vmap`."""
+        network = self.lesson.network
+        if self.may_map and network.device.type in _MAPPING_DEVICES and not network.followed:
+            try:
+                return self.mapped(images, targets, places)
+            except RuntimeError:  # a model that branches on values, or too little memory
+                self.may_map = False
+        return self.one_by_one(images, targets, places)
 
     def by_layer(self, images: Tensor, targets: Tensor, modules: Iterable[nn.Module]) -> list[int]:
         """From the modules' inputs and output gradients. Returns the places of the weights left."""
@@ -109,6 +209,19 @@ class _Adder:
         terms = self.objective(self.lesson.head(network.features(images)), targets)
         sums = network.follow().split(self.total).items() if terms.requires_grad else ()
         return terms, {parameter: part for parameter, part in sums if parameter.requires_grad}
+
+
+class _Terms(nn.Module):
+    """One image's terms, from a module whose weights `functional_call` can replace."""
+
+    def __init__(self, lesson: Lesson, objective: Objective) -> None:
+        super().__init__()
+        self.owner = lesson.network.weights.owner
+        self._lesson, self._objective = lesson, objective
+
+    def forward(self, image: Tensor, target: Tensor) -> Tensor:
+        logits = self._lesson.head(self._lesson.network.features(image[None]))
+        return self._objective(logits, target[None])[0]
 
 
 def _borne_out(lesson: Lesson, modules: list[nn.Module]) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Each importance against a slow, obvious computation in float64."""
 
 from copy import deepcopy
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -111,6 +112,14 @@ def test_fisher_follows_the_likelihood_that_was_trained(binary, fisher, terms):
     run = toy_run(both + spy(after_task=after_task))
     for _ in run:
         assert_close(run.method.parts[0].importance, sum(expected))
+
+
+def test_importance_images_are_a_sample_of_the_task():
+    lesson = lesson_of(TOY.replace(importance_images=1))
+    found = method("ewc").estimate_importance(lesson)
+    rows = [slice(row, row + 1) for row in range(len(lesson.pixels))]
+    alone = (replace(lesson, pixels=lesson.pixels[r], targets=lesson.targets[r]) for r in rows)
+    assert sum(torch.equal(found, method("ewc").estimate_importance(each)) for each in alone) == 1
 
 
 def test_fisher_covers_images_beyond_the_first_chunk():

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from clmodels import InputError, Network, Run, check_run
 from clmodels.files.yamlfile import read_yaml
 from clmodels.methods import find_parts, method_names
+from clmodels.methods.shared import sensitivity
 from clmodels.methods.shared.gaussians import Gaussians
 from clmodels.options import options_of
 from clmodels.pretrained.loading import frozen_encoder, pinned
@@ -111,6 +112,59 @@ def test_ewc_weighs_them_by_their_fisher_information(tune):
         found = torch.autograd.grad(log_p, network.weights.parameters, materialize_grads=True)
         expected += network.weights.join(found).square() / len(train)
     torch.testing.assert_close(run.method.importance, expected, atol=1e-6, rtol=1e-3)
+
+
+def importance_after_a_task(name, kind, tune):
+    run = toy_run(
+        method(name, **{"fisher": "exact"} if name == "ewc" else {}),
+        tiny_protocol(kind, tune=tune, steps=2),
+    )
+    next(iter(run))
+    return run.method.importance
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "tune"),
+    [
+        ("ewc", "dinov2", "lora"),
+        *(
+            pytest.param(name, kind, tune, marks=pytest.mark.slow)
+            for name, tune in [("ewc", "all"), ("mas", "lora")]
+            for kind in ("timm-vit", "dinov2", "clip")
+        ),
+    ],
+)
+def test_a_gpus_batched_passes_equal_those_of_single_images(name, kind, tune, monkeypatch):
+    expected = importance_after_a_task(name, kind, tune)
+    monkeypatch.setattr(sensitivity, "_MAPPING_DEVICES", ("cpu",))
+    monkeypatch.setattr(sensitivity, "_MOST_MAPPED", 5 * len(expected))
+    monkeypatch.delattr(sensitivity._Adder, "one_by_one")
+    found = importance_after_a_task(name, kind, tune)
+    torch.testing.assert_close(found, expected, atol=1e-6 * float(expected.max()), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_model_that_vmap_refuses_takes_single_images(monkeypatch):
+    expected = importance_after_a_task("mas", "vit", "all")
+    monkeypatch.setattr(sensitivity, "_MAPPING_DEVICES", ("cpu",))
+    monkeypatch.setattr(sensitivity._Terms, "forward", lambda _self, image, _: image.sum().item())
+    assert torch.equal(importance_after_a_task("mas", "vit", "all"), expected)
+
+
+@pytest.mark.parametrize(("name", "saves"), [("ewc", True), ("mas+slca", False)])
+def test_a_long_pass_for_importances_pauses_and_is_saved(name, saves):
+    protocol = tiny_protocol(tune="all", steps=2, importance_images=20)
+    whole, run, passed = trained(method(name), protocol), toy_run(method(name), protocol), []
+    while run.done < len(run.tasks):
+        run.advance(0)
+        if run.passed and run.done == 1:
+            passed.append(run.passed)
+            assert run.can_save == saves
+            if saves:
+                state, run = run.state_dict(), toy_run(method(name), protocol)
+                run.load_state_dict(state)
+    assert passed == [(8, 20), (16, 20), (20, 20)]
+    assert contract.equal(run.state_dict() | {"seconds": 0}, whole.state_dict() | {"seconds": 0})
 
 
 @pytest.mark.slow
