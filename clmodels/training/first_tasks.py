@@ -1,4 +1,4 @@
-"""Training the first task once, for runs that differ only from the second task on."""
+"""Doing once what several runs have in common: the first task, or a closed form's sums."""
 
 import dataclasses
 import hashlib
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from clmodels.data import Task
 from clmodels.methods.shared.method import Method
@@ -18,20 +19,36 @@ MOST_BYTES = 2**29
 
 
 class FirstTasks:
-    """Remembers the latest runs as they stood after their first task. Pass one to every `Run`."""
+    """Remembers the work of the latest runs that others can share. Pass one to every `Run`."""
 
     def __init__(self) -> None:
-        self._states: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
+        self._states: OrderedDict[Hashable, dict[Any, Any]] = OrderedDict()
+        self._bytes: dict[Hashable, int] = {}
 
-    def _recall(self, key: Hashable) -> dict[str, Any] | None:
+    def _recall(self, key: Hashable) -> dict[Any, Any] | None:
         if key in self._states:
             self._states.move_to_end(key)
         return self._states.get(key)
 
     def _remember(self, key: Hashable, state: dict[str, Any]) -> None:
-        self._states[key] = state
-        while len(self._states) > MOST_STATES or count_bytes(self._states) > MOST_BYTES:
-            self._states.popitem(last=False)
+        self._states[key], self._bytes[key] = state, count_bytes(state)
+        self._make_room()
+
+    def _recall_task(self, key: Hashable, task: int) -> Any:
+        return (self._recall(key) or {}).get(task)
+
+    def _remember_task(self, key: Hashable, task: int, state: Any) -> None:
+        """All of a run's tasks count as one state."""
+        self._states.setdefault(key, {})[task] = state
+        self._bytes[key] = self._bytes.get(key, 0) + count_bytes(state)
+        self._make_room()
+
+    def _has_room(self, key: Hashable, state: Any) -> bool:
+        return self._bytes.get(key, 0) + count_bytes(state) <= MOST_BYTES
+
+    def _make_room(self) -> None:
+        while len(self._states) > MOST_STATES or sum(self._bytes.values()) > MOST_BYTES:
+            del self._bytes[self._states.popitem(last=False)[0]]
 
 
 def first_task_setting(method: Method) -> tuple[tuple[type, str], ...] | None:
@@ -46,6 +63,16 @@ def first_task_setting(method: Method) -> tuple[tuple[type, str], ...] | None:
 def _early_fields(part: Method) -> str:
     names = [field.name for field in dataclasses.fields(part) if field.init]
     return repr([getattr(part, name) for name in names if name not in (part.later_options or ())])
+
+
+def start_of_sums(method: Method) -> tuple[type, bytes]:
+    """What a closed form's sums depend on in `method`: its options, and what it drew to start."""
+    found = hashlib.sha256()
+    for name, value in vars(method).items():
+        if name not in ("strength", *method.kept_state()):
+            is_tensor = isinstance(value, Tensor)
+            found.update(value.cpu().numpy().tobytes() if is_tensor else f"{value} ".encode())
+    return type(method), found.digest()
 
 
 def digest(tasks: Sequence[Task], unlabelled: NDArray[np.uint8] | None) -> bytes:

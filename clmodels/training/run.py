@@ -15,6 +15,7 @@ from clmodels.data import Task
 from clmodels.data.preprocessing import Preprocessing
 from clmodels.errors import InputError
 from clmodels.methods.shared.abilities import PassesOverImages, SharesBatches
+from clmodels.methods.shared.closed_form import ClosedForm
 from clmodels.methods.shared.lesson import Lesson, TrainingSet
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
@@ -41,8 +42,8 @@ from clmodels.tensors.streams import (
     stream,
 )
 from clmodels.training.checks import method_at
-from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting
-from clmodels.training.scoring import RunScores
+from clmodels.training.first_tasks import FirstTasks, digest, first_task_setting, start_of_sums
+from clmodels.training.scoring import HitsBySplit, RunScores
 from clmodels.training.task_by_task import Training
 
 
@@ -95,6 +96,7 @@ class Run(Training):
         self._first_tasks = first_tasks
         self._first_task_key: Hashable | None = None
         self._first_steps_key: Hashable | None = None
+        self._sums_key: Hashable | None = None
         if first_tasks is not None:
             self._find_keys(digest(tasks, unlabelled if source else None))
 
@@ -111,13 +113,18 @@ class Run(Training):
             shared = self._first_steps_key and task == self.step == 0
             yield from (self._share_steps if shared else self._take_steps)(trained, batches)
         self._require_head(head)
-        self._call_parts("fit", lambda part: part.fit(lesson), after_steps=True)
+        if self._sums_key:
+            self._share_sums(lesson)
+        else:
+            self._call_parts("fit", lambda part: part.fit(lesson), after_steps=True)
         yield from self._pass_over(lesson)
         self._call_parts("after task", lambda part: part.after_task(lesson), after_steps=True)
 
         with self._stopwatch.paused(), seeded(self.device, self.seed, "score", task):
             every = self._probes.interval(self.steps)
-            self._scores.after(task, self.steps if every and self.steps % every == 0 else None)
+            interim = self.steps if every and self.steps % every == 0 else None
+            hits = self._share_hits() if self._sums_key else self._scores.hits_after(task, interim)
+            self._scores.add(task, interim, hits)
         if self.setting.norm_stats in PER_TASK:
             network.task_statistics.append(snapshot(network.statistics(), self.device))
         network.statistics_frozen = self.setting.norm_stats == "frozen"
@@ -262,7 +269,7 @@ class Run(Training):
         if self._units:
             self._units.load_state_dict(state["units"])
 
-    # Sharing the first task, or only its steps, with other runs.
+    # Sharing with other runs: the first task, only its steps, or a closed form's sums and answers.
 
     def _find_keys(self, images: bytes) -> None:
         """Runs with equal keys train equally."""
@@ -275,6 +282,10 @@ class Run(Training):
             self._first_task_key = early, self.setting.norm_stats, conditions
         if all(part.starts_as_vanilla for part in self.method.parts):
             self._first_steps_key = conditions
+        if isinstance(self.method, ClosedForm) and self.method.is_built_in():
+            # On cached features, a seed acts only through the images and the method's own draws.
+            seed = None if len(self.tasks[0].train.shape) == 1 else self.seed
+            self._sums_key = start_of_sums(self.method), images, self.protocol, seed, machine
 
     def advance(self, seconds: float = math.inf) -> None:
         cache, key = self._first_tasks, self._first_task_key
@@ -311,6 +322,34 @@ class Run(Training):
                 "seconds": self._stopwatch.seconds - before,
             }
             cache._remember(self._first_steps_key, state)
+
+    def _share_sums(self, lesson: Lesson) -> None:
+        cache, method = self._first_tasks, self.method
+        assert cache is not None
+        assert isinstance(method, ClosedForm)
+        if state := cache._recall_task(self._sums_key, self.done):
+            with self._stopwatch.paused():
+                method.load_kept_state(snapshot(state["sums"], self.device))
+                self._stopwatch.seconds += state["seconds"]
+        else:
+            before = self._stopwatch.read()
+            method.add_task(lesson)
+            with self._stopwatch.paused():
+                seconds, sums = self._stopwatch.seconds - before, method.kept_state()
+                if cache._has_room(self._sums_key, sums):  # or the copy would be wasted
+                    state = {"sums": snapshot(sums), "seconds": seconds}
+                    cache._remember_task(self._sums_key, self.done, state)
+        method.solve(self.network.heads.seen)
+
+    def _share_hits(self) -> HitsBySplit:
+        """Equal sums and an equal strength give equal answers, whatever the seed."""
+        cache, key = self._first_tasks, (self._sums_key, repr(self.method), self.setting.norm_stats)
+        assert cache is not None
+        hits: HitsBySplit | None = cache._recall_task(key, self.done)
+        if hits is None:
+            hits = self._scores.hits_after(self.done, None)
+            cache._remember_task(key, self.done, hits)
+        return hits
 
     def _can_share(self) -> bool:
         """Whether a checkpoint holds all that training may have changed in the network."""

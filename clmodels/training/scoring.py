@@ -16,6 +16,9 @@ from clmodels.outcome import Interim, Scores
 from clmodels.tensors.images import placed
 from clmodels.training.sampling_error import Groups, Hits, RunPulls
 
+#: What `Scorer.hits` gives for each split.
+HitsBySplit = dict[str, tuple[list[Hits], list[Hits]]]
+
 
 class Scorer:
     """One split of every task. A task's images are on the device only while it is scored.
@@ -108,19 +111,24 @@ class RunScores:
             accuracy = without if self._among_all else given
             self.by_split[split].during.append(Interim(task, step, accuracy, without))
 
-    def after(self, task: int, interim_step: int | None) -> None:
-        """With an `interim_step`, these scores also count among those during the task."""
+    def hits_after(self, task: int, interim_step: int | None) -> HitsBySplit:
+        found = {}
         for split, scorer in self._scorers.items():
-            scores = self.by_split[split]
             also_interim = bool(interim_step) and split == self._interim_split
             wanted = also_interim or task == self._tasks - 1
-            hits = scorer.hits(self._network, task + 1, single_head=wanted)
+            found[split] = scorer.hits(self._network, task + 1, single_head=wanted)
+        return found
+
+    def add(self, task: int, interim_step: int | None, found: HitsBySplit) -> None:
+        """With an `interim_step`, these scores also count among those during the task."""
+        for split, hits in found.items():
+            scores = self.by_split[split]
             given, without = map(percent, hits)
             scores.accuracy.append(list(without) if self._among_all else given)
             scores.single_head.append(without)
             if self._among_all:
                 scores.task_aware.append(given)
-            if also_interim and interim_step:
+            if interim_step and split == self._interim_split:
                 scores.during.append(Interim(task, interim_step, scores.accuracy[-1], without))
             if split == "test" and self._groups:
                 self._follow_pulls(scores, self._groups, *hits)

@@ -29,10 +29,14 @@ class ClosedForm(Method, ABC):
         require_double_precision(self, network)
 
     def fit(self, lesson: Lesson) -> None:
+        self.add_task(lesson)
+        self.solve(lesson.network.heads.seen)
+
+    def add_task(self, lesson: Lesson) -> None:
+        """The strength has no part in this, so runs that differ only in it can share the sums."""
         pieces = lesson.features().split(_ROWS_AT_ONCE), lesson.targets.split(_ROWS_AT_ONCE)
         for features, targets in zip(*pieces, strict=True):
             self.add(features, targets)
-        self.solve(lesson.network.heads.seen)
 
     @abstractmethod
     def add(self, features: Tensor, targets: Tensor) -> None:

@@ -1,5 +1,7 @@
 """The classifiers on frozen features, against scikit-learn fitted once on all tasks."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,14 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import normalize
 
-from clmodels import Diverged, InputError, Run, check_run, get_protocol
+from clmodels import Diverged, FirstTasks, InputError, Run, check_run, get_protocol
 from clmodels.data import Images, Task
 from clmodels.methods import make_method
+from clmodels.methods.shared.closed_form import ClosedForm
 from clmodels.protocol import Framing, Pretrained, Protocol
+from clmodels.testing.contract import equal
+from clmodels.training import first_tasks, task_by_task
+from clmodels.training.scoring import RunScores
 
 NAMES = ["ncm", "slda", "ridge", "ranpac", "fecam"]
 OPTIONS = {"slda": {"slda.strength": 0.1}, "ranpac": {"ranpac.projections": 200}}
@@ -31,15 +37,23 @@ _TRAIN = np.concatenate([np.flatnonzero(c == _Y)[: 20 + 10 * c] for c in range(1
 X, Y, UNSEEN = _X[_TRAIN], _Y[_TRAIN], np.delete(_X, _TRAIN, axis=0)
 
 
-def trained(name, groups, rows=None):
-    """The run, and its scores for the unseen images in the order of the digits."""
-    order = list(dict.fromkeys(digit for group in groups for digit in group))
-    tasks = []
+def order_of(groups):
+    return list(dict.fromkeys(digit for group in groups for digit in group))
+
+
+def tasks_of(groups, rows=None):
+    order, tasks = order_of(groups), []
     for number, group in enumerate(groups):
         own = np.isin(Y, group) & (True if rows is None else rows[number])
         images = Images(X[own].astype(np.float32), np.array([group.index(y) for y in Y[own]]))
         labels = tuple(map(order.index, group))
         tasks.append(Task(str(number), tuple(map(str, group)), labels, images, {"test": images}))
+    return tasks
+
+
+def trained(name, groups, rows=None):
+    """The run, and its scores for the unseen images in the order of the digits."""
+    order, tasks = order_of(groups), tasks_of(groups, rows)
     run = Run(tasks, make_method(name, OPTIONS.get(name, {}), PROTOCOL), PROTOCOL, seed=0)
     run.finish()
     return run, run.network(torch.tensor(UNSEEN).float()).numpy()[:, np.argsort(order)]
@@ -128,3 +142,67 @@ def test_too_small_a_penalty_counts_as_diverged(monkeypatch):
 def test_a_method_that_makes_no_sense_there_is_refused(name, protocol, message):
     with pytest.raises(InputError, match=message):
         check_run(make_method(name, {}, protocol), protocol)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """How often a task's sums were really added up, and how often the tasks were really scored."""
+    calls = Counter()
+    for cls, name in [(ClosedForm, "add_task"), (RunScores, "hits_after")]:
+        real = getattr(cls, name)
+
+        def counting(*arguments, name=name, real=real):
+            calls[name] += 1
+            return real(*arguments)
+
+        monkeypatch.setattr(cls, name, counting)
+    return calls
+
+
+def result(name, cache, seed=0, groups=((0, 1), (2, 3), (4, 5)), **options):
+    chosen = make_method(
+        name, OPTIONS.get(name, {}) | {f"{name}.{k}": v for k, v in options.items()}, PROTOCOL
+    )
+    run = Run(tasks_of(groups), chosen, PROTOCOL, seed=seed, first_tasks=cache)
+    assert run.finish().seconds > 0
+    return run.state_dict() | {"seconds": 0}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_another_seed_repeats_no_work_unless_the_method_draws(name, work):
+    alone, cache = result(name, None, seed=1), FirstTasks()
+    result(name, cache)
+    work.clear()
+    assert equal(result(name, cache, seed=1), alone)
+    assert work == ({"add_task": 3, "hits_after": 3} if name == "ranpac" else {})
+    result(name, cache, groups=((2, 3), (0, 1), (4, 5)))
+    assert work["add_task"] == (6 if name == "ranpac" else 3)
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_another_strength_shares_the_sums(name, work):
+    alone, cache = result(name, None, strength=0.7), FirstTasks()
+    result(name, cache)
+    work.clear()
+    result(name, cache, strength=0.2)  # it must leave the sums as they were
+    assert equal(result(name, cache, strength=0.7), alone)
+    assert work == {"hits_after": 6}
+
+
+def test_sums_that_do_not_fit_are_added_again(work, monkeypatch):
+    monkeypatch.setattr(first_tasks, "MOST_BYTES", 40_000)  # G has 32,768
+    alone, cache = result("ridge", None), FirstTasks()
+    result("ridge", cache, strength=1)
+    work.clear()
+    assert equal(result("ridge", cache), alone)
+    assert work["add_task"] == 2
+
+
+def test_shared_sums_count_in_the_seconds(monkeypatch):
+    clock, add_task = [0], ClosedForm.add_task
+    monkeypatch.setattr(task_by_task, "perf_counter", lambda: sum(clock))
+    monkeypatch.setattr(ClosedForm, "add_task", lambda *given: clock.append(1) or add_task(*given))
+    cache, tasks = FirstTasks(), tasks_of([(0, 1), (2, 3)])
+    runs = (Run(tasks, "ncm", PROTOCOL, seed=seed, first_tasks=cache) for seed in (0, 1))
+    assert [run.finish().seconds for run in runs] == [2, 2]
+    assert sum(clock) == 2
