@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from rich.console import Console
@@ -16,6 +17,9 @@ from sweep.plan.machines import Place
 from sweep.report import write_report
 from sweep.results.trials import Results
 from sweep.store.folder import Store
+
+#: A preliminary report is not worth drawing if the final one is fewer seconds away.
+SOON_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +68,7 @@ def train_and_follow(
 def write_final_report(results: Results) -> list[Path]:
     """Nothing is written until a trial has finished."""
     finished = any(trial.state != "pending" for trial in results.trials())
-    return write_report(results) if finished else []
+    return write_report(results, keep_unchanged=True) if finished else []
 
 
 @contextmanager
@@ -114,8 +118,12 @@ class ProgressView:
             self._display.keep_alive()
             return
         progress, self._shown = self._display.show(self.results), True
-        if self._searching and progress.search_done and not progress.done:
+        ends_soon = progress.seconds_left is not None and progress.seconds_left < SOON_SECONDS
+        if self._searching and progress.search_done and not (progress.done or ends_soon):
             self._write_first_report(self.results)
+        if not progress.done:
+            with suppress(ImportError):  # the report raises it again, after the training
+                import_module("sweep.report.write")  # now, while there is only Ray to wait for
         self._searching = not progress.search_done
         self._done = progress.done and self.results.launches[-1].id == self._launch.id
 

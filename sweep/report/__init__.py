@@ -42,14 +42,22 @@ class PaperKeys:
 # All import late: matplotlib and pandas take seconds, and a printed summary needs neither.
 
 
-def write_report(results: "Results", max_forgetting: float | None = None) -> list[Path]:
+def write_report(
+    results: "Results", max_forgetting: float | None = None, *, keep_unchanged: bool = False
+) -> list[Path]:
     """Write `<out>/<name>/report/` and return its files, the Pareto plots first."""
     from sweep.report.findings import Findings
-    from sweep.report.folder import note_coverage, refuse_less
-    from sweep.report.write import write_findings
+    from sweep.report.folder import note_coverage, refuse_less, unchanged
+    from sweep.report.sources import sources_of
 
     refuse_less(results)
-    paths = write_findings(Findings(results, max_forgetting))
+    findings = Findings(results, max_forgetting)
+    sources = sources_of(findings)
+    paths = unchanged(results.store.folder / "report", sources) if keep_unchanged else []
+    if not paths:
+        from sweep.report.write import write_findings
+
+        paths = write_findings(findings, sources)
     note_coverage(results)
     return paths
 

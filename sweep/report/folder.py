@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,15 +11,21 @@ from filelock import FileLock
 from sweep.results.gaps import WAY_OUT, Incomplete, require_readable
 from sweep.results.trials import Results
 from sweep.store.files import write_atomically
+from sweep.store.records import digest
 
 #: Written last: the hash of each file, by its path in the folder.
 _MANIFEST = ".files.json"
+
+#: One hash of those files together with what they were made from, if that is known.
+_SEAL = ".seal"
 
 #: How many records a report was made from.
 _COVERAGE = ".coverage.json"
 
 
-def publish(folder: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
+def publish(
+    folder: Path, files: Iterable[tuple[str, bytes]], sources: str | None = None
+) -> list[Path]:
     """Write each file as it comes, then remove those that only an earlier call wrote."""
     write_atomically(folder / ".writable", b"")  # fails with a clear message, as a lock would not
     (folder / ".writable").unlink(missing_ok=True)
@@ -26,11 +33,34 @@ def publish(folder: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
         earlier, hashes = published(folder), {}
         for name, content in files:
             write_atomically(folder / name, content)
-            hashes[name] = hashlib.sha256(content).hexdigest()
+            hashes[name] = _hash(content)
         for name in earlier.keys() - hashes.keys():
             (folder / name).unlink(missing_ok=True)
         write_atomically(folder / _MANIFEST, json.dumps(hashes, indent=1).encode())
+        write_atomically(folder / _SEAL, digest(sources, hashes).encode() if sources else b"")
     return [folder / name for name in hashes]
+
+
+def unchanged(folder: Path, sources: str | None) -> list[Path]:
+    """The files that were made from these sources, if all of them are still as they were."""
+    hashes = published(folder)
+    with suppress(OSError):
+        if seal_of(folder) == digest(sources, hashes) and all(
+            _hash((folder / name).read_bytes()) == hashes[name] for name in hashes
+        ):
+            return [folder / name for name in hashes]
+    return []
+
+
+def seal_of(folder: Path) -> str:
+    """It changes with the report and with all that it was made from. Empty if that is unknown."""
+    with suppress(OSError, ValueError):
+        return (folder / _SEAL).read_text()
+    return ""
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def published(folder: Path) -> dict[str, str]:

@@ -18,8 +18,8 @@ from sweep.report.tables import all_tables
 from sweep.store.files import write_atomically
 
 
-def write_findings(findings: Findings) -> list[Path]:
-    return publish(findings.results.store.folder / "report", _files(findings))
+def write_findings(findings: Findings, sources: str | None) -> list[Path]:
+    return publish(findings.results.store.folder / "report", _files(findings), sources)
 
 
 def write_comparison(comparison: Comparison) -> list[Path]:

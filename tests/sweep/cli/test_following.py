@@ -1,6 +1,7 @@
 """What is shown while a sweep runs, looked at after every run so that no moment is missed."""
 
 import io
+import math
 
 import pytest
 from rich.console import Console
@@ -15,7 +16,11 @@ from tests.sweep.in_process import LAPTOP, drive
 
 
 @pytest.mark.slow
-def test_a_preliminary_report_is_written_once_when_the_search_ends(tmp_path):
+@pytest.mark.parametrize(("soon", "written"), [(0, True), (math.inf, False)])
+def test_a_preliminary_report_is_written_once_unless_the_end_is_near(
+    tmp_path, monkeypatch, soon, written
+):
+    monkeypatch.setattr("sweep.cli.following.SOON_SECONDS", soon)
     (request,) = read_requests(
         [*TINY, f"out={tmp_path}", "methods=vanilla", "seeds=1", "confirm=2"]
     )
@@ -29,5 +34,5 @@ def test_a_preliminary_report_is_written_once_when_the_search_ends(tmp_path):
             return super().train(spec, checkpoint)
 
     drive(plan.job, Watched, at_once=1)
-    assert reported == {"search": False, "confirm": True}
-    assert console.file.getvalue().count("A preliminary report") == 1
+    assert reported == {"search": False, "confirm": written}
+    assert console.file.getvalue().count("A preliminary report") == written

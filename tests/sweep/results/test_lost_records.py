@@ -99,7 +99,8 @@ def test_status_prints_a_command_that_resumes_the_folder_where_it_is_now(here, c
     assert len(resumed.trained) == 1
 
 
-def test_an_error_in_the_first_report_does_not_end_the_sweep(here, caplog):
+def test_an_error_in_the_first_report_does_not_end_the_sweep(here, caplog, monkeypatch):
+    monkeypatch.setattr("sweep.cli.following.SOON_SECONDS", 0)
     planned, console = make_plan(read_request([*SWEEP[:-1], "confirm=1"]), LAPTOP), make_console()
     job, follow = planned.job, ProgressView(planned, Display(console), console).update
     drive(job, stop_after=1)
