@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -16,8 +16,11 @@ from filelock import FileLock
 
 from clmodels.errors import InputError
 from sweep.errors import SweepError
+from sweep.report.folder import seal_of
 from sweep.report.text import file_name
-from sweep.store.records import LaunchRecord
+from sweep.store.files import write_atomically
+from sweep.store.folder import Store
+from sweep.store.records import LaunchRecord, RunRecord, digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -41,6 +44,7 @@ _DEFAULTS = {
 }
 #: Served from `Backend.artifacts`, so that no absolute path is stored and `out` can move.
 _SCHEME = "mlflow-artifacts:/"
+_CAUGHT_UP = "tracking.done"
 
 
 class Backend:
@@ -84,6 +88,27 @@ class Backend:
 
     def has_database(self) -> bool:
         return self.database.is_file() and self.database.stat().st_size > 0
+
+    def is_caught_up(self, store: Store) -> bool:
+        """Whether nothing has changed on either side since the last full pass."""
+        with suppress(OSError):
+            return (store.scratch / _CAUGHT_UP).read_text() == self._mark(_state_of(store))
+        return False
+
+    @contextmanager
+    def catching_up(self, store: Store) -> Iterator[None]:
+        """Around a full pass."""
+        state = _state_of(store)
+        yield
+        if mark := self._mark(state):
+            write_atomically(store.scratch / _CAUGHT_UP, mark.encode())
+
+    def _mark(self, state: str | None) -> str | None:
+        """Only our own database can tell that nobody has written to it."""
+        if not (state and self.is_own and self.has_database() and self.artifacts.is_dir()):
+            return None
+        file = self.database.stat()
+        return digest(state, file.st_ino, file.st_size, file.st_mtime_ns)
 
     def is_abandoned(self, launch: str) -> bool:
         """Whether the sweep with this launch was deleted. Only our own database can tell."""
@@ -151,6 +176,13 @@ class Backend:
                 # SQLite would replay a deleted database's journal into the new one.
                 Path(f"{self.database}-journal").unlink(missing_ok=True)
                 draft.replace(self.database)
+
+
+def _state_of(store: Store) -> str | None:
+    """A launch ends with a report, whose seal stands for all of the store. Runs may come later."""
+    seal = seal_of(store.folder / "report")
+    runs = sorted(path.name for path in (store.folder / RunRecord.folder).glob("*.json"))
+    return digest(seal, runs) if seal else None
 
 
 def without_passwords(text: str) -> str:

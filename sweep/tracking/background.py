@@ -16,6 +16,7 @@ from clmodels.errors import InputError
 from sweep.errors import SweepError
 from sweep.store.folder import Store
 from sweep.store.records import RunRecord
+from sweep.tracking.backend import Backend
 
 #: Seconds that a finished sweep waits for MLflow, and that an interrupted one does.
 _CATCH_UP_SECONDS, _STOP_SECONDS = 120, 4
@@ -123,8 +124,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     threading.Thread(target=_watch, args=(gate, finishing, terminated), daemon=True).start()
     store = Store(Path(sys.argv[1]))
-    while not any((store.folder / RunRecord.folder).glob("*.json")) and not finishing.wait(0.5):
+    backend, runs = Backend(store.folder.parent), store.folder / RunRecord.folder
+    while (backend.is_caught_up(store) or not any(runs.glob("*.json"))) and not finishing.wait(0.5):
         pass  # loading MLflow now would hold up the workers' start
+    if backend.is_caught_up(store):
+        os._exit(0)
     from sweep.tracking.follower import Follower  # slow, so only once the watcher is up
 
     follower = Follower(store, gate)

@@ -14,6 +14,7 @@ from sweep.report.findings import Findings, MethodFindings
 from sweep.report.folder import published
 from sweep.report.ranking import rankings
 from sweep.results.gaps import require_readable
+from sweep.results.progress import measure_progress
 from sweep.results.trials import Results
 from sweep.store.files import write_atomically
 from sweep.store.folder import HEADER, Store
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
     from sweep.tracking.experiment import LoggedRun, MlflowExperiment
 
-#: While a sweep runs, each figure is drawn at most this often.
+#: While a sweep runs, each figure is drawn only after each such time.
 _REDRAW_SECONDS = 120
 _LOCK_SECONDS = 100
 
@@ -46,6 +47,7 @@ class Follower:
         self._report: dict[str, str] = {}
         #: When a pass is due even if the store has nothing new.
         self._due = -math.inf
+        self._started = time.monotonic()
         self._drawn: dict[str, float] = {}
         #: The figure that was drawn last, after its version.
         self._picture = ("", b"")
@@ -76,7 +78,7 @@ class Follower:
 
     def catch_up(self) -> None:
         """Check every run against the store, and put nothing off."""
-        with self._explaining():
+        with self._explaining(), self._backend.catching_up(self._store):
             self._pass(thorough=True)
 
     @contextmanager
@@ -175,9 +177,10 @@ class Follower:
             # On a shared server, another copy of this store may be ahead of ours.
             if self._backend.is_own or self._runs[key].tags.get(STUDY) in known - current:
                 experiment.remove(self._runs.pop(key))
-        self._write_figure(experiment, findings, None, thorough)
+        at_once = thorough or measure_progress(findings.results).done
+        self._write_figure(experiment, findings, None, at_once)
         for method in findings.methods:
-            self._write_figure(experiment, findings, method, thorough)
+            self._write_figure(experiment, findings, method, at_once)
             self._write_report(experiment, self._runs[method.study.id])
 
     def _write_figure(
@@ -185,7 +188,7 @@ class Follower:
         experiment: "MlflowExperiment",
         findings: Findings,
         method: MethodFindings | None,
-        thorough: bool,
+        at_once: bool,
     ) -> None:
         """The report's trade-off figure, or one method's part of it."""
         from sweep.tracking.experiment import FIGURE
@@ -198,8 +201,8 @@ class Follower:
         is_there = not any(experiment.lacks_file(run, name) for name in names)
         if not trials or (run.tags.get(FIGURE) == version and is_there):
             return
-        due = self._drawn.get(run.id, -math.inf) + _REDRAW_SECONDS
-        if not thorough and time.monotonic() < due:
+        due = self._drawn.get(run.id, self._started) + _REDRAW_SECONDS
+        if not at_once and time.monotonic() < due:
             self._due = min(self._due, due)
             return
         if self._picture[0] != version:  # a lone method's figure is the report's

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from sweep.errors import SweepError
+from sweep.report.folder import publish
 from sweep.store.folder import Store
 from sweep.tracking import following, sync, view
 from sweep.tracking.backend import Backend
@@ -85,6 +86,24 @@ def test_a_damaged_database_is_named_and_once_deleted_is_rebuilt(out):
     (out / "mlflow.db").unlink()
     sync(store)
     assert_logged(store)
+
+
+@pytest.mark.usefixtures("blank_figures")
+def test_a_launch_leaves_mlflow_alone_only_while_neither_side_has_changed(out):
+    factory, backend = small(out / "s"), Backend(out)
+    store, page = factory.sweep(1, confirm=0).store, [("index.html", b"")]
+    changes = {
+        "the first report": lambda: publish(store.folder / "report", page, "old"),
+        "a new report": lambda: publish(store.folder / "report", page, "new"),
+        "a run": lambda: factory.sweep(2, confirm=0),
+        "an edit": lambda: client_of(store).delete_run(runs_of(store)["ewc"].info.run_id),
+        "lost files": lambda: shutil.rmtree(backend.artifacts),
+    }
+    for name, change in changes.items():
+        change()
+        assert not backend.is_caught_up(store), name
+        sync(store)
+        assert backend.is_caught_up(store), name
 
 
 def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path, monkeypatch, caplog):
