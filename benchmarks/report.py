@@ -1,12 +1,14 @@
 """What a report, its page and logging to MLflow cost, at the default size and at 5,000 trials.
 
     python -m benchmarks.report
+    python -m benchmarks.report status 50 200    (`sweep.status` on sweeps of that many methods)
 
 The sweeps are made up (tests/sweep/report/factory.py): ten tasks, vanilla and four methods, five
 confirmation seeds. Only their size matters here. All figures are CPU seconds: Python's without the
 imports, and the page's those of a headless Chromium's main thread, the median of three visits.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +17,7 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 import sweep.report.write  # noqa: F401 (imported before the clock starts)
+from benchmarks.whole_sweep import seconds_of
 from sweep.report import write_report
 from sweep.tracking import sync
 from sweep.tracking.backend import Backend
@@ -78,7 +81,20 @@ def measure(browser, out, trials):
         print(f"  logging all of it: {cpu_seconds(lambda: sync(results.store)):.1f} s")
 
 
+def measure_status(out, methods):
+    labels = ("vanilla", *(f"m{number}" for number in range(1, methods)))
+    Factory(out / "s", labels, tasks=3, seeds=5, estimates=True).sweep(12)
+    reading = seconds_of("-c", "import sys, sweep; sweep.load(sys.argv[1])", str(out / "s"))
+    status = seconds_of("-m", "sweep.status", f"out={out}", "cluster=local")
+    print(f"{methods} methods: {status:.1f} s, {status / reading:.1f} times reading the sweep")
+
+
 def main():
+    if sys.argv[1:2] == ["status"]:
+        for methods in sys.argv[2:]:
+            with tempfile.TemporaryDirectory() as folder:
+                measure_status(Path(folder), int(methods))
+        return
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = launch(playwright)
         for trials in (12, 1250):

@@ -2,16 +2,19 @@
 
 python -m benchmarks.whole_sweep seq=c10-k-2 data=DATA
 
-It runs the command with those keys, in a new folder unless `out=` names one.
+It runs the command with those keys, in a new folder unless `out=` names one, and then again with
+nothing to train. Both times are also given as multiples of importing PyTorch and Ray Tune.
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -36,9 +39,17 @@ def watch(launch: psutil.Popen) -> tuple[int, dict[int, list[int]]]:
     return peak, workers
 
 
-def main(keys: list[str], out: Path) -> None:
+def seconds_of(*arguments: str) -> float:
+    """Of one Python process."""
     started = time.time()
-    launch = psutil.Popen([sys.executable, "-m", "sweep.launch", *keys, f"out={out}"])
+    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+    return time.time() - started
+
+
+def main(keys: list[str], out: Path) -> None:
+    command = ["-m", "sweep.launch", *keys, f"out={out}"]
+    started = time.time()
+    launch = psutil.Popen([sys.executable, *command])
     peak, workers = watch(launch)
     elapsed = time.time() - started
     if launch.returncode:
@@ -54,6 +65,11 @@ def main(keys: list[str], out: Path) -> None:
     for samples in workers.values():
         quarters = [max(samples[: len(samples) * part // 4 + 1]) / 1e6 for part in range(1, 5)]
         print("A worker's peak after each quarter of its life:", *(f"{q:.0f} MB" for q in quarters))
+    again = seconds_of(*command)
+    imports = median(seconds_of("-c", "import torch, ray.tune") for _ in range(3))
+    print(f"Importing PyTorch and Ray Tune takes {imports:.1f} s.")
+    print(f"The sweep took {elapsed / imports:.1f} times that, with {training:.1f} s of training.")
+    print(f"With nothing to train it takes {again:.1f} s, or {again / imports:.1f} times that.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Running a command: help, one clear message for what goes wrong, and the exit status."""
 
+import gc
 import logging
 import signal
 import sys
@@ -22,6 +23,8 @@ def run_command(
 ) -> NoReturn:
     """Exit with the status of `main`. `--help` shows `doc` and the keys of `settings`."""
     arguments = sys.argv[1:]
+    # Imports and records make many objects that stay. Walking them all takes a fifth of that time.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     _show_warnings()
     protect_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

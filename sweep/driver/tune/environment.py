@@ -40,6 +40,9 @@ def prepare_to_embed(folder: Path) -> None:
         HOME=str(folder),
         USERPROFILE=str(folder),
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        # Tune can't use the workers that Ray starts in advance: its own need other variables.
+        RAY_enable_worker_prestart="0",
+        RAY_prestart_worker_first_driver="0",
     )
 
 
