@@ -75,9 +75,10 @@ class Sweep:
 
     def figure(self, name: str) -> "Figure":
         """One of the report's figures, drawn anew."""
-        from sweep.report import draw_figure
+        from sweep.report.figures.canvas import live_figure
+        from sweep.report.figures.catalogue import chart_named
 
-        return draw_figure(self.folder, name)
+        return live_figure(chart_named(self._findings, name))
 
     def model(self, method: str, *, seed: int | None = None, data: str | None = None) -> "Model":
         """A model of a method's recommended setting, or of a trial such as "ewc/7".

@@ -9,12 +9,11 @@ from clmodels.options import option
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
     from sweep.results.trials import Results
 
 
-__all__ = ["PaperKeys", "Spread", "draw_figure", "paper_table", "trials_table", "write_report"]
+__all__ = ["PaperKeys", "Spread", "paper_table", "trials_table", "write_report"]
 
 Spread = Literal["sd", "se", "interval", "none"]
 
@@ -60,18 +59,6 @@ def write_report(
         paths = write_findings(findings, sources)
     note_coverage(results)
     return paths
-
-
-def draw_figure(folder: str | Path, name: str) -> "Figure":
-    """A figure of the sweep in `folder`, drawn anew, by its file's name: `pareto`, `accuracy`."""
-    from sweep.report.figures.canvas import live_figure
-    from sweep.report.figures.catalogue import chart_named
-    from sweep.report.findings import Findings
-    from sweep.results.gaps import load_readable
-    from sweep.store.folder import Store
-
-    results = load_readable(Store(Path(folder).expanduser().absolute()))
-    return live_figure(chart_named(Findings(results), name))
 
 
 def paper_table(sweeps: Sequence["Results"], **keys: object) -> "pd.DataFrame":

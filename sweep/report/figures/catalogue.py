@@ -1,5 +1,7 @@
 """The figures under `figures/`, in the order of the page."""
 
+from collections.abc import Iterator
+
 from clmodels.errors import InputError
 from sweep.report.figures import accuracy, losses, probes, search
 from sweep.report.figures.canvas import Chart
@@ -21,25 +23,21 @@ _ALONG_THE_SEQUENCE = (
 _OF_THE_SEARCH = (search.strength, search.hypervolume, search.importance)
 
 
-def all_charts(findings: Findings) -> list[Chart]:
-    """Those that the results have numbers for."""
-    charts: list[Chart | None] = [*grid_charts([findings])]
-    charts += [
-        make(recommended)
-        for recommended in recommended_runs(findings)
-        for make in _ALONG_THE_SEQUENCE
-    ]
-    charts += [make(findings) for make in _OF_THE_SEARCH]
-    return [chart for chart in charts if chart]
+def all_charts(findings: Findings) -> Iterator[Chart]:
+    """Those that the results have numbers for. Each is worked out only when its turn comes."""
+    yield from grid_charts([findings])
+    for recommended in recommended_runs(findings):
+        yield from filter(None, (make(recommended) for make in _ALONG_THE_SEQUENCE))
+    yield from filter(None, (make(findings) for make in _OF_THE_SEARCH))
 
 
 def chart_named(findings: Findings, name: str) -> Chart:
     """By the name of its files, without their ending."""
-    headline = pareto(findings)
-    if name == headline.name:
-        return headline
-    charts = {chart.name: chart for chart in all_charts(findings)}
-    if found := charts.get(name.removeprefix("figures/")):
-        return found
-    names = ", ".join([headline.name, *charts])
-    raise InputError(f"{findings.name} has no figure {name!r}. Choose from: {names}.")
+    if name == "pareto":
+        return pareto(findings)
+    names = ["pareto"]
+    for chart in all_charts(findings):
+        if chart.name == name.removeprefix("figures/"):
+            return chart
+        names.append(chart.name)
+    raise InputError(f"{findings.name} has no figure {name!r}. Choose from: {', '.join(names)}.")

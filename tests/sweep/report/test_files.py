@@ -156,7 +156,7 @@ def test_a_report_needs_no_training_stack(ordinary):
         "from sweep.report.figures.catalogue import all_charts\n"
         "from sweep.report.page import page\n"
         "findings = Findings(sweep._load(sys.argv[1]))\n"
-        "all_charts(findings), page(findings, [], [])\n"
+        "[*all_charts(findings)], page(findings, [], [])\n"
         "print(*sys.modules)"
     )
     command = [sys.executable, "-c", script, ordinary.store.folder]

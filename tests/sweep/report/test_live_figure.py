@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import sweep
 from clmodels.errors import InputError
-from sweep.report import draw_figure
 
 
 @pytest.mark.parametrize("name", ["pareto", "figures/accuracy"])
 def test_it_is_the_figure_of_that_file(ordinary, tmp_path, name):
-    figure = draw_figure(ordinary.store.folder, name)
+    figure = sweep.load(ordinary.store.folder).figure(name)
     figure.set_layout_engine("none")  # a second layout moves it by a few pixels
     figure.savefig(tmp_path / "live.png")
     paths = tmp_path / "live.png", ordinary.store.folder / f"report/{name}.png"
@@ -23,7 +23,7 @@ def test_it_is_the_figure_of_that_file(ordinary, tmp_path, name):
 
 def test_it_can_be_restyled_shown_and_saved_for_a_publisher(ordinary, tmp_path):
     before = dict(matplotlib.rcParams.copy())
-    figure = draw_figure(str(ordinary.store.folder), "accuracy")
+    figure = sweep.load(str(ordinary.store.folder)).figure("accuracy")
     figure.set_size_inches(6, 3)
     figure.axes[0].set_title("Mine")
     figure.savefig(tmp_path / "mine.pdf")
@@ -34,4 +34,4 @@ def test_it_can_be_restyled_shown_and_saved_for_a_publisher(ordinary, tmp_path):
 
 def test_an_unknown_name_lists_the_sweeps_figures(ordinary):
     with pytest.raises(InputError, match=r"no figure 'front'\. Choose from: pareto, accuracy, "):
-        draw_figure(ordinary.store.folder, "front")
+        sweep.load(ordinary.store.folder).figure("front")

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import sweep
 from clmodels.errors import InputError
 from sweep import export
-from sweep.report import PaperKeys, draw_figure, paper_table, tables
+from sweep.report import PaperKeys, paper_table, tables
 from sweep.report.comparison import differences_between
 from sweep.report.figures.canvas import live_figure
 from sweep.report.figures.grid import grid_chart
@@ -123,7 +124,7 @@ def test_a_column_never_mixes_protocols_and_a_cell_never_two_sweeps(out):
 
 
 def test_the_figure_draws_the_measure_against_the_grids_values(out):
-    (axes,) = draw_figure(out / "grid", "grid").axes
+    (axes,) = sweep.load(out / "grid").figure("grid").axes
     wanted = [[n, seeds_of(out, "grid", f"er buffer={n}").final.mean()] for n in (50, 200, 2000)]
     np.testing.assert_allclose(axes.containers[0].lines[0].get_xydata().astype(float), wanted)
     assert (axes.get_xscale(), axes.get_xlabel()) == ("log", "buffer")
