@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from clmodels.options import options_of
 from clmodels.speed.acceleration import Precision
-from sweep.keys.settings import Sampler
+from sweep.keys.settings import BufferOptions, Sampler
 from sweep.keys.spelling import spell
 
 Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...] | None
@@ -25,6 +26,11 @@ PLAIN_KEYS = (
     "data", "protocol", "precision", "objectives", "rank_by", "seeds", "seed", "tune_tasks",
     "sampler", "confirm", "confirm_points", "score_halfway", "keep_models",
 )  # fmt: skip
+
+
+def names(key: str, option: str) -> bool:
+    """Whether a command's key means this option. `buffer` means that of every method."""
+    return key == option or (key in options_of(BufferOptions) and option.endswith(f".{key}"))
 
 
 class Frozen(BaseModel):
@@ -95,8 +101,19 @@ class Variant(Frozen):
     @property
     def grid(self) -> Values:
         """Its place in the grid. It is read from the pins, so a label can't differ from them."""
-        values = {key: self.pins[option] for option, key in self.set_by.items()}
-        return {key: values[key] for key in self.grid_keys if key in values}
+        place: Values = {}
+        taken: set[str] = set()  # `buffer` and `er.buffer` may name the same option
+        for key in self.grid_keys:
+            if (options := self.varied_by(key)) and not taken.issuperset(options):
+                place[key] = self.pins[options[0]]
+                taken.update(options)
+        return place
+
+    def varied_by(self, key: str) -> list[str]:
+        """The pins that a grid of this key would vary, if they have one value."""
+        named = (option for option in self.pins if names(key, option))
+        options = [option for option in named if self.set_by[option] != ITS_LABEL]
+        return options if len({self.pins[option] for option in options}) == 1 else []
 
     @property
     def label(self) -> str:
@@ -146,8 +163,10 @@ class Spec(Frozen):
     def grid(self) -> dict[str, list[Value]]:
         """Every value that any variant has."""
         keys = dict.fromkeys(key for variant in self.variants for key in variant.grid_keys)
-        places = [variant.grid for variant in self.variants]
-        return {key: [*dict.fromkeys(at[key] for at in places if key in at)] for key in keys}
+        return {
+            key: [*dict.fromkeys(v.pins[o] for v in self.variants for o in v.varied_by(key))]
+            for key in keys
+        }
 
     def as_keys(self) -> dict[str, Any]:
         """As the keys of a command, but for the protocol's fields and the methods."""

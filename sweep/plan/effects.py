@@ -10,7 +10,7 @@ from clmodels.protocol import Protocol, get_protocol
 from sweep.keys.settings import BufferOptions
 from sweep.keys.spec import ITS_LABEL, Range, Values, Variant
 from sweep.keys.spelling import spell
-from sweep.plan.methods import defaults_of, options_set_by, parts_of, pinned
+from sweep.plan.methods import defaults_of, more_specific, options_set_by, parts_of, pinned
 from sweep.plan.request import Grid, Request
 from sweep.plan.spaces import Section, ends_of, reachable, settings_in
 
@@ -61,30 +61,34 @@ def refuse_idle_pins(
     pins: Mapping[str, Any], grid: Grid, variants: Sequence[Variant], protocols: Sequence[Protocol]
 ) -> None:
     """A key may do nothing in some variants, but not in all."""
-    for key, value in [*pins.items(), *((key, values[0]) for key, values in grid.items())]:
+    given = {**pins, **{key: values[0] for key, values in grid.items()}}
+    for key, value in given.items():
         shown = f"grid.{key}" if key in grid else f"{key}={spell(value)}"
         for_all = options_of(BufferOptions).get(key)
         if for_all and key not in grid and for_all.parse(value) is None:
             continue
-        having = [each for each in variants if options_set_by(key, each)]
-        if not having:
+        if not (having := [each for each in variants if options_set_by(key, each)]):
             raise InputError(
                 f"{shown} would do nothing, because none of the methods has that option. Add a "
                 "method that has it, such as er, or remove the key."
             )
-        reasons = []
-        for variant in (pinned(each, {key: value}, keeps_auto=True) for each in having):
-            options = [option for option, by in variant.set_by.items() if by == key]
-            if not options:
-                reasons.append(f"{variant.name} has its own value for it")
-            elif why := idle_keys(variant, protocols).get(key):
-                if key not in grid and _are_defaults(variant, options, protocols[0]):
-                    break
-                reasons.append(why)
-            else:
-                break
-        else:
-            _refuse(shown, reasons[0])
+        keys = more_specific(given, [key]) | {key: value}
+        reasons = (
+            _why_idle(pinned(each, keys, keeps_auto=True), key, protocols, in_grid=key in grid)
+            for each in having
+        )
+        if (why := next(reasons)) and all(reasons):
+            _refuse(shown, why)
+
+
+def _why_idle(
+    variant: Variant, key: str, protocols: Sequence[Protocol], *, in_grid: bool
+) -> str | None:
+    if not (options := [option for option, by in variant.set_by.items() if by == key]):
+        return f"{variant.name} has its own value for it"
+    if not in_grid and _are_defaults(variant, options, protocols[0]):
+        return None
+    return idle_keys(variant, protocols).get(key)
 
 
 def refuse_idle_own_pins(variants: Sequence[Variant], protocols: Sequence[Protocol]) -> None:

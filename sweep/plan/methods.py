@@ -15,7 +15,7 @@ from clmodels.protocol import Protocol, is_own
 from clmodels.setting import RunOptions, key_under
 from sweep.keys.arguments import flatten
 from sweep.keys.settings import BufferOptions
-from sweep.keys.spec import ITS_LABEL, Effort, Values, Variant
+from sweep.keys.spec import ITS_LABEL, Effort, Values, Variant, names
 
 MOST_METHODS = 200
 
@@ -103,11 +103,14 @@ def new_variant(entry: Entry, shared: Mapping[str, Any], effort: Effort) -> Vari
 
 
 def pinned(variant: Variant, values: Mapping[str, Any], *, keeps_auto: bool = False) -> Variant:
-    """With those of these keys that it has. `buffer=auto` unpins, unless it `keeps_auto`."""
+    """With those of these keys that it has, unless its label sets the option.
+
+    `er.buffer` wins over `buffer`. `buffer=auto` unpins, unless it `keeps_auto`.
+    """
     pins, set_by = dict(variant.pins), dict(variant.set_by)
-    for key in sorted(values, key=_precedence):
+    for key in sorted(values, key=lambda key: "." in key):
         for name, option in options_set_by(key, variant).items():
-            if name in set_by and _precedence(set_by[name]) > _precedence(key):
+            if set_by.get(name) == ITS_LABEL:
                 continue
             for_all = options_of(BufferOptions).get(key)
             if for_all and not keeps_auto and for_all.parse(values[key]) is None:
@@ -117,16 +120,17 @@ def pinned(variant: Variant, values: Mapping[str, Any], *, keeps_auto: bool = Fa
     return variant.replace(pins=pins, set_by=set_by)
 
 
-def _precedence(key: str) -> int:
-    """The nearer to a variant a value is written, the more it counts."""
-    return 2 if key == ITS_LABEL else 1 if "." in key else 0
+def more_specific(keys: Mapping[str, Any], others: Iterable[str]) -> dict[str, Any]:
+    """Those of `keys` that win over one of `others`, as `er.buffer` does over `buffer`."""
+    others = [*others]
+    return {k: v for k, v in keys.items() if any(names(o, k) and o != k for o in others)}
 
 
 def options_set_by(key: str, variant: Variant) -> dict[str, Option]:
     """Those of its options that a command's key names."""
     options, owner = options_in(variant), key.rpartition(".")[0]
     if key in options_of(BufferOptions):
-        return {name: options[name] for name in options if name.endswith(f".{key}")}
+        return {name: options[name] for name in options if names(key, name)}
     if owner and all(part.name != owner for part in parts_of(variant)):
         return {}
     return {(name := match_name(key, options, "key")): options[name]}
@@ -169,6 +173,10 @@ def refuse_unknown_owners(keys: Iterable[str], variants: Sequence[Variant]) -> N
 
 def check_labels(variants: Sequence[Variant]) -> None:
     _check_count(len(variants))
+    refuse_equal_labels(variants)
+
+
+def refuse_equal_labels(variants: Sequence[Variant]) -> None:
     for label, count in Counter(variant.label.casefold() for variant in variants).items():
         if count > 1:
             raise InputError(

@@ -73,7 +73,10 @@ def requests_of(arguments: Mapping[str, Any], typed: Mapping[str, str] | None) -
     if not _resumes(rest):
         return _new_sweeps(rest, of_protocol, grid, typed)
     for key in of_protocol:
-        raise InputError(f"A stored sweep has one protocol, so grid.{key} needs a new name=.")
+        raise InputError(
+            f"A stored sweep keeps its protocol, so grid.{key} can't be given with its name alone. "
+            "Leave it out, or give the whole command without resume and add."
+        )
     request = replace(_request(rest, grid, typed), resumes=True)
     settings = request.settings()
     try:

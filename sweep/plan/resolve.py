@@ -3,7 +3,7 @@
 A first launch and a resume take the same steps, and differ only in what they start from.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from clmodels.data.sequencefile import sequence_name
@@ -12,16 +12,18 @@ from clmodels.methods import spelt_plainly
 from clmodels.options import options_of
 from clmodels.protocol import Protocol, is_own
 from sweep.keys.settings import LaunchSettings
-from sweep.keys.spec import ITS_LABEL, PLAIN_KEYS, Effort, Spec, Variant
+from sweep.keys.spec import PLAIN_KEYS, Effort, Spec, Variant
 from sweep.plan import effects
 from sweep.plan.methods import (
     MOST_METHODS,
     Entry,
     check_labels,
     entries_of,
+    more_specific,
     new_variant,
     options_set_by,
     pinned,
+    refuse_equal_labels,
     refuse_unknown_owners,
 )
 from sweep.plan.request import Grid, Request, combinations
@@ -122,9 +124,10 @@ def resolve_variants(
 
     # A stored variant gets the grid's values that are given now, and a new one gets them all.
     keys = tuple(dict.fromkeys([*(stored.grid if stored else ()), *request.grid]))
+    refuse_equal_labels(stored.with_grid_on(keys).variants if stored else ())
     now, before = {key: request.grid.get(key, []) for key in keys}, base.grid if base else {}
     whole = {key: [*before.get(key, ()), *now[key]] for key in keys}
-    labels = [each.label for v in (*kept, *made) for each in (v, *_across(v, whole))]
+    labels = [each.label for v in (*kept, *made) for each in (v, *_across(v, whole, spec.pins))]
     sections = read_sections(request.space, [*(v.name for v in kept), *labels], [*kept, *made])
     own: list[Section] = []
     if spec.seeds != 0:
@@ -133,7 +136,9 @@ def resolve_variants(
         kept = [with_usual_ranges(v) if is_own(v.method) else v for v in kept]  # after any edit
     inherited = [Section(name, ranges, "the stored space") for name, ranges in spec.space.items()]
     begun = [
-        v for each in made for v in _expanded(each, whole, [*inherited, *sections, *own], protocol)
+        v
+        for each in made
+        for v in _expanded(each, whole, spec.pins, [*inherited, *sections, *own], protocol)
     ]
     variants = [*_carried_on(kept, request, now, sections, protocol), *begun]
     order = [variant.name for variant in old]
@@ -180,33 +185,42 @@ def _carried_on(
     changed = (_overridden(each, request).replace(grid_keys=tuple(grid)) for each in stored)
     variants = {each.label: with_ranges(each, sections) for each in changed}
     for variant in [*variants.values()]:
-        for each in _expanded(variant, grid, sections, protocol):
+        for each in _expanded(variant, grid, request.pins, sections, protocol):
             variants.setdefault(each.label, each)
     return [*variants.values()]
 
 
 def _expanded(
-    variant: Variant, grid: Grid, sections: Sequence[Section], protocol: Protocol
+    variant: Variant,
+    grid: Grid,
+    pins: Mapping[str, Any],
+    sections: Sequence[Section],
+    protocol: Protocol,
 ) -> list[Variant]:
     """Its ranges decide which of the keys act, and a section may be for one of the values."""
-    across = _across(with_ranges(variant, sections), grid, protocol)
+    across = _across(with_ranges(variant, sections), grid, pins, protocol)
     return [with_ranges(each, sections) for each in across]
 
 
 def _overridden(variant: Variant, request: Request) -> Variant:
     """A stored variant under the keys that are given now."""
-    for key in request.pins:
-        for option in options_set_by(key, variant):
-            if (varied := variant.set_by.get(option, ITS_LABEL)) in variant.grid:
+    changed = pinned(variant, request.pins)
+    for varied in variant.grid:
+        for option in variant.varied_by(varied):
+            if changed.pins.get(option, ...) != variant.pins[option]:
+                key = option if option in request.pins else option.rpartition(".")[2]
+                others = "" if "." in key else f" To set it in another method, give <method>.{key}."
                 raise InputError(
-                    f"{key}={request.pins[key]} would replace the values of grid.{varied} in this "
-                    f"sweep. To add a value, give grid.{varied}={request.pins[key]} instead."
+                    f"{key}={request.pins[key]} would replace the value of {variant.label}. To add "
+                    f"a value, give grid.{varied}={request.pins[key]} instead.{others}"
                 )
     effort = {key: request.given[key] for key in Effort.model_fields if key in request.given}
-    return pinned(variant, request.pins).replace(effort=variant.effort.replace(**effort))
+    return changed.replace(effort=variant.effort.replace(**effort))
 
 
-def _across(variant: Variant, grid: Grid, protocol: Protocol | None = None) -> list[Variant]:
+def _across(
+    variant: Variant, grid: Grid, pins: Mapping[str, Any], protocol: Protocol | None = None
+) -> list[Variant]:
     """It at each combination of the values. With a protocol, keys that do nothing are left out."""
     variant = variant.replace(grid_keys=tuple(grid))
     values = {
@@ -216,9 +230,9 @@ def _across(variant: Variant, grid: Grid, protocol: Protocol | None = None) -> l
     }
     found: dict[str, Variant] = {}
     for place in combinations(values, MOST_METHODS, f"variants of {variant.name}"):
-        each = pinned(variant, place, keeps_auto=True)
+        each = pinned(variant, more_specific(pins, place) | place, keeps_auto=True)
         if protocol and place and (idle := effects.idle_keys(each, [protocol])):
             acting = {key: place[key] for key in place if key not in idle}
-            each = pinned(variant, acting, keeps_auto=True)
+            each = pinned(variant, more_specific(pins, acting) | acting, keeps_auto=True)
         found.setdefault(each.label, each)
     return [*found.values()]

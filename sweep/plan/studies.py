@@ -123,10 +123,9 @@ def new_study(
 
 
 def labels_to_redo(names: Sequence[str], variants: Sequence[Variant]) -> set[str]:
-    """A name that is no label stands for all of that method's values in the grid."""
-    labels = {variant.label: {variant.label} for variant in variants}
-    by_name = {v.name: {each.label for each in variants if each.name == v.name} for v in variants}
-    known = by_name | labels
+    """A method's name stands for all of its values in the grid."""
+    known = {variant.label: {variant.label} for variant in variants}
+    known |= {v.name: {each.label for each in variants if each.name == v.name} for v in variants}
     found = (match_name(spelt_plainly(name), known, "method to redo") for name in names)
     return {label for name in found for label in known[name]}
 

@@ -87,7 +87,9 @@ def whole_command(results: Results) -> str | None:
     if not (is_one_launch and all(_follows_from(v, spec, pins, results) for v in spec.variants)):
         return None
     grid = {key: values for key, values in spec.grid.items() if values}
-    if any(isinstance(value, tuple) for values in grid.values() for value in values):
+    if grid.keys() - pins.keys() or any(
+        isinstance(value, tuple) for values in grid.values() for value in values
+    ):
         return None
     here = spec.replace(sequences={name: files.sequence(name) for name in spec.sequences})
     usual = {k: o.default_for(spec.protocol) for k, o in options_of(LaunchSettings).items()}
@@ -121,6 +123,7 @@ def _follows_from(variant: Variant, spec: Spec, pins: Values, results: Results) 
         and all(
             key in variant.grid or pins[key] == variant.pins[o] for o, key in variant.set_by.items()
         )
+        and variant.grid.keys() <= set(variant.set_by.values())
         and siblings == prod(len(spec.grid[key]) for key in variant.grid)
     )
 

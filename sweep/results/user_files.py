@@ -27,9 +27,6 @@ class UserFiles:
         seq, copy = self.launch.spec.sequences[name], self.launch.sequence_files.get(name)
         return self._found(seq) or from_here(self.folder / copy) if copy else seq
 
-    def is_copy(self, path: str) -> bool:
-        return Path(path).expanduser().resolve().is_relative_to(self.folder.resolve())
-
     def code(self, reference: str) -> str | None:
         """The reference as it would be typed now. None if only the sweep has the code."""
         source, name = source_of(reference), reference.rpartition(":")[2]
@@ -55,11 +52,16 @@ class UserFiles:
         }
 
     def _found(self, path: str) -> str | None:
-        """From this folder, or else from the one that the launch ran in."""
-        if Path(path).expanduser().exists():
-            return path
-        there = Path(self.launch.working_folder, path).expanduser()
-        return from_here(there) if there.exists() else None
+        """From the folder that the launch ran in, or else from this one.
+
+        This one comes first if the sweep was brought here, as in a copy of the whole project.
+        """
+        here, then = Path(path).expanduser(), Path(self.launch.working_folder).expanduser()
+        sweep = self.folder.resolve()
+        is_brought = sweep.is_relative_to(Path.cwd()) and not sweep.is_relative_to(then.resolve())
+        if not (there := then / here).exists():
+            return path if here.exists() else None
+        return path if here.exists() and (is_brought or here.samefile(there)) else from_here(there)
 
 
 def source_of(reference: str) -> str:

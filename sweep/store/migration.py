@@ -67,7 +67,8 @@ def _launch(old: Content, folder: Path) -> Content:
         trials=given.pop("trials", widest.trials or _usual_trials(header))
     )
     pins = {key: keys[key] for key in keys if _is_pin(key)}
-    if "config" in keys and len(asked) > 1:  # format 1 has only the path of the file
+    is_unlabelled = any(study.label == study.method for study in asked)
+    if "config" in keys and (len(asked) > 1 or is_unlabelled):  # format 1 has only the file's path
         pins = _common_pins(asked) | pins
     is_fitted = any(budget.confirm_fitted for budget in budgets.values())
     spec = Spec(
@@ -172,9 +173,9 @@ def _protocol_fields(header: Header, keys: Content, folder: Path, *, alone: bool
 def _variant(
     study: StudyRecord, launch: Content, shared: Content, studies: list[StudyRecord], effort: Effort
 ) -> Variant:
-    in_grids = {key for each in studies for key in each.grid}
+    in_grids = {key.rpartition(".")[2] for each in studies for key in each.grid}
     # A pin beside a grid keeps its label as it was.
-    keys = [*study.grid, *(key for key in shared if key not in in_grids)]
+    keys = [*study.grid, *(key for key in shared if key.rpartition(".")[2] not in in_grids)]
     set_by = {
         option: next((key for key in keys if key in (option, option.rpartition(".")[2])), ITS_LABEL)
         for option in study.pins

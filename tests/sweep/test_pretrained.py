@@ -212,5 +212,7 @@ def test_a_kill_during_extraction_keeps_what_was_saved(here, model):
         wait_for(lambda: not first.descendants(), "its processes to end")
     kept = saved()
     with Command("sweep.launch", *keys, cwd=here) as second:
-        shown = second.until(lambda: re.search(r"\] ([\d,]+) of", second.stderr), "its progress")
+        shown = second.until(
+            lambda: re.search(r"Features: ([\d,]+) of", second.stderr), "its progress"
+        )
     assert int(shown[1].replace(",", "")) == kept < 1797

@@ -258,3 +258,14 @@ def test_a_copy_has_nothing_of_its_owner_and_its_commands_name_it(here, monkeypa
     train.main([*shlex.split(train_command(results, trial))[3:], "format=json", "reference=false"])
     printed = json.loads(capsys.readouterr().out)
     assert printed["accuracy"] == trial.runs[0].outcome.scores["validation"].accuracy
+
+
+def test_a_file_is_looked_for_where_the_sweep_belongs(here, monkeypatch):
+    (first := here / "first").mkdir()
+    monkeypatch.chdir(first)
+    launch("seq=digits-2", f"methods={write_method(first)}", *SMALL)
+    write_method(copy := shutil.copytree(first, here / "copy"), importance=2)
+    monkeypatch.chdir(copy)
+    assert len(launch("name=main", "out=../first/runs", "trials=4").trained) == 1
+    with pytest.raises(InputError, match="mine has changed"):
+        plan("name=main")

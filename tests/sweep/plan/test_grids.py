@@ -137,3 +137,29 @@ def test_a_copy_is_no_member_of_the_group(here, capsys):
     assert capsys.readouterr().out.splitlines() == [
         f"main-steps-{steps}: finished, 1 of 1 trials" for steps in (5, 9)
     ]
+
+
+def test_a_grid_is_the_same_however_its_option_is_spelt():
+    launch(*SMALL, "methods=er,derpp", "buffer=20")
+    assert {
+        s.setting["er.buffer"] for s in launch("name=main", "grid.er.buffer=20,40").trained
+    } == {40}
+    wider = launch("name=main", "grid.buffer=60")
+    expected = [f"er buffer={n}" for n in (20, 40, 60)] + [f"derpp buffer={n}" for n in (20, 60)]
+    assert sorted(study.label for study in wider.results.studies) == sorted(expected)
+    pinned = launch(*SMALL, "methods=er", "er.buffer=20")
+    assert (pinned.trained, pinned.results.studies) == ([], wider.results.studies)
+
+
+def test_a_grid_goes_over_a_stored_pin_of_one_method():
+    launch(*SMALL, "methods=er", "er.buffer=20")
+    assert {s.setting["er.buffer"] for s in launch("name=main", "grid.buffer=20,40").trained} == {
+        40
+    }
+
+
+def test_to_redo_a_method_is_to_redo_all_its_values():
+    launch(*SMALL, "methods=er")
+    launch("name=main", "grid.buffer=20")
+    assert len({spec.study for spec in launch("name=main", "redo=er").trained}) == 2
+    assert len({spec.study for spec in launch("name=main", "redo=er buffer=20").trained}) == 1

@@ -56,5 +56,6 @@ def test_the_shared_setting_lies_in_the_space_that_was_searched():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RECOMMENDED)
 def test_a_recommended_setting_trains_on_another_sequence(name):
-    printed = run("train", config_of(name), *TINY, "reference=false", "format=json").stdout
+    tiny = [key for key in TINY if "learning_rate" not in key]  # the setting has its own
+    printed = run("train", config_of(name), *tiny, "reference=false", "format=json").stdout
     assert json.loads(printed)["setting"].items() >= variant_of(name).pins.items()
