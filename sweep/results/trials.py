@@ -81,6 +81,8 @@ class Results:
         self._asked: dict[tuple[str, Phase], dict[str, TrialRecord]] = defaultdict(dict)
         self._numbers: dict[str, dict[str, int]] = {}
         self._complete: dict[str, Trial] = {}
+        #: The answers of `trials`, until the next record comes.
+        self._listed: dict[tuple[str, Phase], list[Trial]] = {}
         #: The ids of the search trials of each study and setting.
         self._tried: dict[str, list[str]] = defaultdict(list)
 
@@ -164,11 +166,16 @@ class Results:
             trial
             for each in ([study] if study else self.studies)
             for each_phase in ([phase] if phase else SPLITS)
-            for trial in sorted(
-                map(self.trial, self._asked[each.id, each_phase].values()),
+            for trial in self._trials_of(each.id, each_phase)
+        ]
+
+    def _trials_of(self, study: str, phase: Phase) -> list[Trial]:
+        if (study, phase) not in self._listed:
+            self._listed[study, phase] = sorted(
+                map(self.trial, self._asked[study, phase].values()),
                 key=lambda trial: (trial.number, trial.record.sequence),
             )
-        ]
+        return self._listed[study, phase]
 
     def trial(self, record: TrialRecord) -> Trial:
         if record.id in self._complete:
@@ -248,6 +255,7 @@ class Results:
         return not launch or launch.spec.reference or self.launches[-1].spec.uses_intransigence
 
     def _add(self, record: Record) -> None:
+        self._listed.clear()
         match record:
             case SequenceRecord():
                 self.sequences[record.name] = record

@@ -18,6 +18,7 @@ def edited(results, change):
     for key, run in results.runs.items():
         results.runs[key] = run.replace(outcome=change(run.spec, run.outcome))
     results._complete.clear()
+    results._listed.clear()
     return Findings(results)
 
 
