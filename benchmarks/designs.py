@@ -8,19 +8,21 @@ because the table has no other option. A figure is a mean ± its standard error 
 """
 
 import argparse
+import heapq
 import multiprocessing
-from collections import defaultdict, deque
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import clmodels
 from benchmarks.truth import plan_unstored
-from benchmarks.truth_table import TruthTable
+from benchmarks.truth_table import TruthTable, run_length
 from sweep.report.findings import Findings, strength_of
 from sweep.report.ranking import rankings
 from sweep.results.trials import Results
@@ -46,27 +48,36 @@ def plan_job(keys):
     return job.replace(launch=job.launch.replace(budgets=budgets))
 
 
-def replay(job, table, seed):
+class Replay(NamedTuple):
+    results: Results
+    #: In lengths of a usual run: from the start to the end, and of all runs together.
+    length: float
+    work: float
+
+
+def replay(job, table, seed, slots=AT_ONCE):
     results = Results(ForgetfulStore(job.folder), job.header.replace(seed=seed))
     for record in (*job.sequences, *job.studies, job.launch):
         results.save(record)
-    inputs, tasks = WorkerInputs(results.sequences, {}), len(job.sequences[0].tasks)
-    strength_keys = {study.id: study.strength_key for study in job.studies}
-    queue, running = RunQueue(results, job.launch), deque()
+    inputs = WorkerInputs(results.sequences, {})
+    queue, running, now, work = RunQueue(results, job.launch), [], 0.0, 0.0
     while not queue.done:
-        while len(running) < AT_ONCE and (spec := queue.next_run()):
-            running.append(spec)
+        while len(running) < slots and (spec := queue.next_run()):
+            heapq.heappush(running, (now + run_length(spec), spec.key, spec))
         if running:
-            spec = running.popleft()
-            outcome = table.outcome(spec, spec.setting.get(strength_keys.get(spec.study)), tasks)
-            queue.finish(inputs.record(spec, "complete" if outcome else "diverged", outcome))
-    return Findings(results)
+            now, _, spec = heapq.heappop(running)
+            work += (length := run_length(spec))
+            queue.finish(table.record(inputs, spec, length))
+    return Replay(results, now, work)
 
 
-def judge(job, table, seed):
+def judge(job, table, slots, seed):
     """One replay's figures, by name."""
     torch.set_num_threads(1)
-    findings, found = replay(job, table, seed), defaultdict(list)
+    played, found = replay(job, table, seed, slots), defaultdict(list)
+    findings = Findings(played.results)
+    found["run lengths"].append(played.length)
+    found["busy, %"].append(100 * played.work / played.length / slots)
     runs = findings.results.runs.values()
     found["runs"].append(len(runs))
     found["of them in the search"].append(sum(run.spec.phase == "search" for run in runs))
@@ -126,6 +137,7 @@ def main(argv=None):
     parser.add_argument("table", type=Path)
     parser.add_argument("--design", action="append", help="keys, in one pair of quotes")
     parser.add_argument("--replays", type=int, default=200)
+    parser.add_argument("--slots", type=int, default=AT_ONCE, help="runs at the same time")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--all-equal", action="store_true", help="no method is truly better")
     parser.add_argument("keys", nargs="+", metavar="KEY=VALUE")
@@ -139,7 +151,13 @@ def main(argv=None):
     print(f"{arguments.replays} replays on a table of {len(table.seeds)} seeds")
     with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
         for design, job in zip(designs, jobs, strict=True):
-            judged = [*pool.map(partial(judge, job, table), range(arguments.replays), chunksize=5)]
+            judged = [
+                *pool.map(
+                    partial(judge, job, table, arguments.slots),
+                    range(arguments.replays),
+                    chunksize=5,
+                )
+            ]
             print(f"\n{design}")
             for name in judged[0]:
                 values = [each[name] for each in judged if name in each]

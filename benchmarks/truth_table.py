@@ -1,6 +1,7 @@
 """The table that `benchmarks.truth` trains, as a stand-in for training."""
 
 import csv
+import random
 from collections import defaultdict
 
 import numpy as np
@@ -14,6 +15,11 @@ MEASURES = ("forgetting", "intransigence", "final_accuracy", "single_head_accura
 COLUMNS = ("seed", "method", "strength", "split", *MEASURES)
 #: The table's truth is on its own test images, so a replay must have no error from them.
 IMAGES = 10**12
+
+
+def run_length(spec):
+    """As measured under `thesis`: runs differ by a tenth, and those of aux-us take longer."""
+    return random.Random(spec.key).uniform(0.9, 1.1) * (1.45 if spec.method == "aux-us" else 1)
 
 
 class TruthTable:
@@ -53,12 +59,18 @@ class TruthTable:
         """The highest true final accuracy, on the test split."""
         return max(self.truth(method, s, "test", "final_accuracy") for s in self.strengths[method])
 
+    def record(self, inputs, spec, seconds):
+        strength = spec.setting.get(f"{spec.method}.strength")
+        outcome = self.outcome(spec, strength, len(inputs.sequences[spec.sequence].tasks))
+        verdict = "complete" if outcome else "diverged"
+        return inputs.record(spec, verdict, outcome, worker_seconds=seconds)
+
     def outcome(self, spec, strength, tasks):
         """Accuracies that have the run's measures, or None if the real run diverged."""
         seed = int(digest(spec.seed), 16) % len(self.seeds)
         scores = {}
         for split in SPLITS_OF_PHASE[spec.phase]:
-            run = self._run(spec.method or "vanilla", strength, split, seed)
+            run = self.run(spec.method or "vanilla", strength, split, seed)
             if np.isnan(run["final_accuracy"]):
                 return None
             forgetting = run["forgetting"]
@@ -69,7 +81,7 @@ class TruthTable:
             scores[split] = Scores(rows, [[run["single_head_accuracy"]] * tasks], [IMAGES] * tasks)
         return Outcome(scores, seconds=1.0)
 
-    def _run(self, method, strength, split, seed):
+    def run(self, method, strength, split, seed):
         nearest = np.abs(np.log(self.strengths[method]) - np.log(strength or 1)).argmin()
         luck = self._luck[method][seed, nearest, SPLITS.index(split)]
         return {

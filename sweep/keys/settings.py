@@ -57,7 +57,7 @@ def design_of(protocol: str) -> Design:
     return {
         "quick": Design(5, 6, 2 / 3, 12, 5, 2),
         "pretrained": Design(7, 3, 1 / 3, 5, 5, 2),  # a frozen backbone leaves little to chance
-    }.get(protocol, Design(9, 10, 2, 30, 10, 5))
+    }.get(protocol, Design(9, 10, 0.9, 30, 10, 5))
 
 
 @dataclass(frozen=True)
@@ -262,7 +262,7 @@ class LaunchSettings(Keeping, Scheduling, Location, TrainingSettings):
     repeats: int | None = option(
         None,
         "With seeds=auto, further runs per method that repeat trials on other seeds; auto is two "
-        "thirds of trials with protocol=quick, a third with pretrained, and otherwise twice trials",
+        "thirds of trials with protocol=quick, a third with pretrained, and otherwise 90% of them",
         at_least=0,
         at_most=1_000_000,
         none_means="auto",

@@ -1,5 +1,6 @@
 """What a job will cost."""
 
+import math
 import time
 from collections import Counter
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from clmodels.data.features import Extraction, batch_size_on
 from clmodels.networks.pretrained import features_of
 from sweep.keys.spelling import duration
 from sweep.plan.job import Job, Plan
-from sweep.plan.machines import Place, cores, plan_slots
+from sweep.plan.machines import DEFAULT_GPU_SHARE, Place, cores, plan_slots
 from sweep.plan.timing import Timing
 from sweep.results.trials import Results, is_settled
 from sweep.results.work import Work, most_confirmed, seeds_searched
@@ -86,12 +87,15 @@ def describe_cost(plan: Plan, place: Place) -> list[str]:
     job = plan.job
     planned, left = planned_runs(job), runs_left(job, plan.stored)
     searching = sum(count for kind, count in planned.items() if kind.phase == "search")
-    steps = count_steps(job, left)
+    steps, useful = count_steps(job, left), useful_slots(job, left)
+    share = job.where.scheduling.gpus_per_trial or DEFAULT_GPU_SHARE
     return [
         f"The sweep has {searching} runs to search and at most {planned.total() - searching} to "
         f"confirm, including any references; {planned.total() - left.total()} are done. That "
         f"leaves {steps:,} training steps.",
-        *describe_time(job, *estimate(plan, place, left, timing_for(job, place))),
+        *describe_time(job, *estimate(plan, place, left, timing_for(job, place)), useful),
+        f"More than {useful} runs at a time would mostly wait. With {share:g} of a GPU for each, "
+        f"the most GPUs worth paying for is {math.ceil(useful * share)}.",
         *_describe_features(plan),
     ]
 
@@ -115,7 +119,15 @@ def _describe_features(plan: Plan) -> list[str]:
     ]
 
 
-def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
+def useful_slots(job: Job, runs: Counter[Kind]) -> int:
+    """Each stage needs results of the one before, so more slots than a stage has runs are idle."""
+    budgets, phases = job.launch.budgets.values(), {kind.phase for kind in runs}
+    searches = 1 + any(each.trials > 1 for each in budgets) + any(each.repeats for each in budgets)
+    stages = searches * ("search" in phases) + ("confirm" in phases)
+    return math.ceil(runs.total() / stages) if stages else 1
+
+
+def describe_time(job: Job, seconds: float, basis: str, useful: float = math.inf) -> list[str]:
     lines, at_once = [], job.where.scheduling.max_concurrent or 1
     if job.where.node_types:
         slots = plan_slots(job.where.node_types, job.where.scheduling, job.where.device)
@@ -124,9 +136,10 @@ def describe_time(job: Job, seconds: float, basis: str) -> list[str]:
         lines.append(
             f"Up to {at_once} runs train at the same time, each on {cores(slots.cpus)}{share}."
         )
+    together = seconds / min(at_once, useful)
     return [
         *lines,
-        f"The estimate is {duration(seconds)} of training, or {duration(seconds / at_once)} with "
+        f"The estimate is {duration(seconds)} of training, or {duration(together)} with "
         f"{at_once} at a time, {basis}.",
     ]
 

@@ -85,6 +85,8 @@ class Results:
         self._listed: dict[tuple[str, Phase], list[Trial]] = {}
         #: The ids of the search trials of each study and setting.
         self._tried: dict[str, list[str]] = defaultdict(list)
+        #: The seeds of the search runs that have come back, likewise.
+        self._seeds_back: dict[str, set[int]] = defaultdict(set)
 
     @classmethod
     def load(cls, store: Store, *, set_aside: bool = False) -> Self:
@@ -274,8 +276,10 @@ class Results:
                     self._complete.clear()
                 if record.spec.study is None:
                     self.references[key] = self.runs[key]
-                for trial in self._tried[_setting_key(record.spec)]:  # it may be a repeat
-                    self._complete.pop(trial, None)
+                if record.spec.phase == "search":
+                    self._seeds_back[setting := _setting_key(record.spec)].add(record.spec.seed)
+                    for trial in self._tried[setting]:  # it may be a repeat
+                        self._complete.pop(trial, None)
 
     def _relabel(self) -> None:
         for cached in ("spec", "all_studies"):
@@ -327,8 +331,7 @@ class Results:
         """A repeat has no record of its own: it counts once its run has come back."""
         if (first := record.first_seed) is None:
             return self.header.search_seeds
-        others = (seed for seed in self.header.search_seeds if seed != first)
-        return first, *(seed for seed in others if self.run_spec(record, seed).key in self.runs)
+        return first, *sorted(self._seeds_back[_setting_key(record)] - {first})
 
 
 def _setting_key(item: TrialRecord | RunSpec) -> str:

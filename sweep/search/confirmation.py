@@ -41,10 +41,13 @@ def settings_to_confirm(
     return [trial.record for trial in chosen]
 
 
-def confirmation_size(results: Results, studies: Sequence[StudyRecord], most: int) -> int:
+def confirmation_size(
+    results: Results, studies: Sequence[StudyRecord], most: int, *, so_far: bool = False
+) -> int:
     """Enough seeds to compare each method with vanilla and with the leader, up to `most`.
 
     It looks at the search alone. A size that depended on test results would distort the p-values.
+    `so_far`: other methods still search, and one may yet lead, so this is only the least size.
     """
     measure, means, noises = results.rank_by, {}, {}
     picks = [pick for study in studies if (pick := recommended_of(results, study))]
@@ -62,7 +65,7 @@ def confirmation_size(results: Results, studies: Sequence[StudyRecord], most: in
     for rivals in rivals_of(results, picked).values():
         pairs |= {frozenset((a.id, b.id)) for a, b in combinations(rivals, 2)}
         leader = leader_of(results, [pick for pick in picks if pick.study in rivals])
-        anchors = filter(None, [baseline_of(rivals), leader])
+        anchors = filter(None, [baseline_of(rivals), None if so_far else leader])
         wanted += [
             (study.id, anchor.id) for anchor in anchors for study in rivals if study != anchor
         ]

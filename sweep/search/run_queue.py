@@ -1,16 +1,21 @@
-"""The runs that a sweep still needs, in order: references, the search, then the confirmation."""
+"""The runs that a sweep still needs, in order: references, the search, then the confirmation.
+
+Each choice waits for the results before it, as long as other work keeps the slots busy. A slot
+that asks when there is none gets work ahead of those results, so the search is as wide as the
+machines are, with the same number of runs.
+"""
 
 import logging
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from clmodels.chance import BETTER_REFERENCE
 from sweep.errors import SweepError
 from sweep.results.references import unsound
 from sweep.results.trials import Results, is_settled
-from sweep.results.work import seeds_searched
+from sweep.results.work import most_confirmed, seeds_searched
 from sweep.search.confirmation import confirmation_size, settings_to_confirm
-from sweep.search.race import next_repeats
+from sweep.search.race import Race
 from sweep.search.strategy import Strategy
 from sweep.store.records import (
     LaunchRecord,
@@ -43,8 +48,14 @@ class RunQueue:
         self._searching = {
             study.id: Strategy(results, study, launch.spec.sampler) for study in studies
         }
-        #: By study id, the keys of the runs in its latest round of repeats.
-        self._racing: dict[str, list[str]] = {}
+        #: By study id, its repeats that were handed out, with their references.
+        self._racing: dict[str, list[RunSpec]] = defaultdict(list)
+        #: The studies that can start nothing ahead until another of their runs comes back.
+        self._stalled: set[str] = set()
+        #: How many searches were over when their confirmations last started ahead.
+        self._confirmed_ahead = 0
+        #: By study id, the seconds of its latest run.
+        self._seconds: dict[str | None, float] = defaultdict(float)
         #: Studies whose search is over, and whose confirmation has not been asked for yet.
         self._searched: list[StudyRecord] = []
         self._is_fitted = any(budget.confirm_fitted for budget in launch.budgets.values())
@@ -73,7 +84,32 @@ class RunQueue:
         while not self._queues["search"] and self._ask():
             pass
         self._move_on()
-        return next((queue.popleft() for queue in self._queues.values() if queue), None)
+        search, confirm = self._queues.values()
+        # Once the slots can take all that is queued, the longest chain of runs decides the end.
+        training = len(self._awaited) - len(search) - len(confirm)
+        if not search and len(confirm) <= training:
+            self._work_ahead()
+        if search or not confirm:
+            return search.popleft() if search else None
+        if len(confirm) > 2 * training:
+            return confirm.popleft()
+        confirm.remove(longest := max(confirm, key=lambda spec: self._seconds[spec.study]))
+        return longest
+
+    @property
+    def most_to_come(self) -> int:
+        """The most runs that could still start at one time, besides those in training."""
+        header, launch = self._results.header, self._launch
+        search = sum(
+            strategy.trials_left * header.seeds_per_trial + launch.budgets[study].repeats
+            for study, strategy in self._searching.items()
+        )
+        unasked = [
+            launch.budgets[study] for study in (*self._searching, *(s.id for s in self._searched))
+        ]
+        points = sum(most_confirmed(budget, budget.trials) for budget in unasked) + bool(unasked)
+        confirm = points * launch.confirm * len(launch.spec.confirm_on)
+        return max(search, confirm) + sum(map(len, self._queues.values()))
 
     def put_back(self, spec: RunSpec) -> None:
         """Issue a run again, before any other."""
@@ -81,6 +117,8 @@ class RunQueue:
 
     def finish(self, run: RunRecord) -> None:
         self._results.save(run)
+        self._seconds[run.spec.study] = run.seconds_spent
+        self._stalled -= {run.spec.study} if run.spec.study else {*self._stalled}
         if run.spec.study is None:
             _require_reference(run)
             self._say_if_unsound(run)
@@ -99,7 +137,7 @@ class RunQueue:
     def _queue_references(self) -> None:
         header = self._results.header
         searched = seeds_searched(header, self._launch.budgets.values())
-        # No test image is used before the size of the confirmation is fixed.
+        # A fitted confirmation asks for them when it knows how many it needs.
         fresh = header.seeds_of("confirm", 0 if self._is_fitted else self._launch.confirm)
         phases: list[tuple[Phase, str, int | None, range]] = [
             ("search", header.sequence, header.tune_tasks, searched),
@@ -148,12 +186,15 @@ class RunQueue:
     def _tell_if_finished(self, record: TrialRecord) -> None:
         strategy = self._searching.get(record.study)
         if strategy and record.phase == "search" and not self._missing[record.id]:
-            strategy.tell(self._results.trial(record))
+            trial = self._results.trial(record)
+            if trial.state == "pending":  # a repeat that started ahead waits for its reference
+                trial = self._results.trial_on(record, trial.seeds[:1])
+            strategy.tell(trial)
 
-    def _ask(self) -> bool:
+    def _ask(self, *, ahead: bool = False) -> bool:
         """Add a trial for the method that has had the fewest, so that all advance side by side."""
         for strategy in sorted(self._searching.values(), key=lambda strategy: strategy.asked):
-            if record := strategy.ask():
+            if record := strategy.ask(ahead=ahead):
                 self._results.save(record)
                 self._adopt(record)
                 return True
@@ -177,11 +218,41 @@ class RunQueue:
 
     def _race(self, study: StudyRecord) -> bool:
         """Start the next round of repeats if the last is over, and say whether one is running."""
-        if not any(key in self._awaited for key in self._racing.get(study.id, ())):
-            specs = next_repeats(self._results, study)
-            needed = [each for spec in specs for each in self._with_reference(spec)]
-            self._racing[study.id] = [spec.key for spec in needed if self._queue(spec)]
-        return bool(self._racing[study.id])
+        running = any(spec.key in self._awaited for spec in self._racing[study.id])
+        return running or self._repeat(study, Race.next_round)
+
+    def _repeat(self, study: StudyRecord, choose: Callable[[Race], list[RunSpec]]) -> bool:
+        """Queue the repeats that `choose` gives, and say whether there were any."""
+        racing = [spec for spec in self._racing[study.id] if spec.key in self._awaited]
+        specs = choose(Race(self._results, study, [spec for spec in racing if spec.study]))
+        new = [each for spec in specs for each in self._with_reference(spec) if self._queue(each)]
+        self._racing[study.id] = racing + new
+        return bool(new)
+
+    def _work_ahead(self) -> None:
+        """Queue something for a slot that would be idle. What loses least by it comes first."""
+        studies = [each.study for key, each in self._searching.items() if key not in self._stalled]
+        racing = [study for study in studies if self._launch.budgets[study.id].repeats]
+        racing.sort(key=lambda study: -self._seconds[study.id])
+        if not (
+            any(self._repeat(study, Race.for_the_curve) for study in racing)
+            or self._ask(ahead=True)
+            or any(self._repeat(study, Race.round_ahead) for study in racing)
+        ):
+            self._stalled |= {study.id for study in studies}
+            self._confirm_ahead()
+
+    def _confirm_ahead(self) -> None:
+        """The seeds that finished methods are sure to need. No result shows until all are fixed."""
+        if len(self._searched) <= self._confirmed_ahead:
+            return
+        self._confirmed_ahead = len(self._searched)
+        size = confirmation_size(self._results, self._searched, self._launch.confirm, so_far=True)
+        records = [each for study in self._searched for each in self._confirmations(study, None)]
+        for seed in self._results.header.seeds_of("confirm", size):
+            for record in records:
+                for spec in self._with_reference(self._results.run_spec(record, seed)):
+                    self._queue(spec)
 
     def _group_confirmations(self) -> None:
         """Where all are known at once, neighbours on one seed can share their first steps."""
@@ -190,13 +261,16 @@ class RunQueue:
             runs = sorted(self._queues["confirm"], key=lambda run: (place(run.sequence), run.seed))
             self._queues["confirm"] = deque(runs)
 
-    def _confirm(self, study: StudyRecord, size: int | None) -> None:
+    def _confirmations(self, study: StudyRecord, size: int | None) -> Iterator[TrialRecord]:
         for source in settings_to_confirm(self._results, study, self._confirm_trials):
             for sequence in self._launch.spec.confirm_on:
                 asked = source.model_dump(exclude={"created", "first_seed"})
                 changes = {"phase": "confirm", "sequence": sequence, "source": source.id}
-                record = TrialRecord.model_validate(asked | changes | {"fitted_seeds": size})
-                self._results.save(record)
+                yield TrialRecord.model_validate(asked | changes | {"fitted_seeds": size})
+
+    def _confirm(self, study: StudyRecord, size: int | None) -> None:
+        for record in self._confirmations(study, size):
+            self._results.save(record)
         # Earlier launches' points get any added seeds too: no confirmation is ever dropped.
         for trial in self._results.trials(study, "confirm"):
             if trial.record.sequence in self._launch.spec.confirm_on:

@@ -37,21 +37,25 @@ class Strategy:
     def finished(self) -> bool:
         return len(self._told) == self.asked and not self._wants_more()
 
-    def ask(self) -> TrialRecord | None:
-        """The next trial, or None while it is better to wait for results, or when there is none."""
+    def ask(self, *, ahead: bool = False) -> TrialRecord | None:
+        """The next trial, or None while it is better to wait for results, or when there is none.
+
+        `ahead` is for a slot that would be idle, and waits for fewer results.
+        """
         if not self._wants_more():
             return None
         if self._rungs:
             return self._record(self._rungs.pop(0), "ladder")
         if not self._budget.space:
             return self._record(self._budget.defaults, "ladder")
-        if self.asked >= self._opening:
-            # Asking far ahead of the results would quietly be random search.
-            told = len(self._told)
-            if told < self._opening or self.asked - told >= max(1, told // 2):
-                return None
+        # Asking far ahead of the results would quietly be random search.
+        told = len(self._told)
+        most = told + (3 * told // 2 if ahead else max(1, told // 2))
+        if self.asked >= self._opening and told >= self._opening and self.asked < most:
             if self._sampler.has_model and (setting := self._sampler.ask(self._tried)):
                 return self._record(setting, "model")
+        elif self.asked >= max(self._opening, self._budget.trials // 2 * ahead):
+            return None
         if setting := self._sampler.ask(self._tried, at_random=True):
             return self._record(setting, "random")
         self._exhausted = True
@@ -67,6 +71,10 @@ class Strategy:
         for each in news:
             means = each.means.get("validation")
             self._sampler.tell(each.record.setting, losses(means, objectives) if means else None)
+
+    @property
+    def trials_left(self) -> int:
+        return max(len(self._rungs), self._budget.trials - self.asked) * self._wants_more()
 
     def _wants_more(self) -> bool:
         return bool(self._rungs) or (self.asked < self._budget.trials and not self._exhausted)

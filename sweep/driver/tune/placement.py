@@ -36,21 +36,21 @@ class SparingScheduler(FIFOScheduler):
 
 
 class KeepingScheduler(SparingScheduler):
-    """Also keeps free workers for up to `seconds` while `expects_more` says that runs will follow.
+    """Also keeps as many free workers as `needed` says that later runs can use, for `seconds`.
 
     Tune ends a worker as soon as no run is pending, as when the sampler waits for results. An
     autoscaler then terminates the idle node, and the next runs wait for a new one. Tune has no
     setting for this, so we raise the limit of its cache of workers.
     """
 
-    def __init__(self, slots: int, expects_more: Callable[[], bool], seconds: float) -> None:
+    def __init__(self, needed: Callable[[], int], seconds: float) -> None:
         super().__init__()
-        self._slots, self._expects_more, self._seconds = slots, expects_more, seconds
+        self._needed, self._seconds = needed, seconds
         #: The resources of the latest run, and when it came.
         self._wanted: Any = None
         self._since = 0.0
-        #: The resources for which the limit is raised now.
-        self._kept: Any = None
+        #: The resources for which the limit is raised now, and by how much.
+        self._kept: tuple[Any, int] | None = None
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         super().on_trial_add(tune_controller, trial)
@@ -58,7 +58,7 @@ class KeepingScheduler(SparingScheduler):
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         # The free workers may have died with this one, and each would cost a run a retry.
-        self._keep(tune_controller, None)
+        self._keep(tune_controller, 0)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         # A run that needs another share of a GPU can't use the kept workers, and needs their room.
@@ -67,16 +67,16 @@ class KeepingScheduler(SparingScheduler):
             for trial in self._pending_since
             if trial.status == "PENDING"
         )
-        keep = alike and self._expects_more() and time.monotonic() - self._since < self._seconds
-        self._keep(tune_controller, self._wanted if keep else None)
+        keep = alike and time.monotonic() - self._since < self._seconds
+        self._keep(tune_controller, self._needed() if keep else 0)
         return super().choose_trial_to_run(tune_controller)
 
-    def _keep(self, tune_controller: Any, resources: Any) -> None:
-        if self._kept is not None:
-            tune_controller._actor_cache.decrease_max(self._kept, self._slots)
-        if resources is not None:
-            tune_controller._actor_cache.increase_max(resources, self._slots)
-        self._kept = resources
+    def _keep(self, tune_controller: Any, workers: int) -> None:
+        if self._kept:
+            tune_controller._actor_cache.decrease_max(*self._kept)
+        self._kept = (self._wanted, workers) if workers else None
+        if self._kept:
+            tune_controller._actor_cache.increase_max(*self._kept)
 
 
 class WorkerWatch(tune.Callback):

@@ -36,9 +36,7 @@ def schedule(
                 trainable,
                 name="runs",
                 search_alg=searcher,
-                scheduler=KeepingScheduler(
-                    searcher.slots.count, searcher.awaits_search, worker_timeout
-                ),
+                scheduler=KeepingScheduler(searcher.workers_to_keep, worker_timeout),
                 num_samples=-1,
                 reuse_actors=True,
                 callbacks=[WorkerWatch(worker_timeout)],

@@ -90,9 +90,10 @@ class QueueSearcher(Searcher):
             "checkpoint": ray.put(checkpoint) if checkpoint else None,
         }
 
-    def awaits_search(self) -> bool:
-        """Whether a search run is in training. Only its result can lead to more runs."""
-        return any(spec.phase == "search" for spec, _ in self._flying.values())
+    def workers_to_keep(self) -> int:
+        """How many free workers the rest of the sweep can use. Only a search leads to more runs."""
+        searches = any(spec.phase == "search" for spec, _ in self._flying.values())
+        return min(self.slots.count, self._run_queue.most_to_come) if searches else 0
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         spec, _ = self._flying[trial_id]

@@ -151,7 +151,7 @@ def test_a_promised_gpu_chooses_the_thesis_protocol_and_the_resume_command_pins_
     job = plan("seq=digits-2", "methods=ewc", "redo=ewc", place=cloud)
     (budget,) = job.launch.budgets.values()
     assert (job.header.seeds, budget.trials, budget.ladder, budget.confirm) == (10, 40, 9, 30)
-    assert budget.repeats == 80
+    assert budget.repeats == 36
     assert job.arguments == ("seq=digits-2", "methods=ewc", "protocol=thesis")
 
 

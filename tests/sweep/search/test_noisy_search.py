@@ -6,9 +6,11 @@ from collections import Counter
 import pytest
 
 from clmodels import InputError
+from sweep.driver.drive import open_results
 from sweep.report.findings import Findings
 from sweep.report.ranking import rankings
 from sweep.results.progress import measure_progress
+from sweep.search.run_queue import RunQueue
 from sweep.store.records import FORMAT
 from tests.commands import TINY
 from tests.sweep.formula import Noisy, strength_of
@@ -59,7 +61,13 @@ def test_one_lucky_run_is_not_recommended(keys):
 
     def recommended(*more):
         sweep = launch(
-            *keys, "methods=ewc", "trials=12", "confirm=0", *more, trainer=LuckyAtTheWeakEnd
+            *keys,
+            "methods=ewc",
+            "trials=12",
+            "confirm=0",
+            *more,
+            trainer=LuckyAtTheWeakEnd,
+            at_once=1,
         )
         return strength_of(Findings(sweep.results).methods[0].pick.record.setting)
 
@@ -83,8 +91,43 @@ def test_the_confirmation_is_as_large_as_the_noise_needs(keys):
     assert confirmed_seeds(launch(*keys, "name=wild", trainer=Wild)) == [*range(1000, 1012)]
 
 
-def test_no_test_image_is_used_before_the_search_is_over(keys):
-    sweep = launch(*keys, trainer=Noisy)
+@pytest.mark.parametrize("at_once", [3, 20, 200])
+def test_more_slots_train_the_same_number_of_runs_and_none_twice(keys, at_once):
+    sweep = launch(*keys, "trials=12", trainer=Noisy, at_once=at_once)
+    assert [len(searched(sweep, method)) for method in ("vanilla", "l2", "ewc")] == [6, 20, 20]
+    assert len({spec.key for spec in sweep.trained}) == len(sweep.trained)
+    used = {run.id for trial in sweep.results.trials() for run in trial.runs.values()}
+    assert used == {run.id for run in sweep.results.runs.values() if run.spec.study}
+    assert measure_progress(sweep.results).done
+
+
+def test_a_confirmation_that_starts_ahead_changes_no_choice_and_shows_nothing_yet(keys):
+    class OtherTestScores(Noisy):
+        def luck(self, spec):
+            return super().luck(spec) * (5 if spec.phase == "confirm" else 1)
+
+    keys = *keys, "methods=vanilla,l2,ewc", "l2.strength=1", "trials=12"
+    one, other = (
+        launch(*keys, f"name={trainer.__name__}", trainer=trainer, at_once=40)
+        for trainer in (Noisy, OtherTestScores)
+    )
+    assert one.trained == other.trained
+    first = [spec.phase for spec in one.trained].index("confirm")
+    assert "search" in [spec.phase for spec in one.trained[first:]]
+    stopped = launch(*keys, "name=stopped", trainer=Noisy, at_once=40, stop_after=first + 2)
+    assert stopped.results.trials(phase="confirm") == []
+
+
+def test_only_the_workers_that_the_rest_can_use_are_kept(keys):
+    job = plan(*keys, "methods=ewc", "seeds=1", "trials=12", "confirm=2", "confirm_points=1")
+    queue = RunQueue(open_results(job), job.launch)
+    started = list(iter(queue.next_run, None))
+    assert len(started) == 1 + 2 + 6  # the references, and half of the trials
+    assert queue.most_to_come == 6
+
+
+def test_with_one_slot_no_test_image_is_used_before_the_search_is_over(keys):
+    sweep = launch(*keys, trainer=Noisy, at_once=1)
     phases = [spec.phase for spec in sweep.trained]
     assert phases == sorted(phases, key=["search", "confirm"].index)
     assert [len(sweep.trials(label, "confirm")) for label in ("vanilla", "l2", "ewc")] == [1, 1, 1]

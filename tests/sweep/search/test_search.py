@@ -27,12 +27,15 @@ def strengths(trials):
     return [strength_of(trial.record.setting) for trial in trials]
 
 
-@pytest.mark.parametrize("at_once", [1, 2, 64])
-def test_the_default_sweep_has_a_ladder_then_trials_from_the_model(at_once):
+@pytest.mark.parametrize(("at_once", "random"), [(1, 0), (2, 0), (64, 1)])
+def test_the_default_sweep_has_a_ladder_then_trials_from_the_model(at_once, random):
+    """However many slots are idle, half of the trials wait for the model."""
     done = launch("seq=digits-2", "confirm=0", at_once=at_once)
     assert len(done.trials("vanilla")) == 1
     for label in ("l2", "ewc", "lwf", "aux-us"):
-        assert origins(done.trials(label)) == ["ladder"] * 5 + ["model"] * 7
+        assert origins(done.trials(label)) == ["ladder"] * 5 + ["random"] * random + ["model"] * (
+            7 - random
+        )
 
 
 def test_the_ladder_spans_the_range_evenly_with_all_else_at_its_default():
