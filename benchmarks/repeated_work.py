@@ -83,8 +83,9 @@ def compare_importances(given):
     for fisher in ("empirical", "exact"):
         (expected, slow), (found, fast) = (seconds(fisher, mapping) for mapping in (False, True))
         print(
-            f"fisher={fisher}, {lesson.classes} classes, an image: {slow:.2f} s one by one, {fast:.2f} s with "
-            f"vmap ({slow / fast:.2f}x), {(found - expected).norm() / expected.norm():.0e} apart"
+            f"fisher={fisher}, {lesson.classes} classes, an image: {slow:.2f} s one by one, "
+            f"{fast:.2f} s with vmap ({slow / fast:.2f}x), "
+            f"{(found - expected).norm() / expected.norm():.0e} apart"
         )
 
 
