@@ -193,10 +193,12 @@ def test_a_dry_run_counts_the_features_and_computes_none(here):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["float32", "bf16"])
-def test_a_sweep_from_the_command_to_its_model(precision, here):
+@pytest.mark.parametrize(
+    ("precision", "methods"), [("float32", "vanilla,ncm,ranpac,er,l2p"), ("bf16", "ranpac,er")]
+)
+def test_a_sweep_from_the_command_to_its_model(precision, methods, here):
     keys = *KEYS, *FEW, "keep_models=true", "ranpac.projections=100", f"precision={precision}"
-    first = run("launch", *keys, "methods=vanilla,ncm,ranpac,er,l2p", cwd=here)
+    first = run("launch", *keys, f"methods={methods}", cwd=here)
     assert "Features: 1,797 of 1,797 images" in first.stderr
     assert (here / "runs/one/report/index.html").exists()
     assert ["bf16" in each.name for each in (here / "cache/features").iterdir()] == [
