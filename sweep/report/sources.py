@@ -41,7 +41,10 @@ def sources_of(findings: Findings) -> str | None:
 
 
 def _asked(launch: LaunchRecord) -> LaunchRecord:
-    return launch.replace(token="", created=0)
+    """Under confirm=auto, a later launch only spells out the size that the first one found."""
+    size = {"confirm": 0, "confirm_fitted": False} if launch.spec.confirm is None else {}
+    budgets = {study: budget.replace(**size) for study, budget in launch.budgets.items()}
+    return launch.replace(token="", created=0, budgets=budgets)
 
 
 def _code() -> str | None:

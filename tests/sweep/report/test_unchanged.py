@@ -44,6 +44,11 @@ def test_the_same_command_draws_nothing_and_another_ranking_does(here, is_drawn)
         assert is_drawn(launch(*arguments).results.store.folder) == wanted, arguments
 
 
+def test_nor_does_it_where_the_search_chose_the_number_of_seeds(here, is_drawn):
+    keys = *TINY, "name=s", "methods=vanilla"
+    assert [is_drawn(launch(*keys).results.store.folder) for _ in range(2)] == [True, False]
+
+
 def test_whatever_a_report_depends_on_draws_it_again(here, is_drawn, monkeypatch):
     factory = Factory(here / "runs/s", labels=("ewc",), tasks=2)
     factory.launch(trials=3, confirm=0)
