@@ -175,6 +175,7 @@ class Protocol:
         "How many of a task's images, chosen at random, give the importances of ewc, online-ewc "
         "and mas",
         at_least=1,
+        at_most=MOST_IMAGES,
         none_means="all",
     )
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from clmodels.autograd import without_autocast
 from clmodels.errors import InputError
 from clmodels.methods.shared.current_classes import CurrentClasses
 from clmodels.methods.shared.lesson import Batch, Lesson
@@ -31,7 +32,7 @@ class PromptPool(nn.Module):
     def steer(self, encoder: Encoder, images: Tensor) -> Tensor:
         """Each image chooses for itself. A vote of the batch would leak the task at test time."""
         queries = F.normalize(encoder(images).float())
-        with torch.autocast(images.device.type, enabled=False):  # these cosines are a loss
+        with without_autocast(images.device):  # these cosines are a loss
             self.matches, chosen = (queries @ F.normalize(self.keys).T).topk(self._top)
         return encoder.with_prompts(images, self.prompts[chosen].flatten(1, 2)).mean(1)
 

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from clmodels.autograd import without_autocast
 from clmodels.protocol import Framing
 
 #: The shares of red, green and blue in grey, as in Pillow.
@@ -47,7 +48,7 @@ class Encoder(nn.Module, ABC):
         """The model's input. Grey becomes colour by broadcasting."""
         if images.shape[-1] != self.framing.side:
             weights = _resizing(images.shape[-1], self.framing, images.device)
-            with torch.autocast(images.device.type, enabled=False):
+            with without_autocast(images.device):
                 rows = ((images * 255) @ weights.T).round().clamp(0, 255)  # bytes, as in Pillow
                 images = (weights @ rows).round().clamp(0, 255) / 255
         if self.colours != "L":

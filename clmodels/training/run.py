@@ -14,8 +14,7 @@ from torch import nn
 from clmodels.data import Task
 from clmodels.data.preprocessing import Preprocessing
 from clmodels.errors import InputError
-from clmodels.methods.shared.abilities import PassesOverImages, SharesBatches
-from clmodels.methods.shared.closed_form import ClosedForm
+from clmodels.methods.shared.abilities import KeepsSums, PassesOverImages, SharesBatches
 from clmodels.methods.shared.lesson import Lesson, TrainingSet
 from clmodels.methods.shared.method import Method, start_method
 from clmodels.model import Model
@@ -282,7 +281,7 @@ class Run(Training):
             self._first_task_key = early, self.setting.norm_stats, conditions
         if all(part.starts_as_vanilla for part in self.method.parts):
             self._first_steps_key = conditions
-        if isinstance(self.method, ClosedForm) and self.method.is_built_in():
+        if isinstance(self.method, KeepsSums) and self.method.is_built_in():
             # On cached features, a seed acts only through the images and the method's own draws.
             seed = None if len(self.tasks[0].train.shape) == 1 else self.seed
             self._sums_key = start_of_sums(self.method), images, self.protocol, seed, machine
@@ -326,7 +325,7 @@ class Run(Training):
     def _share_sums(self, lesson: Lesson) -> None:
         cache, method = self._first_tasks, self.method
         assert cache is not None
-        assert isinstance(method, ClosedForm)
+        assert isinstance(method, KeepsSums)
         if state := cache._recall_task(self._sums_key, self.done):
             with self._stopwatch.paused():
                 method.load_kept_state(snapshot(state["sums"], self.device))

@@ -228,7 +228,7 @@ class Training(ABC):
                 "This state was saved by another version of clmodels. Train from the first task, "
                 "or finish the run with that version."
             )
-        if state.get("bf16", False) != self.network.bf16:
+        if state["bf16"] != self.network.bf16:
             raise InputError(
                 f"This state was {'not ' * self.network.bf16}trained with precision=bf16. Give the "
                 "run the same acceleration as the one that saved it."

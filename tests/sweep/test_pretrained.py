@@ -115,7 +115,7 @@ def test_a_dry_run_gives_a_backbone_that_trains_only_a_few_images(monkeypatch):
     monkeypatch.setattr(
         Encoder, "forward", lambda own, images: sizes.add(len(images)) or forward(own, images)
     )
-    assert "The estimate is" in describe_cost(planned, LAPTOP)[-1]
+    assert "The estimate is" in describe_cost(planned, LAPTOP)[-2]
     assert max(sizes) <= 16
 
 

@@ -45,6 +45,18 @@ class PassesOverImages(ABC):
         """Go on with it. Where it can pause, yield the images done and the number of all."""
 
 
+class KeepsSums(ABC):
+    """Its `fit` adds a task to its sums and then solves, and only the solving has a strength."""
+
+    @abstractmethod
+    def add_task(self, lesson: Lesson) -> None:
+        """Runs that differ only in their strength can share the result."""
+
+    @abstractmethod
+    def solve(self, classes: int) -> None:
+        """Get ready to predict among the first `classes` outputs."""
+
+
 class RanksUnits(ABC):
     """It gives each unit an importance."""
 

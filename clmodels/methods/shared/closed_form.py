@@ -1,6 +1,6 @@
 """What the methods share that fit a classifier to a frozen backbone's features, with no steps."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from clmodels.errors import Diverged, InputError
+from clmodels.methods.shared.abilities import KeepsSums
 from clmodels.methods.shared.lesson import Lesson
 from clmodels.methods.shared.method import Method, kept
 from clmodels.networks.network import Network
@@ -17,7 +18,7 @@ _ROWS_AT_ONCE = 2048
 
 
 @dataclass
-class ClosedForm(Method, ABC):
+class ClosedForm(Method, KeepsSums):
     """Keeps sums in double precision, so that neither the order nor the split into tasks shows."""
 
     scenarios = ("class", "domain")
@@ -33,7 +34,6 @@ class ClosedForm(Method, ABC):
         self.solve(lesson.network.heads.seen)
 
     def add_task(self, lesson: Lesson) -> None:
-        """The strength has no part in this, so runs that differ only in it can share the sums."""
         pieces = lesson.features().split(_ROWS_AT_ONCE), lesson.targets.split(_ROWS_AT_ONCE)
         for features, targets in zip(*pieces, strict=True):
             self.add(features, targets)
@@ -41,10 +41,6 @@ class ClosedForm(Method, ABC):
     @abstractmethod
     def add(self, features: Tensor, targets: Tensor) -> None:
         """Take in some of a task's images."""
-
-    @abstractmethod
-    def solve(self, classes: int) -> None:
-        """Get ready to predict among the first `classes` outputs."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ import torch
 import clmodels
 from clmodels import Acceleration, FirstTasks, InputError, Reference
 from clmodels.methods import method_names
-from clmodels.methods.shared.sensitivity import sensitivity
+from clmodels.methods.mas import MAS
 from clmodels.networks.cnn import Conv
 from clmodels.speed.devices import in_bf16
 from clmodels.tensors.state import snapshot
@@ -69,10 +69,9 @@ def test_the_backbone_is_rounded_in_every_pass_that_trains_and_in_no_other():
 
 def test_importances_are_those_of_float32():
     lesson = lesson_of()
-    measure = partial(sensitivity, lesson, lambda logits, _: logits, torch.square)
-    exact = measure()
+    exact = MAS().estimate_importance(lesson)
     lesson.network.bf16 = True
-    assert torch.equal(measure(), exact)
+    assert torch.equal(MAS().estimate_importance(lesson), exact)
 
 
 def test_winograds_convolution_steps_aside():

@@ -239,9 +239,9 @@ def test_a_new_layout_of_the_state_needs_a_new_number():
     state = run.state_dict()
     keys = [", ".join(each) for each in (state, state["network"], state["within"], state["scores"])]
     assert (state["layout"], *keys) == (
-        1,
-        "layout, done, seconds, steps, network, optimizer, losses, within, method, scores, drift, "
-        "units",
+        2,
+        "layout, bf16, done, seconds, steps, network, optimizer, losses, within, method, scores, "
+        "drift, units",
         "tensors, classes, task_statistics, statistics_frozen",
         "step, network, changes, first attributes, optimizer, methods, random, other random, "
         "losses",

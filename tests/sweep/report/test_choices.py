@@ -91,7 +91,7 @@ def test_single_head_chance_counts_a_shared_label_once(tmp_path, shared, tune_ta
     )
     keys = [f"seq={tmp_path}/own.yaml", f"out={tmp_path}", f"tune_tasks={tune_tasks}"]
     keys += ["objectives=single_head_accuracy,confusion", "methods=vanilla", "confirm=0"]
-    findings = Findings(launch(*keys, "repeats=0").results)
+    findings = Findings(launch(*keys, "repeats=0", "reference=true").results)
     (reference,) = findings.references(findings.methods[0].pick, "validation").values()
     confusion = np.mean(reference.accuracy[-1]) - 100 / labels
     wanted = {"single_head_accuracy": 100 / labels, "confusion": confusion}

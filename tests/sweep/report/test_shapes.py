@@ -89,7 +89,7 @@ def test_other_tasks_get_other_panels_and_figures(tmp_path):
 def test_every_figure_of_an_extreme_sweep_is_drawn_without_a_warning(tmp_path, options):
     results = Factory(tmp_path / "s", **options).sweep(trials=2, confirm=1)
     findings = Findings(results)
-    pictures = [render(chart, ["svg"]) for chart in charts_of(results).values()]
+    pictures = [render(chart, ["png"]) for chart in charts_of(results).values()]
     html = page(findings, pictures, all_tables(findings)).decode()
     assert html.count("<figure>") == len(pictures) >= 8
     assert "With one seed there is no confidence interval" in html
