@@ -55,6 +55,7 @@ def assert_has_the_released_rows(table, name):
     pd.testing.assert_frame_equal(table[released.columns], released)
 
 
+@pytest.mark.slow
 def test_its_report_is_written_with_the_figures_that_the_release_gave(folder, caplog, monkeypatch):
     monkeypatch.setattr(
         references, "reference_fault", lambda *_: None

@@ -88,12 +88,14 @@ def swept(tmp_path_factory):
         )
 
 
+@pytest.mark.slow
 def test_several_sequences_give_a_finished_sweep_each(swept):
     assert list(swept) == ["main-digits-2", "main-digits-5"]
     assert all(result.done for result in swept.values())
     assert {len(result.runs.accuracy.iloc[-1][-1]) for result in swept.values()} == {5, 2}
 
 
+@pytest.mark.slow
 def test_the_papers_table_has_the_rankings_means(swept):
     table = sweep.paper_table([result.folder for result in swept.values()], spread="none")
     for name, result in swept.items():
@@ -102,6 +104,7 @@ def test_the_papers_table_has_the_rankings_means(swept):
     assert list(sweep.paper_table(result.folder, methods=["ewc"]).index) == ["ewc"]
 
 
+@pytest.mark.slow
 def test_the_frames_are_the_reports_tables(swept):
     result = sweep.load(swept["main-digits-2"].folder)
     report = result.folder / "report"
@@ -117,6 +120,7 @@ def test_the_frames_are_the_reports_tables(swept):
         result.best("ewcc")
 
 
+@pytest.mark.slow
 def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
     folder = swept["main-digits-2"].folder
     kept = sweep.load(folder).model("ewc")
@@ -136,6 +140,7 @@ def test_a_kept_model_and_one_trained_again_score_what_the_sweep_stored(swept):
         assert 100 * right.mean() == pytest.approx(stored[-1][number])
 
 
+@pytest.mark.slow
 def test_the_best_setting_gives_the_sweeps_run_in_clmodels(swept, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # as a worker has

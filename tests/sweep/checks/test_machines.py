@@ -98,6 +98,7 @@ def test_a_training_step_that_fails_is_reported_with_its_cause(monkeypatch):
 
 
 @needs_no_gpu
+@pytest.mark.slow
 def test_the_launcher_finds_a_broken_gpu_without_using_it_itself(here, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: pytest.fail("it asked the driver"))

@@ -56,6 +56,7 @@ def launch(folder, method, *keys, status=0):
     return run("launch", *keys, cwd=folder, status=status)
 
 
+@pytest.mark.slow
 def test_a_loss_without_a_gradient_is_refused_with_the_fix(tmp_path):
     said = launch(tmp_path, "Detached", status=2).stderr
     assert "no gradient" in said

@@ -72,6 +72,7 @@ def test_it_ends_with_one_screen_and_none_of_rays_noise(swept):
     assert swept.left == []
 
 
+@pytest.mark.slow
 def test_verbose_adds_the_fronts_and_the_paths(swept):
     shown = run("launch", *SWEEP, "verbose=true", cwd=swept.cwd).stdout
     fronts = pd.read_csv(swept.folder / "report/tables/fronts.csv")

@@ -97,6 +97,7 @@ def test_labelled_variants_have_their_own_pins_and_spaces(here):
     assert space(job, "replay 5%").keys() - space(job, "replay 1%").keys() == {"norm_stats"}
 
 
+@pytest.mark.slow
 def test_every_shipped_space_loads_and_holds_the_default_and_the_thesis_strength():
     without = ("open-set", "cumulative")  # the one needs STL-10, and the other has no strength
     methods = [name for name in method_names() if name not in without]

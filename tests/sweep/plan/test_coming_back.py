@@ -225,6 +225,7 @@ def test_a_sweep_keeps_its_protocol_when_a_default_changes(monkeypatch):
         plan("name=main", "protocol.batch_size=8")
 
 
+@pytest.mark.slow
 def test_a_copy_has_nothing_of_its_owner_and_its_commands_name_it(here, monkeypatch, capsys):
     (home := here / "home/alice").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(home))

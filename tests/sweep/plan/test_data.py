@@ -49,6 +49,7 @@ def test_a_sweep_that_trained_on_copies_gives_its_model_and_is_not_extended(
     assert "will not have the accuracy in the sweep's tables" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_search_leaves_out_the_task_that_validates(tmp_path):
     for session in range(4):
         write_folder(tmp_path / f"pets/s{session}", samples(session, count=3))

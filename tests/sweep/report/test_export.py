@@ -25,6 +25,7 @@ def out(tmp_path, monkeypatch):
     return tmp_path / "runs"
 
 
+@pytest.mark.slow
 def test_an_unconfirmed_pick_is_called_so_and_can_be_confirmed(out, capsys, caplog):
     results = Factory(out / "s", labels=("vanilla", "ewc"), tasks=2).sweep(trials=7)
     confirmed = {trial.number for trial in Findings(results).methods[1].confirmations}

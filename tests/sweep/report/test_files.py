@@ -149,6 +149,7 @@ def test_a_folder_that_cannot_be_written_is_a_clear_error(tmp_path):
         publish(tmp_path / "report", [("a.csv", b"1")])
 
 
+@pytest.mark.slow
 def test_a_report_needs_no_training_stack(ordinary):
     script = (
         "import sys, sweep, sweep.report.write, sweep.report.summary\n"

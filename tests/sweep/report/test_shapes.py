@@ -86,6 +86,7 @@ def test_other_tasks_get_other_panels_and_figures(tmp_path):
         {"tasks": 50, "labels": ("vanilla",)},
     ],
 )
+@pytest.mark.slow
 def test_every_figure_of_an_extreme_sweep_is_drawn_without_a_warning(tmp_path, options):
     results = Factory(tmp_path / "s", **options).sweep(trials=2, confirm=1)
     findings = Findings(results)
