@@ -118,6 +118,7 @@ def environment(device, acceleration):
         "device": device,
         "hardware": torch.cuda.get_device_name() if on_gpu else processor,
         "threads": torch.get_num_threads(),
+        "precision": acceleration.on(device).precision,
         **(asdict(acceleration) if on_gpu else {}),
     }
 

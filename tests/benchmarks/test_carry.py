@@ -85,7 +85,9 @@ def test_a_deadline_loses_no_task_and_changes_no_result(tmp_path, monkeypatch, c
 
 
 def test_a_failed_run_is_recorded_and_tried_again(tmp_path, monkeypatch):
-    store, _ = carry.carry_out(tmp_path / "list", [*KEYS, "methods=vanilla", "confirm=0"])
+    store, _ = carry.carry_out(
+        tmp_path / "list", [*KEYS, "methods=vanilla", "seeds=1", "confirm=0"]
+    )
     with monkeypatch.context() as patch:
         patch.setattr(runs, "make_method", lambda *_: 1 / 0)
         assert runs.main(["list", "--device", "cpu"]) == 1
