@@ -37,5 +37,10 @@ def test_under_uv_run_workers_start_without_uv_and_stay_while_the_sampler_waits(
 
 def test_the_loss_of_four_waiting_workers_does_not_fail_the_next_run(tmp_path):
     """As when a spot machine is taken away. Four deaths in a row would fail a run."""
-    workers = drive(tmp_path, workers=5, trials=LADDER + 1, lose_idle=True)
-    assert len(workers) == LADDER + 2
+    workers = drive(tmp_path, workers=5, trials=LADDER + 4, lose_idle=True)
+    assert len(workers) == LADDER + 5
+
+
+def test_workers_that_the_last_run_cannot_use_are_released(tmp_path):
+    drive(tmp_path, workers=4, trials=LADDER + 1)
+    assert float((tmp_path / "free").read_text()) == 2  # one trains, and one is kept
